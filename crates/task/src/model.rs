@@ -1,0 +1,166 @@
+//! A task after loading: defaults applied, old spellings resolved, every value checked.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// A task that loaded without errors. Host paths in it are absolute.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Task {
+    /// `[task].name`, else the folder's name.
+    pub name: String,
+    pub dir: PathBuf,
+    /// The prompt, without canary lines, byte-order mark or carriage returns. Empty for a multi-step task.
+    pub instruction: String,
+    pub environment: Environment,
+    pub agent: AgentSettings,
+    pub grader: Grader,
+    pub scoring: Scoring,
+    /// The declared artifacts. `/logs/artifacts` is always collected and is not listed.
+    pub artifacts: Vec<Artifact>,
+    /// `setup/`, which holds `setup.sh`.
+    pub setup: Option<PathBuf>,
+    /// `solution/`, which holds `solve.sh`.
+    pub reference: Option<PathBuf>,
+    /// `[solution].env`.
+    pub solution_env: Env,
+    /// The folders of `solutions/`, by name.
+    pub solutions: Vec<NamedSolution>,
+    /// The folders of `cheats/`, by name.
+    pub cheats: Vec<NamedSolution>,
+    /// What the task needs beyond one Linux container, in order and without repeats.
+    pub features: Vec<Feature>,
+}
+
+/// What a sandbox is made from, and what it may use.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Environment {
+    pub image: ImageSource,
+    /// A folder whose contents go into the working directory: `environment/` beside a `docker_image`.
+    pub upload: Option<PathBuf>,
+    pub build_timeout: Duration,
+    pub resources: Resources,
+    pub network: Network,
+    pub env: Env,
+    pub workdir: Option<String>,
+    pub healthcheck: Option<Healthcheck>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ImageSource {
+    /// `docker_image`.
+    Named(String),
+    /// A build context, with `Dockerfile` at its top.
+    Dockerfile(PathBuf),
+    /// A Compose file that names or builds the image itself.
+    Compose(PathBuf),
+}
+
+/// Limits as the task states them; `None` where it is silent.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Resources {
+    pub cpus: Option<f64>,
+    pub memory_mb: Option<u64>,
+    pub storage_mb: Option<u64>,
+    /// `[sealrun] max_processes`.
+    pub processes: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Network {
+    Public,
+    None,
+    Allowlist(Vec<String>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Healthcheck {
+    pub command: String,
+    pub interval: Duration,
+    pub timeout: Duration,
+    pub start_period: Duration,
+    pub start_interval: Duration,
+    pub retries: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct AgentSettings {
+    /// `None` is unlimited.
+    pub timeout: Option<Duration>,
+    /// `NAME`, `UID`, or either with `:GROUP`. `None` is the image's user.
+    pub user: Option<String>,
+    /// The network while the agent runs: its own setting, else the environment's.
+    pub network: Network,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Grader {
+    pub mode: GradingMode,
+    /// `tests/`, to be placed at `/tests`. `None` when the grader's own image brings `/tests/test.sh`.
+    pub tests: Option<PathBuf>,
+    pub timeout: Duration,
+    pub user: Option<String>,
+    pub env: Env,
+    /// The network while the grader runs: its own setting, else that of the environment it runs in.
+    pub network: Network,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum GradingMode {
+    /// The grader sees the agent's files, processes and sockets.
+    Shared,
+    /// The grader gets a clean image and the artifacts. With `live` it also joins the agent's network.
+    Separate { environment: Box<Environment>, live: bool },
+}
+
+/// How a grader's output becomes a score and a pass.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Scoring {
+    pub pass_score: f64,
+    /// The lowest and highest valid score, both included.
+    pub range: (f64, f64),
+    /// The declared checks: those of `[sealrun.weights]`, and those of `[sealrun] checks` with weight 1.
+    pub weights: BTreeMap<String, f64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Artifact {
+    /// A path in the sandbox, with no `..`, `.` or trailing slash. A relative one starts at the working directory.
+    pub source: String,
+    /// Where to keep it under the trial's `artifacts/`, when not at `source`.
+    pub destination: Option<String>,
+    /// Patterns in the style of `tar --exclude`.
+    pub exclude: Vec<String>,
+}
+
+/// A folder that holds `solve.sh`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NamedSolution {
+    pub name: String,
+    pub dir: PathBuf,
+}
+
+/// A part of the format that not every back end can run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Feature {
+    Compose,
+    Steps,
+    Gpus,
+    Tpu,
+    Windows,
+    NetworkAllowlist,
+    McpServers,
+    Skills,
+    CollectHooks,
+}
+
+/// Environment variables, some of which are read from the host when a run starts.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Env(pub BTreeMap<String, EnvValue>);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum EnvValue {
+    Literal(String),
+    /// `${name}` or `${name:-default}`.
+    Host { name: String, default: Option<String> },
+}
