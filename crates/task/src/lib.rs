@@ -1,5 +1,27 @@
-//! Task folders in, checked types out. This crate reads files and never starts a process.
+//! Formats in, checked types out. This crate never starts a process and never prints.
+//!
+//! [`discover`] finds task folders and [`load`] checks one, reporting all its problems at once. [`stage`] copies one
+//! of its folders as a sandbox should see it, and [`read_verdict`] turns what a grader wrote into a score.
 
+mod config;
+mod diagnostic;
+mod discover;
+mod env;
+mod folder;
+mod lint;
+mod load;
 mod model;
+mod script;
+mod spelling;
+mod stage;
+mod text;
+mod verdict;
 
+pub use diagnostic::{Diagnostic, Severity};
+pub use discover::{DiscoverError, discover};
+pub use env::UnsetVariable;
+pub use load::{Loaded, load};
 pub use model::*;
+pub use script::clean_script;
+pub use stage::{StageError, stage};
+pub use verdict::{MAX_VERDICT_FILE_BYTES, Verdict, VerdictError, may_hold_verdict, read_verdict};

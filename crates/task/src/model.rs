@@ -1,6 +1,7 @@
 //! A task after loading: defaults applied, old spellings resolved, every value checked.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -123,6 +124,12 @@ pub struct Scoring {
     pub weights: BTreeMap<String, f64>,
 }
 
+impl Default for Scoring {
+    fn default() -> Self {
+        Self { pass_score: 1.0, range: (0.0, 1.0), weights: BTreeMap::new() }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Artifact {
     /// A path in the sandbox, with no `..`, `.` or trailing slash. A relative one starts at the working directory.
@@ -154,6 +161,22 @@ pub enum Feature {
     CollectHooks,
 }
 
+impl fmt::Display for Feature {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Compose => "Docker Compose (environment/docker-compose.yaml)",
+            Self::Steps => "steps ([[steps]])",
+            Self::Gpus => "GPUs ([environment] gpus)",
+            Self::Tpu => "a TPU ([environment] tpu)",
+            Self::Windows => "Windows ([environment] os)",
+            Self::NetworkAllowlist => "a network allowlist (network_mode = \"allowlist\")",
+            Self::McpServers => "MCP servers ([[environment.mcp_servers]])",
+            Self::Skills => "skills ([environment] skills_dir)",
+            Self::CollectHooks => "collect hooks ([[verifier.collect]])",
+        })
+    }
+}
+
 /// Environment variables, some of which are read from the host when a run starts.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Env(pub BTreeMap<String, EnvValue>);
@@ -162,5 +185,8 @@ pub struct Env(pub BTreeMap<String, EnvValue>);
 pub enum EnvValue {
     Literal(String),
     /// `${name}` or `${name:-default}`.
-    Host { name: String, default: Option<String> },
+    Host {
+        name: String,
+        default: Option<String>,
+    },
 }

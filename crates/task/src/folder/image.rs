@@ -1,0 +1,71 @@
+//! Which image the agent and the grader get, in Harbor's order of precedence.
+
+use std::path::{Path, PathBuf};
+
+use super::Folder;
+use crate::config::{Config, EnvironmentConfig};
+use crate::diagnostic::Place;
+use crate::discover::sorted_names;
+use crate::model::{Environment, Feature, GradingMode, ImageSource};
+
+const COMPOSE: &str = "docker-compose.yaml";
+
+/// The Dockerfile in `dir`, else its Compose file.
+pub(crate) fn definition(folder: &Folder<'_>, dir: &str) -> Option<ImageSource> {
+    let compose = Path::new(dir).join(COMPOSE);
+    let has_compose = folder.has_file(&compose);
+    if has_compose {
+        folder.problems.needs(Feature::Compose, &Place::file(&compose));
+    }
+    if folder.has_file(Path::new(dir).join("Dockerfile")) {
+        Some(ImageSource::Dockerfile(folder.path(dir)))
+    } else {
+        has_compose.then(|| ImageSource::Compose(folder.path(compose)))
+    }
+}
+
+pub(crate) fn agent(folder: &Folder<'_>, config: &Config) -> Option<Environment> {
+    let dir = Path::new("environment");
+    let defined = definition(folder, "environment");
+    let other_spellings = ["docker-compose.yml", "compose.yaml", "compose.yml"].map(|name| dir.join(name));
+    if !folder.has(dir.join(COMPOSE))
+        && let Some(found) =
+            other_spellings.into_iter().find(|file| folder.has(file)).or_else(|| folder.misnamed(&dir.join(COMPOSE)))
+    {
+        folder.warn_ignored(&found, &dir.join(COMPOSE));
+    }
+    let (image, upload) = match (&config.environment.docker_image, defined) {
+        (Some(name), Some(_)) => (ImageSource::Named(name.clone()), None),
+        (Some(name), None) => (ImageSource::Named(name.clone()), upload(folder, dir)),
+        (None, Some(image)) => (image, None),
+        (None, None) if config.environment.names_image => return None,
+        (None, None) => {
+            let hint = "add it, or set `docker_image` in [environment]";
+            folder.problems.add(folder.missing(&dir.join("Dockerfile"), "missing-image", hint));
+            return None;
+        }
+    };
+    Some(config.environment.with_image(image, upload, config.sealrun.max_processes))
+}
+
+fn upload(folder: &Folder<'_>, dir: &Path) -> Option<PathBuf> {
+    let path = folder.path(dir);
+    sorted_names(&path).is_ok_and(|names| !names.is_empty()).then_some(path)
+}
+
+/// The image that a separate grader has for itself, which then brings `/tests/test.sh`.
+pub(crate) fn own(folder: &Folder<'_>, settings: Option<&EnvironmentConfig>, tests: &str) -> Option<ImageSource> {
+    let defined = definition(folder, tests);
+    settings.and_then(|settings| settings.docker_image.clone()).map(ImageSource::Named).or(defined)
+}
+
+pub(crate) fn grading_mode(config: &Config, agent: &Environment, own: Option<ImageSource>) -> GradingMode {
+    if config.verifier.separate != Some(true) {
+        return GradingMode::Shared;
+    }
+    // The grader's table replaces the agent's as a whole; the two are not merged.
+    let settings = config.verifier.environment.as_ref().unwrap_or(&config.environment);
+    let (image, upload) = own.map_or_else(|| (agent.image.clone(), agent.upload.clone()), |image| (image, None));
+    let environment = Box::new(settings.with_image(image, upload, config.sealrun.max_processes));
+    GradingMode::Separate { environment, live: config.sealrun.live }
+}

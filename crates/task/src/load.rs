@@ -1,0 +1,150 @@
+//! Loads one task folder, going on after each problem so that all are reported at once.
+
+use std::path::{Path, PathBuf};
+
+use crate::config::{self, Config, StepConfig};
+use crate::diagnostic::{Diagnostic, Place, Problems};
+use crate::folder::{Folder, image, instruction, solutions};
+use crate::model::{AgentSettings, Grader, GradingMode, ImageSource, Task};
+use crate::{lint, text};
+
+/// A task, or the reasons why there is none.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Loaded {
+    /// `[task].name`, else the folder's name.
+    pub name: String,
+    /// The folder as the caller gave it.
+    pub dir: PathBuf,
+    /// `None` if and only if a diagnostic is an error.
+    pub task: Option<Task>,
+    /// Errors first, then by file and position.
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+/// Reads and checks the task in `dir`. It reads no variable of the host: see [`Env::resolve`](crate::Env::resolve).
+pub fn load(dir: &Path) -> Loaded {
+    let problems = Problems::default();
+    let root = dir.canonicalize().and_then(|root| root.read_dir().map(|_| root));
+    let folder_name = dir.file_name().or_else(|| root.as_ref().ok()?.file_name());
+    let mut name = folder_name.unwrap_or(dir.as_os_str()).to_string_lossy().into_owned();
+    let task = match &root {
+        Ok(root) => read(&Folder { root, problems: &problems }, &mut name),
+        Err(error) => {
+            problems.add(Place::file("").error("unreadable", format!("cannot read the task folder: {error}")));
+            None
+        }
+    };
+    let task = task.filter(|_| !problems.has_errors());
+    Loaded { name, dir: dir.to_owned(), task, diagnostics: problems.finish(dir) }
+}
+
+fn read(folder: &Folder<'_>, name: &mut String) -> Option<Task> {
+    if !folder.has(config::FILE) && folder.has("task.yaml") {
+        let error =
+            Place::file("task.yaml").error("old-format", "this is a Terminal-Bench 1 task, which has no task.toml");
+        folder.problems.add(error.hint("convert it with `harbor task migrate`"));
+        return None;
+    }
+    let text = folder
+        .require(config::FILE, "missing-task-file", "add it; it may be empty, since every key has a default")
+        .then(|| text::read(folder.root, config::FILE).map_err(|error| folder.problems.add(error)).ok())
+        .flatten();
+    let config = config::parse(text.as_deref().unwrap_or_default(), folder.problems);
+    if let Some(declared) = &config.name {
+        name.clone_from(declared);
+    }
+
+    let setup = solutions::setup(folder);
+    let cheats = solutions::named(folder, "cheats");
+    let others = solutions::named(folder, "solutions");
+    lint::files(folder, cheats.iter().chain(&others));
+
+    // Which files are needed depends on a few keys. If one may have been lost, asking for them would mislead.
+    let needs_are_unknown = match &text {
+        Some(text) => config.damaged && ["docker_image", "steps", "windows"].iter().any(|word| text.contains(word)),
+        None => folder.has(config::FILE) || folder.misnamed(Path::new(config::FILE)).is_some(),
+    };
+    if needs_are_unknown {
+        return None;
+    }
+    let environment = image::agent(folder, &config);
+    let own_image = (config.verifier.separate != Some(false))
+        .then(|| image::own(folder, config.verifier.environment.as_ref(), "tests"))
+        .flatten();
+    let (instruction, reference) = if config.steps.is_empty() {
+        require_tests(folder, &config, &["tests"], own_image.as_ref());
+        let reference = solutions::reference(folder, &["solution"], &script(&config, "solve"));
+        (instruction::read(folder, "instruction.md"), reference)
+    } else {
+        for step in &config.steps {
+            check_step(folder, &config, step);
+        }
+        (Some(String::new()), folder.has_file("solution/solve.sh").then(|| folder.path("solution")))
+    };
+    if text.is_some() && !config.damaged {
+        lint::settings(&config, instruction.as_deref().unwrap_or_default(), folder.problems);
+    }
+    let artifacts = lint::artifacts(&config, folder.problems);
+
+    let environment = environment?;
+    let tests = (own_image.is_none() && folder.path("tests").is_dir()).then(|| folder.path("tests"));
+    let mode = image::grading_mode(&config, &environment, own_image);
+    let grader_baseline = match &mode {
+        GradingMode::Shared => environment.network.clone(),
+        GradingMode::Separate { environment, .. } => environment.network.clone(),
+    };
+    let Config { agent, verifier, sealrun, solution_env, .. } = config;
+    Some(Task {
+        name: name.clone(),
+        dir: folder.root.to_owned(),
+        instruction: instruction?,
+        agent: AgentSettings {
+            timeout: agent.timeout,
+            user: agent.user,
+            network: agent.network.map_or_else(|| environment.network.clone(), |setting| setting.network),
+        },
+        grader: Grader {
+            mode,
+            tests,
+            timeout: verifier.timeout,
+            user: verifier.user,
+            env: verifier.env,
+            network: verifier.network.map_or(grader_baseline, |setting| setting.network),
+        },
+        environment,
+        scoring: sealrun.scoring,
+        artifacts,
+        setup,
+        reference,
+        solution_env,
+        solutions: others,
+        cheats,
+        features: folder.problems.features(),
+    })
+}
+
+fn script(config: &Config, stem: &str) -> String {
+    format!("{stem}.{}", if config.environment.windows { "bat" } else { "sh" })
+}
+
+/// One of `dirs` must hold the grader's script, unless the grader's own image brings it.
+fn require_tests(folder: &Folder<'_>, config: &Config, dirs: &[&str], own_image: Option<&ImageSource>) {
+    let scripts: Vec<_> = dirs.iter().map(|dir| Path::new(dir).join(script(config, "test"))).collect();
+    if own_image.is_none() && !scripts.iter().any(|script| folder.has_file(script)) {
+        let hint = "add the grader: a script that writes a score from 0 to 1 to /logs/verifier/reward.txt";
+        folder.problems.add(folder.missing(&scripts[0], "missing-tests", hint));
+    }
+}
+
+fn check_step(folder: &Folder<'_>, config: &Config, step: &StepConfig) {
+    let Some(name) = &step.name else { return };
+    instruction::read(folder, &format!("steps/{name}/instruction.md"));
+    let tests = format!("steps/{name}/tests");
+    let deciding = if step.verifier.states_mode { &step.verifier } else { &config.verifier };
+    let own_image = (deciding.separate != Some(false)).then(|| {
+        image::own(folder, step.verifier.environment.as_ref(), &tests)
+            .or_else(|| image::own(folder, config.verifier.environment.as_ref(), "tests"))
+    });
+    require_tests(folder, config, &[&tests, "tests"], own_image.flatten().as_ref());
+    solutions::reference(folder, &[&format!("steps/{name}/solution"), "solution"], &script(config, "solve"));
+}
