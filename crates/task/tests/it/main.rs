@@ -1,0 +1,10 @@
+//! The crate's behaviour, seen through its public functions.
+
+mod config;
+mod discover;
+mod fixture;
+mod folder;
+mod lints;
+mod properties;
+mod stage;
+mod verdict;

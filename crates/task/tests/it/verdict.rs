@@ -1,0 +1,130 @@
+use sealrun_task::{MAX_VERDICT_FILE_BYTES, Scoring, Verdict, VerdictError, may_hold_verdict, read_verdict};
+
+fn weighing(weights: &[(&str, f64)]) -> Scoring {
+    Scoring { weights: weights.iter().map(|&(name, weight)| (name.to_owned(), weight)).collect(), ..Scoring::default() }
+}
+
+fn read(files: &[(&str, &str)], scoring: &Scoring) -> Result<Verdict, VerdictError> {
+    let files: Vec<_> = files.iter().map(|&(path, text)| (path.to_owned(), text.into())).collect();
+    read_verdict(&files, scoring)
+}
+
+/// `expected` is `SCORE pass|fail NAME=VALUE...`, or `error: ` and a part of the message.
+#[track_caller]
+fn assert_verdict(files: &[(&str, &str)], scoring: &Scoring, expected: &str) {
+    match read(files, scoring) {
+        Ok(Verdict { score, passed, checks, .. }) => {
+            let mut words = vec![score.to_string(), if passed { "pass" } else { "fail" }.to_owned()];
+            words.extend(checks.iter().map(|(name, value)| format!("{name}={value}")));
+            assert_eq!(words.join(" "), expected);
+        }
+        Err(error) => {
+            assert!(expected.strip_prefix("error: ").is_some_and(|part| error.to_string().contains(part)), "{error}");
+        }
+    }
+}
+
+fn ctrf(tests: &[(&str, &str)]) -> String {
+    let tests: Vec<_> =
+        tests.iter().map(|(name, status)| format!(r#"{{"name":"{name}","status":"{status}"}}"#)).collect();
+    format!(r#"{{"results":{{"tool":{{"name":"pytest"}},"summary":{{}},"tests":[{}]}}}}"#, tests.join(","))
+}
+
+#[test]
+fn reward_txt() {
+    for (text, expected) in [
+        ("1", "1 pass"),
+        ("\u{feff} .5\r\n", "0.5 fail"),
+        ("True", "1 pass"),
+        ("-0", "0 fail"),
+        ("", "error: reward.txt is empty"),
+        ("nan", "error: `nan`, which is not a finite"),
+        ("1e400", "error: `1e400`"),
+        ("1.50", "error: `1.50`, outside"),
+        ("-0.5", "error: `-0.5`"),
+        ("1\n\u{1b}1", "error: `1\\n\\u{1b}1`, which is not a number"),
+    ] {
+        assert_verdict(&[("reward.txt", text)], &Scoring::default(), expected);
+    }
+    assert_verdict(&[("reward.txt", "-0.5")], &Scoring { range: (-1.0, 1.0), ..Scoring::default() }, "-0.5 fail");
+}
+
+#[test]
+fn reward_json_wins_even_when_bad() {
+    for (text, expected) in [
+        (r#"{"reward": 0.5, "ms": 250}"#, "0.5 fail ms=250"),
+        (r#"{"a": true, "b": false}"#, "0.5 fail a=1 b=0"),
+        (r#"{"a": 1, "ms": 250}"#, "error: `ms` is `250`, outside"),
+        (r#"{"inf \" nan": 1, "a": -Infinity}"#, "error: `-Infinity`"),
+        (r#"{"reward": NaN}"#, "error: `NaN`"),
+        (r#"{"reward": 1, "a": 1e400}"#, "error: `1e400`"),
+        (r#"{"reward": "1"}"#, "error: not a number"),
+        ("{}", "error: holds no keys"),
+        ("1", "error: not a valid JSON object"),
+    ] {
+        assert_verdict(&[("reward.txt", "1"), ("reward.json", text)], &Scoring::default(), expected);
+    }
+}
+
+#[test]
+fn rounding_never_decides_a_pass() {
+    let weights = weighing(&[("a", 0.1), ("b", 0.7), ("c", 0.2)]);
+    assert_verdict(&[("reward.json", r#"{"a":1,"b":1,"c":1}"#)], &weights, "1 pass a=1 b=1 c=1");
+    let lenient = Scoring { pass_score: 0.8, ..weights };
+    assert_verdict(&[("reward.json", r#"{"a":1,"b":1}"#)], &lenient, "0.8 pass a=1 b=1 c=0");
+    assert!(!read(&[("reward.json", r#"{"a":0,"b":1}"#)], &weighing(&[("a", 1e-30)])).unwrap().passed);
+}
+
+#[test]
+fn reports_give_the_checks() {
+    let json = ctrf(&[("t/a.py::x", "passed"), ("t/a.py::y[a::b]", "passed"), ("t/b.py::x", "pending")]);
+    let xml = r#"<testsuites><testsuite><testcase classname="t.a" name="y[a::b]"><error/></testcase>
+                 <testcase classname="t.a" name="z&amp;"/></testsuite></testsuites>"#;
+    let files = [("a.json", &*json), ("sub/b.xml", xml), ("c.json", "[1]"), ("d.xml", "<coverage>"), ("e.json", "{")];
+    assert_verdict(&files, &weighing(&[]), "0.5 fail t/a.py::x=1 t/b.py::x=0 y[a::b]=0 z&=1");
+    assert_verdict(&files, &weighing(&[("t.a.z&", 5.0)]), "0.75 fail t.a.z&=1 t/a.py::x=1 t/b.py::x=0 y[a::b]=0");
+    assert_verdict(&files, &weighing(&[("x", 2.0)]), "0.25 fail t/a.py::x=1 t/b.py::x=0 x=0 y[a::b]=0 z&=1");
+}
+
+#[test]
+fn declared_check_that_did_not_run_vetoes_a_reward() {
+    for (status, expected) in [("passed", "1 pass a=1"), ("failed", "1 pass a=0"), ("skipped", "1 fail a=0")] {
+        assert_verdict(&[("reward.txt", "1"), ("r.json", &ctrf(&[("a", status)]))], &weighing(&[("a", 1.0)]), expected);
+    }
+    let verdict = read(&[("reward.txt", "1")], &weighing(&[("a", 1.0)])).unwrap();
+    assert!(!verdict.passed && verdict.notes.join(" ").contains("`a` is absent"));
+}
+
+#[test]
+fn no_tests_is_a_zero_but_no_verdict_is_not() {
+    let anything_passes = Scoring { pass_score: 0.0, ..Scoring::default() };
+    assert_verdict(&[("r.xml", "<testsuite/>")], &anything_passes, "0 fail");
+    assert!(read(&[("other.json", "{}")], &anything_passes).unwrap_err().is_missing());
+    assert!(!read(&[("reward.txt", "")], &anything_passes).unwrap_err().is_missing());
+    assert!(may_hold_verdict("a/b.xml") && may_hold_verdict("reward.txt") && !may_hold_verdict("test-stdout.txt"));
+}
+
+#[test]
+fn broken_report_matters_only_when_the_score_depends_on_it() {
+    let json = ctrf(&[("a", "passed"), ("b", "failed")]);
+    let deep = "<testsuite>".repeat(100_000);
+    let huge = format!("<testsuite/>{}", " ".repeat(usize::try_from(MAX_VERDICT_FILE_BYTES).unwrap()));
+    for (file, expected) in [
+        (("r.json", &json[..json.len() - 20]), "error: not a valid CTRF"),
+        (("r.xml", "<testsuite><testcase name='a'/>"), "error: ends too early"),
+        (("r.xml", &deep), "error: nests"),
+        (("r.xml", &huge), "error: 16 MiB"),
+        (("junit.xml", ""), "error: is empty"),
+    ] {
+        assert_verdict(&[file], &Scoring::default(), expected);
+        assert_verdict(&[file, ("reward.txt", "1")], &Scoring::default(), "1 pass");
+    }
+}
+
+#[test]
+fn entities_and_nesting_cost_nothing() {
+    let xml = r#"<!DOCTYPE t [<!ENTITY a "aaaa">]><testsuite><testcase name="&a;"/></testsuite>"#;
+    assert_verdict(&[("r.xml", xml)], &Scoring::default(), "1 pass &a;=1");
+    let deep = format!(r#"{{"a":{}{}}}"#, "[".repeat(200_000), "]".repeat(200_000));
+    assert_verdict(&[("reward.json", &deep)], &Scoring::default(), "error: not a number");
+}
