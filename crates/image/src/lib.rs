@@ -1,1 +1,36 @@
-//! The image store.
+//! The image store: builds, pulls and imports images, and unpacks their layers for overlayfs.
+//!
+//! buildah does the building and pulling. Finding an image that is already stored starts no program. Any number of
+//! threads and processes may share a store; `home` describes its layout and `lock` the rules that make that safe.
+//!
+//! The caller is expected to be root, or uid 0 of a user namespace. Nothing here prints.
+
+mod archive;
+mod bootstrap;
+mod build;
+mod buildah;
+mod catalog;
+mod compression;
+mod digest;
+mod error;
+mod gc;
+mod home;
+mod id_map;
+mod image;
+mod ingest;
+mod job;
+mod layer;
+mod lock;
+mod manifest;
+mod name;
+mod program;
+mod store;
+mod tar_stream;
+
+pub use bootstrap::BASE_IMAGE;
+pub use catalog::Summary;
+pub use error::Error;
+pub use gc::Freed;
+pub use image::{Config, Image};
+pub use job::Options;
+pub use store::{Source, Store};

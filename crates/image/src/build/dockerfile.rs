@@ -1,0 +1,193 @@
+//! Finds the images that a Dockerfile names, and rewrites it to name them by id. The rest is buildah's to read.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::Path;
+
+use super::variables::Variables;
+use crate::digest::Digest;
+use crate::error::{Error, Result};
+use crate::name::Name;
+
+enum Piece {
+    Text(String),
+    Image(Name),
+}
+
+pub(super) struct Dockerfile {
+    /// With no byte-order mark and no CRLF.
+    pub(super) text: String,
+    pub(super) has_heredoc: bool,
+    /// The variables that `ARG` and `ENV` set.
+    pub(super) declared: HashSet<String>,
+    pieces: Vec<Piece>,
+}
+
+/// What the instructions so far have defined.
+struct Scope {
+    /// Set before the first `FROM`; the only ones that a `FROM` sees.
+    global: Variables,
+    stage: Option<Variables>,
+    stage_names: HashSet<String>,
+}
+
+impl Dockerfile {
+    pub(super) fn read(file: &Path) -> Result<Self> {
+        let bad = |reason: String| Error::BadDockerfile { file: file.to_owned(), reason };
+        let bytes = fs::read(file).map_err(|error| bad(error.to_string()))?;
+        let text = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let mut this = Self { text: text.clone(), has_heredoc: false, declared: HashSet::new(), pieces: Vec::new() };
+        let mut scope = Scope { global: Variables::built_in(), stage: None, stage_names: HashSet::new() };
+
+        let lines: Vec<_> = text.lines().collect();
+        let escape = escape_character(&lines);
+        let mut next = 0;
+        while next < lines.len() {
+            let (instruction, length) = join(&lines[next..], escape);
+            let words: Vec<_> = instruction.split_whitespace().collect();
+            let rewritten = this.note(&words, &instruction, &mut scope);
+            if !rewritten.map_err(|error| bad(format!("line {}: {error}", next + 1)))? {
+                this.keep(&lines[next..next + length]);
+            }
+            next += length;
+            // A heredoc's lines are not instructions, though Python's `from x import y` looks like one.
+            for marker in heredoc_markers(&words) {
+                let Some(end) = lines[next..].iter().position(|line| line.trim_start_matches('\t') == marker) else {
+                    break;
+                };
+                this.has_heredoc = true;
+                this.keep(&lines[next..=next + end]);
+                next += end + 1;
+            }
+        }
+        if scope.stage.is_none() { Err(bad("it has no FROM instruction".into())) } else { Ok(this) }
+    }
+
+    /// The images named by `FROM`, `COPY --from` and `RUN --mount`, in order, with repeats.
+    pub(super) fn images(&self) -> impl Iterator<Item = &Name> {
+        self.pieces.iter().filter_map(|piece| if let Piece::Image(name) = piece { Some(name) } else { None })
+    }
+
+    /// The text with each of [`Self::images`] replaced by an id.
+    pub(super) fn pinned(&self, ids: &[Digest]) -> String {
+        let mut ids = ids.iter();
+        let pieces = self.pieces.iter().map(|piece| match piece {
+            Piece::Text(text) => text.as_str(),
+            Piece::Image(_) => ids.next().expect("there is an id for each image").hex(),
+        });
+        pieces.collect()
+    }
+
+    fn keep(&mut self, lines: &[&str]) {
+        self.push(&(lines.join("\n") + "\n"));
+    }
+
+    fn push(&mut self, text: &str) {
+        self.pieces.push(Piece::Text(text.to_owned()));
+    }
+
+    /// Takes in one instruction, and returns whether it has written a replacement for it.
+    fn note(&mut self, words: &[&str], instruction: &str, scope: &mut Scope) -> Result<bool> {
+        let Some((keyword, arguments)) = words.split_first() else { return Ok(false) };
+        let (flags, operands) = arguments.split_at(arguments.iter().take_while(|word| word.starts_with("--")).count());
+        match (keyword.to_ascii_uppercase().as_str(), operands) {
+            ("ARG", _) => {
+                for word in operands {
+                    scope.stage.as_mut().unwrap_or(&mut scope.global).declare(word);
+                }
+                self.declare(operands.iter().filter(|word| word.contains('=')));
+            }
+            ("ENV", [first, ..]) => self.declare(operands.iter().filter(|word| word.contains('=')).chain([first])),
+            ("FROM", [image, rest @ ..]) => {
+                // `--platform` is dropped: the store holds one image for each name, and it is this machine's.
+                self.push("FROM ");
+                self.refer(&scope.global.expand(image), scope)?;
+                if let [_, name] = rest {
+                    scope.stage_names.insert(name.to_lowercase());
+                }
+                self.push(&format!(" {}\n", rest.join(" ").to_lowercase()));
+                scope.stage = Some(scope.global.clone());
+                return Ok(true);
+            }
+            ("COPY" | "RUN", _) if flags.iter().any(|flag| flag.contains("from=")) => {
+                self.push(keyword);
+                let mut rest = instruction.trim_start()[keyword.len()..].trim_start();
+                for flag in flags {
+                    self.push(" ");
+                    self.rewrite_flag(flag, scope)?;
+                    rest = rest[flag.len()..].trim_start();
+                }
+                self.push(&format!(" {rest}\n"));
+                return Ok(true);
+            }
+            _ => {}
+        }
+        Ok(false)
+    }
+
+    fn declare<'w>(&mut self, words: impl Iterator<Item = &'w &'w str>) {
+        self.declared.extend(words.filter_map(|word| word.split('=').next()).map(str::to_owned));
+    }
+
+    /// Handles `--from=X` and `--mount=…,from=X,…`.
+    fn rewrite_flag(&mut self, flag: &str, scope: &Scope) -> Result<()> {
+        for (position, option) in flag.split(',').enumerate() {
+            self.push(if position == 0 { "" } else { "," });
+            match option.split_once("from=") {
+                Some((start @ ("" | "--" | "--mount="), source)) => {
+                    self.push(&format!("{start}from="));
+                    self.refer(&scope.stage.as_ref().unwrap_or(&scope.global).expand(source), scope)?;
+                }
+                _ => self.push(option),
+            }
+        }
+        Ok(())
+    }
+
+    fn refer(&mut self, source: &str, scope: &Scope) -> Result<()> {
+        let stage = source.to_lowercase();
+        if source == "scratch" || source.parse::<usize>().is_ok() || scope.stage_names.contains(&stage) {
+            self.push(&stage);
+        } else {
+            self.pieces.push(Piece::Image(Name::parse(source)?));
+        }
+        Ok(())
+    }
+}
+
+fn escape_character(lines: &[&str]) -> char {
+    let mut directives = lines.iter().map_while(|line| line.strip_prefix('#')?.split_once('='));
+    let backtick = directives.any(|(key, value)| key.trim().eq_ignore_ascii_case("escape") && value.trim() == "`");
+    if backtick { '`' } else { '\\' }
+}
+
+/// The first instruction with its continuations joined, and how many lines it takes. Empty for a comment.
+fn join(lines: &[&str], escape: char) -> (String, usize) {
+    let mut instruction = String::new();
+    for (position, line) in lines.iter().enumerate() {
+        if line.trim().is_empty() || line.trim_start().starts_with('#') {
+            if position == 0 {
+                return (instruction, 1);
+            }
+        } else if let Some(start) = line.trim_end().strip_suffix(escape) {
+            instruction.push_str(start);
+        } else {
+            return (instruction + line, position + 1);
+        }
+    }
+    (instruction, lines.len())
+}
+
+/// The words that end an instruction's heredocs.
+fn heredoc_markers<'w>(words: &[&'w str]) -> Vec<&'w str> {
+    if !words.first().is_some_and(|word| ["RUN", "COPY", "ADD"].iter().any(|known| word.eq_ignore_ascii_case(known))) {
+        return Vec::new();
+    }
+    let marker = |(position, word): (usize, &&'w str)| {
+        let rest = word.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix("<<")?;
+        let rest = rest.strip_prefix('-').unwrap_or(rest);
+        let marker = if rest.is_empty() { *words.get(position + 1)? } else { rest };
+        Some(marker.trim_matches(['"', '\''])).filter(|marker| !marker.is_empty() && !marker.contains('<'))
+    };
+    words.iter().enumerate().filter_map(marker).collect()
+}

@@ -1,0 +1,114 @@
+//! What can go wrong, and what the user can do about it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::BASE_IMAGE;
+use crate::name::Name;
+
+/// A failure of the image store. Each message is complete without its source.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("the image store {} has version {found}, and this sealrun reads only version {known}", path.display())]
+    NewerStore { path: PathBuf, found: u32, known: u32 },
+    #[error("the image store is damaged at {}: {reason}", path.display())]
+    Damaged { path: PathBuf, reason: String },
+    #[error("{name:?} is not a valid image name: {reason}")]
+    BadName { name: String, reason: &'static str },
+    #[error("no stored image is called {0:?}")]
+    Unknown(String),
+    #[error("more than one image has an id that starts with {0:?}")]
+    Ambiguous(String),
+    #[error("cannot import {}: {reason}", file.display())]
+    BadArchive { file: PathBuf, reason: String },
+    /// A layer, manifest or configuration is malformed or does not match its digest.
+    #[error("invalid image: {0}")]
+    BadImage(String),
+    #[error("{}: {reason}", file.display())]
+    BadDockerfile { file: PathBuf, reason: String },
+    #[error("{0} is not installed")]
+    MissingProgram(&'static str),
+    #[error("buildah failed to {action}:\n{output}")]
+    Builder { action: &'static str, output: String },
+    #[error("cannot pull {name}:\n{output}")]
+    Pull { name: String, output: String },
+    #[error("the build of {} failed:\n{output}", context.display())]
+    Build { context: PathBuf, output: String, heredoc_rejected: bool },
+    #[error("cannot bootstrap {BASE_IMAGE}:\n{output}")]
+    Bootstrap { output: String },
+    #[error("the image was not ready within {limit:?}{}{output}", if output.is_empty() { "" } else { ":\n" })]
+    TimedOut { limit: Duration, output: String },
+    #[error("cancelled")]
+    Cancelled,
+}
+
+impl Error {
+    /// What to do next, where we know.
+    pub fn hint(&self) -> Option<String> {
+        let hint = match self {
+            Self::Io { cause, .. } if cause.kind() == io::ErrorKind::StorageFull => "free space with `sealrun gc`",
+            Self::NewerStore { .. } => "upgrade sealrun, or set SEALRUN_HOME to another folder",
+            Self::Damaged { .. } => "remove the image with `sealrun image rm`, then import or build it again",
+            Self::BadName { .. } => "a name looks like `my-base:1.0` or `team/my-base`",
+            Self::Unknown(_) | Self::Ambiguous(_) => "`sealrun image list` shows what is stored",
+            Self::BadArchive { .. } => {
+                "give a root file system tar, an OCI archive or the output of `docker save`: plain, gzip, zstd or xz"
+            }
+            Self::MissingProgram(program) => {
+                let package = if matches!(*program, "setpriv" | "unshare") { "util-linux" } else { program };
+                return Some(format!("install it; on Debian and Ubuntu: `sudo apt-get install {package}`"));
+            }
+            Self::Pull { name, .. } if Name::parse(name).ok() == Name::parse(BASE_IMAGE).ok() => {
+                "with no registry in reach, `sealrun image bootstrap` makes a stand-in from the apt mirror"
+            }
+            Self::Pull { name, .. } => {
+                return Some(format!(
+                    "check the name and your login, or load it from a file: `sealrun image import FILE --tag {name}`"
+                ));
+            }
+            Self::Build { heredoc_rejected: true, .. } => {
+                "this buildah does not know heredocs (`<<EOF`): install 1.33 or later, or COPY the text from a file"
+            }
+            Self::Build { output, .. } if output.to_lowercase().contains("certificate") => {
+                "behind a proxy that inspects TLS, set SEALRUN_CA_BUNDLE to a file that holds its certificate"
+            }
+            Self::Bootstrap { .. } => {
+                "set SEALRUN_APT_MIRROR to a Debian mirror in reach. Ubuntu needs the package debian-archive-keyring, \
+                 and an ordinary user needs the package uidmap and a range in /etc/subuid and /etc/subgid"
+            }
+            _ => return None,
+        };
+        Some(hint.to_owned())
+    }
+
+    /// Whether the user gave a bad archive, a bad tag or an unknown name.
+    pub fn is_bad_input(&self) -> bool {
+        matches!(self, Self::BadName { .. } | Self::Unknown(_) | Self::Ambiguous(_) | Self::BadArchive { .. })
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        matches!(self, Self::Cancelled)
+    }
+}
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Adds the action and the path to an I/O error.
+pub(crate) trait At<T> {
+    fn at(self, action: &'static str, path: &Path) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> At<T> for Result<T, E> {
+    fn at(self, action: &'static str, path: &Path) -> Result<T> {
+        self.map_err(|cause| Error::Io { action, path: path.to_owned(), cause: cause.into() })
+    }
+}
+
+/// An I/O error that blames the data rather than the machine.
+pub(crate) fn invalid(reason: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, reason.into())
+}

@@ -1,0 +1,184 @@
+//! The store's public face.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use crate::buildah::Buildah;
+use crate::catalog::{BuildRecord, NameRecord, Summary};
+use crate::digest::Digest;
+use crate::error::{At, Error, Result};
+use crate::gc::{self, Freed, Scope};
+use crate::home::{Area, Home};
+use crate::id_map::IdMap;
+use crate::image::{Document, Image};
+use crate::job::{Job, Options};
+use crate::lock::{Lock, Mode};
+use crate::name::Name;
+use crate::{BASE_IMAGE, archive, bootstrap, build, layer};
+
+/// Where an image comes from.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Source {
+    /// A stored name, or else one to pull.
+    Named(String),
+    /// A build context: a folder that holds a `Dockerfile`.
+    Dockerfile(PathBuf),
+}
+
+/// The images under one `$SEALRUN_HOME`. Open it after entering the user namespace in which it will be used.
+#[derive(Debug)]
+pub struct Store {
+    pub(crate) home: Home,
+    pub(crate) ids: IdMap,
+    /// All live `Image`s with one id share one lease, and so one descriptor.
+    leases: Mutex<HashMap<Digest, Weak<Lock>>>,
+}
+
+/// An image that is now in the store.
+pub(crate) struct Found {
+    pub(crate) document: Document,
+    pub(crate) cached: bool,
+}
+
+impl Store {
+    /// Opens `home/images`, creating it if need be. Refuses a store that a newer sealrun has written.
+    pub fn open(home: &Path) -> Result<Self, Error> {
+        Ok(Self { home: Home::open(home)?, ids: IdMap::current()?, leases: Mutex::default() })
+    }
+
+    /// Finds the image, or else pulls or builds it, and unpacks it. Starts no program if it is stored.
+    pub fn resolve(&self, source: &Source, options: &Options) -> Result<Image, Error> {
+        let job = Job::start(options);
+        let _store = self.home.enter(&job)?;
+        let found = match source {
+            Source::Named(name) => self.find_or_pull(&Name::parse(name)?, &job)?,
+            Source::Dockerfile(folder) => build::find_or_build(self, folder, &job)?,
+        };
+        self.unpacked(&found, &job)
+    }
+
+    /// The stored image with this `Image::id`, unpacked.
+    pub fn by_id(&self, id: &str) -> Result<Option<Image>, Error> {
+        let Some(id) = Digest::parse(id) else { return Ok(None) };
+        let job = Job::unlimited();
+        let _store = self.home.enter(&job)?;
+        self.home.document(&id)?.map(|document| self.unpacked(&Found { document, cached: true }, &job)).transpose()
+    }
+
+    /// Stores a root file system tar, an OCI archive or a `docker save` archive as `tag`, replacing any such name.
+    pub fn import(&self, file: &Path, tag: &str, stand_in: bool) -> Result<Summary, Error> {
+        let name = Name::parse(tag)?;
+        let job = Job::unlimited();
+        let _store = self.home.enter(&job)?;
+        let import = || {
+            let document = archive::read(&self.home, file, &name, &job)?;
+            let document = document.with_stand_ins(stand_in.then(|| name.to_string()));
+            self.add_named(&name, &document, &job)?;
+            self.home.summary(&document.id())
+        };
+        import().map_err(|error| match error {
+            Error::BadImage(reason) => Error::BadArchive { file: file.to_owned(), reason },
+            other => other,
+        })
+    }
+
+    /// Makes a stand-in for [`BASE_IMAGE`] from the apt mirror, unless that name is stored and `no_cache` is off.
+    pub fn bootstrap(&self, options: &Options) -> Result<Summary, Error> {
+        let name = Name::parse(BASE_IMAGE)?;
+        let job = Job::start(options);
+        let _store = self.home.enter(&job)?;
+        let _claim = self.home.claim(&name.full(), &job)?;
+        if let Some(document) = self.home.named(&name)?.filter(|_| !job.no_cache()) {
+            return self.home.summary(&document.id());
+        }
+        let document = bootstrap::make(self, &job)?.with_stand_ins([name.to_string()]);
+        self.add_named(&name, &document, &job)?;
+        self.home.summary(&document.id())
+    }
+
+    pub fn list(&self) -> Result<Vec<Summary>, Error> {
+        let _store = self.home.enter(&Job::unlimited())?;
+        self.home.summaries()
+    }
+
+    /// Forgets one name, or, given an id or its start, the image with all its names. Returns it as it was.
+    ///
+    /// Its space is freed at once unless it has another name or is in use; `gc` frees it later in that case.
+    pub fn remove(&self, name_or_id: &str) -> Result<Summary, Error> {
+        let store = self.home.enter(&Job::unlimited())?;
+        let by_name = Name::parse(name_or_id).ok().map(|name| self.home.name_path(&name));
+        let names = self.home.records::<NameRecord>(Area::Names)?.into_iter().map(|(path, r)| (path, r.image));
+        let builds = self.home.records::<BuildRecord>(Area::Builds)?.into_iter().map(|(path, r)| (path, r.image));
+        let (exact, mut chosen): (Vec<_>, Vec<_>) =
+            names.chain(builds).partition(|(path, _)| Some(path) == by_name.as_ref());
+        if exact.is_empty() {
+            // A word such as `db` is far more likely a mistyped name than the start of an id.
+            let start = name_or_id.strip_prefix("sha256:").unwrap_or(name_or_id);
+            chosen.retain(|(_, id)| start.len() >= 6 && id.hex().starts_with(start));
+        } else {
+            chosen = exact;
+        }
+        let Some((_, id)) = chosen.first() else { return Err(Error::Unknown(name_or_id.to_owned())) };
+        if chosen.iter().any(|(_, other)| other != id) {
+            return Err(Error::Ambiguous(name_or_id.to_owned()));
+        }
+        let summary = self.home.summary(id)?;
+        for (path, _) in &chosen {
+            fs::remove_file(path).at("remove", path)?;
+        }
+        drop(store);
+        gc::collect(&self.home, Scope::Image(id))?;
+        Ok(summary)
+    }
+
+    /// Frees what is no longer needed; with `all`, every build too. Named images and images in use stay.
+    pub fn gc(&self, all: bool) -> Result<Freed, Error> {
+        gc::collect(&self.home, if all { Scope::AllBuilds } else { Scope::StaleBuilds })
+    }
+
+    pub(crate) fn find_or_pull(&self, name: &Name, job: &Job) -> Result<Found> {
+        if let Some(document) = self.home.named(name)? {
+            return Ok(Found { document, cached: true });
+        }
+        let _claim = self.home.claim(&name.full(), job)?;
+        if let Some(document) = self.home.named(name)? {
+            return Ok(Found { document, cached: true });
+        }
+        job.say(&format!("pulling {name}"));
+        let document = Buildah::start(self, job)?.pull(name)?;
+        self.add_named(name, &document, job)?;
+        Ok(Found { document, cached: false })
+    }
+
+    /// Unpacks before naming, so that a bad image never replaces a good one.
+    fn add_named(&self, name: &Name, document: &Document, job: &Job) -> Result<()> {
+        layer::unpack_all(self, &document.layers, job)?;
+        self.home.add_document(document, job)?;
+        self.home.set_name(name, document.id())
+    }
+
+    fn unpacked(&self, Found { document, cached }: &Found, job: &Job) -> Result<Image> {
+        let id = document.id();
+        Ok(Image {
+            id: id.to_string(),
+            layers: layer::unpack_all(self, &document.layers, job)?,
+            config: document.config(),
+            stand_ins: document.stand_ins(),
+            cached: *cached,
+            _lease: self.lease(id, job)?,
+        })
+    }
+
+    fn lease(&self, id: Digest, job: &Job) -> Result<Arc<Lock>> {
+        let mut leases = self.leases.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(lease) = leases.get(&id).and_then(Weak::upgrade) {
+            return Ok(lease);
+        }
+        let lease = Arc::new(Lock::wait(&self.home.path(Area::Configs, &id), Mode::Shared, job)?);
+        leases.retain(|_, lease| lease.strong_count() > 0);
+        leases.insert(id, Arc::downgrade(&lease));
+        Ok(lease)
+    }
+}
