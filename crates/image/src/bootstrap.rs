@@ -46,11 +46,11 @@ pub(crate) fn make(store: &Store, job: &Job) -> Result<Document> {
     let script = scratch.path().join("finish.sh");
     fs::write(&script, include_str!("bootstrap.sh")).at("write", &script)?;
 
-    command.current_dir(scratch.path()).env("TMPDIR", scratch.path());
+    command.current_dir(scratch.path()).env("TMPDIR", scratch.path()).env("FINISH_SCRIPT", &script);
     command.args(["--mode=root", "--variant=minbase", "--format=tar", "--include", PACKAGES]);
     command.args(DPKG_RULES.map(|rule| format!("--dpkgopt={rule}")));
     command.args(["--skip=chroot/policy-rc.d", &format!("--extract-hook={NO_SERVICES}")]);
-    command.args([r#"--customize-hook=sh "$TMPDIR/finish.sh" "$1""#, "bookworm", "root.tar"]).args(mirror());
+    command.args([r#"--customize-hook=sh "$FINISH_SCRIPT" "$1""#, "bookworm", "root.tar"]).args(mirror());
     let Outcome { succeeded, output } = program::run(command, job, &|line| job.say(line))?;
     if !succeeded {
         return Err(Error::Bootstrap { output });

@@ -17,13 +17,19 @@ use crate::job::Job;
 use crate::manifest::{Manifest, architecture};
 use crate::name::Name;
 use crate::program::{self, Outcome};
-use crate::{Store, ingest};
+use crate::{Store, cgroup, ingest};
 
 pub(crate) struct Buildah<'a> {
     store: &'a Store,
     job: &'a Job<'a>,
     scratch: TempDir,
     driver: &'static str,
+}
+
+impl Drop for Buildah<'_> {
+    fn drop(&mut self) {
+        cgroup::remove_abandoned(self.scratch.path());
+    }
 }
 
 impl<'a> Buildah<'a> {

@@ -16,8 +16,8 @@ use crate::digest::Digest;
 use crate::error::{At, Error, Result};
 use crate::home::{Area, Home, children};
 use crate::job::{Job, Options};
-use crate::layer;
 use crate::lock::{Lock, Mode};
+use crate::{cgroup, layer};
 
 /// Long enough for look-ups to finish; a build is not waited for.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -47,6 +47,9 @@ pub(crate) fn collect(home: &Home, scope: Scope) -> Result<Freed> {
         other => other?,
     };
     let mut garbage = children(&home.area(Area::Temp))?;
+    for scratch in &garbage {
+        cgroup::remove_abandoned(scratch);
+    }
     let mut freed = Freed::default();
     if !matches!(scope, Scope::Image(_)) {
         forget_builds(home, scope, &mut freed)?;

@@ -10,6 +10,7 @@ mod bootstrap;
 mod build;
 mod buildah;
 mod catalog;
+mod cgroup;
 mod compression;
 mod digest;
 mod error;

@@ -18,6 +18,7 @@ use self::context::Context;
 use self::dockerfile::Dockerfile;
 use self::host::HostSettings;
 use crate::buildah::Buildah;
+use crate::cgroup::RUNTIME_STATE;
 use crate::digest::Digest;
 use crate::error::{At, Error, Result};
 use crate::image::Document;
@@ -85,7 +86,7 @@ fn build(store: &Store, buildah: &Buildah, inputs: &Inputs, job: &Job) -> Result
     command.args(["--layers", "--force-rm", "--identity-label=false", "--iidfile", "id"]);
     command.args(["--isolation", if store.ids.rootless().is_some() { "rootless" } else { "oci" }]);
     // If we are killed, runc's state is then among what gc removes.
-    command.arg(format!("--runtime-flag=root={}", buildah.path("runc").display()));
+    command.arg(format!("--runtime-flag=root={}", buildah.path(RUNTIME_STATE).display()));
     command.arg("--file").arg(buildah.path("Dockerfile")).arg("--ignorefile").arg(buildah.path("ignore-nothing"));
     command.args(host.volume()).args(job.no_cache().then_some("--no-cache")).arg(buildah.path("context"));
 
