@@ -21,7 +21,7 @@ pub(crate) fn lacks(programs: &[&str]) -> bool {
     let message = format!("skipped {}: it needs {need}", thread.name().unwrap_or("a test"));
     assert!(std::env::var("CI").as_deref() != Ok("true"), "{message}");
     // Not `eprintln!`, which the test harness would swallow.
-    writeln!(std::io::stderr(), "{message}").unwrap();
+    let _ = writeln!(std::io::stderr(), "{message}");
     true
 }
 

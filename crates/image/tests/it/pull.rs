@@ -16,7 +16,7 @@ struct Registry {
 impl Registry {
     fn start(fixture: &Fixture) -> Self {
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-        let folder = fixture.path("registry").display().to_string();
+        let folder = fixture.path(&address.replace(':', "-")).display().to_string();
         let settings =
             format!("version: 0.1\nstorage: {{filesystem: {{rootdirectory: {folder}}}}}\nhttp: {{addr: '{address}'}}");
         let mut command = Command::new("docker-registry");
@@ -40,9 +40,10 @@ fn image_is_pulled_once_by_name_or_as_a_base() {
         return;
     }
     let fixture = Fixture::new();
-    let registry = Registry::start(&fixture);
-    let name = |tag: &str| format!("{}/team/app:{tag}", registry.address);
-    let (gzip, zstd, absent) = (name("gzip"), name("zstd"), name("absent"));
+    // Two, because buildah would reuse the blobs in one instead of compressing them anew.
+    let registries = [Registry::start(&fixture), Registry::start(&fixture)];
+    let name = |which: usize, tag: &str| format!("{}/team/app:{tag}", registries[which].address);
+    let (gzip, zstd, absent) = (name(0, "gzip"), name(1, "zstd"), name(0, "absent"));
     fixture.write(
         "saved.tar",
         docker_archive(&[busybox("1"), tar(&[Item::file(".wh.version", ""), Item::parse("added")])]),
@@ -63,7 +64,7 @@ fn image_is_pulled_once_by_name_or_as_a_base() {
 
     let error = fixture.store.resolve(&Source::Named(absent), &options()).unwrap_err();
     assert!(error.hint().unwrap().contains("sealrun image import") && !error.is_bad_input(), "{error}");
-    drop(registry);
+    drop(registries);
     assert!(fixture.named(&gzip).cached);
 }
 
