@@ -1,0 +1,76 @@
+//! The first process of every container: it starts commands for the host, reports how they end, and reaps orphans.
+//!
+//! It exits when the host's end of the control socket closes, however that happens, and the kernel then ends every
+//! other process of the sandbox. It is linked statically so that it runs in any image, and the sandbox's build script
+//! compiles it with `rustc` alone, so it can depend on no crate.
+
+mod processes;
+pub mod protocol;
+mod sys;
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::process::Command;
+
+use processes::Elders;
+use protocol::{Event, Launch, Request};
+pub use sys::can_scope;
+
+/// Serves the host until it hangs up.
+pub fn serve() -> io::Result<()> {
+    let control = sys::take_control_socket()?;
+    let scoped = sys::harden()?;
+    let children = sys::child_signals()?;
+    let send = |event: Event| sys::send(&control, &event.encode());
+    send(Event::Ready { scoped })?;
+
+    let mut steps = HashSet::new();
+    let mut elders = Elders::default();
+    loop {
+        let asked = sys::wait(&control, &children)?;
+        while let Some((pid, status)) = sys::reap() {
+            if steps.remove(&pid) {
+                send(Event::Exited { pid, status })?;
+            }
+        }
+        if !asked {
+            continue;
+        }
+        let Some((byte, files)) = sys::receive(&control)? else { return Ok(()) };
+        let reply = match Request::decode(byte).ok_or(io::ErrorKind::InvalidData)? {
+            Request::Launch => {
+                elders = Elders::now();
+                match launch(files) {
+                    Ok(pid) => {
+                        steps.insert(pid);
+                        Event::Started { pid }
+                    }
+                    Err(error) => Event::Failed { errno: error.raw_os_error().unwrap_or(sys::EINVAL) },
+                }
+            }
+            Request::KillLatest => Event::Running { count: processes::kill_all_but(&elders) },
+            Request::KillAll => Event::Running { count: processes::kill_all_but(&Elders::default()) },
+            Request::Count => Event::Running { count: processes::count() },
+        };
+        send(reply)?;
+    }
+}
+
+fn launch(files: Vec<OwnedFd>) -> io::Result<i32> {
+    let [description, input, output]: [OwnedFd; 3] = files.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
+    let mut bytes = Vec::new();
+    File::from(description).read_to_end(&mut bytes)?;
+    let launch = Launch::decode(&bytes).ok_or(io::ErrorKind::InvalidData)?;
+    let (program, arguments) = launch.argv.split_first().ok_or(io::ErrorKind::InvalidData)?;
+
+    // Opening /dev/stdout checks the pipe's owner. This fails harmlessly where only one user is mapped.
+    let _ = std::os::unix::fs::fchown(&output, Some(launch.uid), None);
+    let mut command = Command::new(program);
+    command.args(arguments).env_clear().envs(launch.env.iter().filter_map(|pair| pair.split_once('=')));
+    command.stdin(input).stderr(output.try_clone()?).stdout(output);
+    sys::become_before_exec(&mut command, &launch)?;
+    let child = command.spawn()?;
+    Ok(child.id().cast_signed())
+}

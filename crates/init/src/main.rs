@@ -1,0 +1,5 @@
+//! The static program that `sealrun-sandbox` embeds.
+
+fn main() -> std::io::Result<()> {
+    sealrun_init::serve()
+}

@@ -1,0 +1,85 @@
+//! Finding and ending the processes of one command.
+//!
+//! Sessions and process groups are no guide, since a process can leave both. A command owns every process that does
+//! not descend from one that was alive before it started.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use crate::sys;
+
+const KILL_DEADLINE: Duration = Duration::from_secs(20);
+
+struct Process {
+    parent: i32,
+    started: u64,
+}
+
+/// The processes that were alive when a command started. The start time guards against reused ids.
+#[derive(Default)]
+pub(crate) struct Elders(HashSet<(i32, u64)>);
+
+impl Elders {
+    pub(crate) fn now() -> Self {
+        Self(alive().into_iter().map(|(pid, process)| (pid, process.started)).collect())
+    }
+
+    fn cover(&self, mut pid: i32, table: &HashMap<i32, Process>) -> bool {
+        for _ in 0..table.len() {
+            let Some(process) = table.get(&pid) else { break };
+            if self.0.contains(&(pid, process.started)) {
+                return true;
+            }
+            pid = process.parent;
+        }
+        false
+    }
+}
+
+pub(crate) fn count() -> i32 {
+    i32::try_from(alive().len()).unwrap_or(i32::MAX)
+}
+
+/// Returns how many of the doomed processes are still alive at the deadline.
+pub(crate) fn kill_all_but(elders: &Elders) -> i32 {
+    let deadline = Instant::now() + KILL_DEADLINE;
+    let survivors = loop {
+        // Stopping everything is atomic, so a process that keeps forking cannot outrun the scan.
+        sys::signal(-1, sys::SIGSTOP);
+        let table = alive();
+        let doomed: Vec<i32> = table.keys().copied().filter(|pid| !elders.cover(*pid, &table)).collect();
+        if doomed.is_empty() || Instant::now() > deadline {
+            break doomed.len();
+        }
+        for pid in doomed {
+            sys::signal(pid, sys::SIGKILL);
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    };
+    sys::signal(-1, sys::SIGCONT);
+    i32::try_from(survivors).unwrap_or(i32::MAX)
+}
+
+/// Every live process of the namespace but this one, the namespace's first, and those outside this one's scope.
+fn alive() -> HashMap<i32, Process> {
+    let own = std::process::id().cast_signed();
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .filter(|pid| *pid != 1 && *pid != own && sys::may_signal(*pid))
+        .filter_map(|pid| Some((pid, read(pid)?)))
+        .collect()
+}
+
+fn read(pid: i32) -> Option<Process> {
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The name may hold anything, so the fields are counted from its closing bracket. See proc_pid_stat(5).
+    let after_name = stat.iter().rposition(|byte| *byte == b')')? + 1;
+    let fields: Vec<&str> = std::str::from_utf8(&stat[after_name..]).ok()?.split_whitespace().collect();
+    let (state, threads) = (*fields.first()?, *fields.get(17)?);
+    // A process whose main thread has exited shows as a zombie while its other threads run on.
+    if matches!(state, "Z" | "X") && matches!(threads, "0" | "1") {
+        return None;
+    }
+    Some(Process { parent: fields.get(1)?.parse().ok()?, started: fields.get(19)?.parse().ok()? })
+}

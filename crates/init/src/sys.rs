@@ -1,0 +1,258 @@
+//! The system calls that `std` lacks. The numbers and layouts are those of 64-bit Linux on x86 and Arm.
+#![expect(unsafe_code, reason = "this crate cannot use a wrapper crate; see the crate's documentation")]
+
+use std::ffi::{CString, c_char, c_int, c_long, c_ulong};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use crate::protocol::{CONTROL_FD, Launch, SCOPE_FLAG};
+
+pub(crate) const EINVAL: i32 = 22;
+pub(crate) const SIGKILL: c_int = 9;
+pub(crate) const SIGCONT: c_int = 18;
+pub(crate) const SIGSTOP: c_int = 19;
+const SIGCHLD: c_int = 17;
+const SIG_BLOCK: c_int = 0;
+const SIG_SETMASK: c_int = 2;
+const O_CLOEXEC: c_int = 0o2_000_000;
+const O_NONBLOCK: c_int = 0o4000;
+const F_SETFD: c_int = 2;
+const MSG_CMSG_CLOEXEC: c_int = 0x4000_0000;
+const POLLIN: i16 = 1;
+const WNOHANG: c_int = 1;
+const RLIMIT_FSIZE: c_int = 1;
+const TIOCSCTTY: c_ulong = 0x540E;
+const PR_SET_DUMPABLE: c_int = 4;
+const PR_SET_KEEPCAPS: c_int = 8;
+const PR_SET_NAME: c_int = 15;
+const PR_CAPBSET_READ: c_int = 23;
+const PR_CAPBSET_DROP: c_int = 24;
+const PR_SET_CHILD_SUBREAPER: c_int = 36;
+const PR_CAP_AMBIENT: c_int = 47;
+const PR_CAP_AMBIENT_RAISE: c_ulong = 2;
+const CAP_SYS_ADMIN: c_ulong = 21;
+const CAP_WAKE_ALARM: c_ulong = 35;
+const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
+const SYS_LANDLOCK_CREATE_RULESET: c_long = 444;
+const SYS_LANDLOCK_RESTRICT_SELF: c_long = 446;
+const LANDLOCK_SCOPE_SIGNAL: u64 = 2;
+
+type SignalSet = [u64; 16];
+
+#[repr(C)]
+struct PollFd(c_int, i16, i16);
+
+#[repr(C)]
+struct IoVec(*mut u8, usize);
+
+#[repr(C)]
+struct MessageHeader {
+    name: [usize; 2],
+    parts: *mut IoVec,
+    part_count: usize,
+    rights: *mut Rights,
+    rights_size: usize,
+    flags: c_int,
+}
+
+#[repr(C)]
+struct Rights {
+    size: usize,
+    level_and_type: [c_int; 2],
+    files: [c_int; 4],
+}
+
+/// Effective, permitted and inheritable sets for capabilities 0 to 31, then the same for the rest.
+type Capabilities = [[u32; 3]; 2];
+
+unsafe extern "C" {
+    fn capget(header: *mut [u32; 2], sets: *mut Capabilities) -> c_int;
+    fn capset(header: *mut [u32; 2], sets: *const Capabilities) -> c_int;
+    fn chdir(path: *const c_char) -> c_int;
+    fn fcntl(file: c_int, command: c_int, ...) -> c_int;
+    fn getrlimit(resource: c_int, limit: *mut [u64; 2]) -> c_int;
+    fn ioctl(file: c_int, request: c_ulong, ...) -> c_int;
+    fn poll(files: *mut PollFd, count: c_ulong, timeout: c_int) -> c_int;
+    fn prctl(option: c_int, ...) -> c_int;
+    fn recvmsg(socket: c_int, message: *mut MessageHeader, flags: c_int) -> isize;
+    fn setgroups(count: usize, groups: *const u32) -> c_int;
+    fn setrlimit(resource: c_int, limit: *const [u64; 2]) -> c_int;
+    fn signalfd(file: c_int, set: *const SignalSet, flags: c_int) -> c_int;
+    fn sigprocmask(how: c_int, set: *const SignalSet, old: *mut SignalSet) -> c_int;
+    fn syscall(number: c_long, ...) -> c_long;
+    fn waitpid(pid: c_int, status: *mut c_int, options: c_int) -> c_int;
+    safe fn kill(pid: c_int, signal: c_int) -> c_int;
+    safe fn setgid(gid: u32) -> c_int;
+    safe fn setsid() -> c_int;
+    safe fn setuid(uid: u32) -> c_int;
+}
+
+fn check(result: c_int) -> io::Result<c_int> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+fn set(option: c_int, first: c_ulong, second: c_ulong) -> io::Result<c_int> {
+    // SAFETY: callers pass numbers, or the address of a static string.
+    check(unsafe { prctl(option, first, second, c_ulong::MIN, c_ulong::MIN) })
+}
+
+fn change_capabilities(change: impl FnOnce(&mut Capabilities)) -> io::Result<()> {
+    let (mut header, mut sets) = ([CAPABILITY_VERSION_3, 0], Capabilities::default());
+    // SAFETY: both arrays have the size that version 3 reads and writes.
+    unsafe {
+        check(capget(&raw mut header, &raw mut sets))?;
+        change(&mut sets);
+        check(capset(&raw mut header, &raw const sets)).map(drop)
+    }
+}
+
+pub(crate) fn take_control_socket() -> io::Result<File> {
+    // SAFETY: the runtime hands these two descriptors to this process, and nothing else here owns them.
+    unsafe {
+        check(fcntl(CONTROL_FD, F_SETFD, 1))?;
+        drop(OwnedFd::from_raw_fd(CONTROL_FD + 1));
+        Ok(File::from_raw_fd(CONTROL_FD))
+    }
+}
+
+/// Puts this process out of reach of its children. Returns whether the container is scoped.
+pub(crate) fn harden() -> io::Result<bool> {
+    set(PR_SET_NAME, c"init".as_ptr() as c_ulong, 0)?;
+    set(PR_SET_CHILD_SUBREAPER, 1, 0)?;
+    let scoped = std::env::args().any(|argument| argument == SCOPE_FLAG) && scope();
+    // Landlock wants this capability or no_new_privs, and the latter would break sudo. It goes before anything runs.
+    if set(PR_CAPBSET_READ, CAP_SYS_ADMIN, 0)? == 1 {
+        set(PR_CAPBSET_DROP, CAP_SYS_ADMIN, 0)?;
+        change_capabilities(|sets| sets[0] = sets[0].map(|bits| bits & !(1 << CAP_SYS_ADMIN)))?;
+    }
+    set(PR_SET_DUMPABLE, 0, 0)?;
+    Ok(scoped)
+}
+
+/// Whether this kernel can confine signals to a container's own processes.
+pub fn can_scope() -> bool {
+    // SAFETY: with no attributes and flag 1, the call only returns Landlock's version.
+    unsafe { syscall(SYS_LANDLOCK_CREATE_RULESET, std::ptr::null::<u8>(), usize::MIN, c_ulong::from(true)) >= 6 }
+}
+
+/// Enters a Landlock domain (Linux 6.12), from which no outside process can be signalled or opened through `/proc`.
+fn scope() -> bool {
+    let attributes = [0, 0, LANDLOCK_SCOPE_SIGNAL];
+    // SAFETY: the array is a `landlock_ruleset_attr`, and a non-negative result is a new descriptor.
+    unsafe {
+        let made = syscall(SYS_LANDLOCK_CREATE_RULESET, &raw const attributes, size_of_val(&attributes), c_ulong::MIN);
+        let Some(ruleset) = c_int::try_from(made).ok().filter(|file| *file >= 0) else { return false };
+        let _closed_on_return = OwnedFd::from_raw_fd(ruleset);
+        syscall(SYS_LANDLOCK_RESTRICT_SELF, made, c_ulong::MIN) == 0
+    }
+}
+
+/// A descriptor that becomes readable when a child ends.
+pub(crate) fn child_signals() -> io::Result<File> {
+    let mut signals = SignalSet::default();
+    signals[0] = 1 << (SIGCHLD - 1);
+    // SAFETY: the set outlives both calls, and `signalfd` returns a new descriptor.
+    unsafe {
+        check(sigprocmask(SIG_BLOCK, &raw const signals, std::ptr::null_mut()))?;
+        Ok(File::from_raw_fd(check(signalfd(-1, &raw const signals, O_CLOEXEC | O_NONBLOCK))?))
+    }
+}
+
+/// Waits for a request or a child's end, and says whether there is a request.
+pub(crate) fn wait(control: &File, mut children: &File) -> io::Result<bool> {
+    let mut files = [PollFd(control.as_raw_fd(), POLLIN, 0), PollFd(children.as_raw_fd(), POLLIN, 0)];
+    // SAFETY: the count is the array's length.
+    match check(unsafe { poll(files.as_mut_ptr(), 2, -1) }) {
+        Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
+        _ => {}
+    }
+    let _ = children.read(&mut [0; 128]);
+    Ok(files[0].2 != 0)
+}
+
+pub(crate) fn reap() -> Option<(i32, i32)> {
+    let mut status = 0;
+    // SAFETY: `status` is a valid place to write to.
+    let pid = unsafe { waitpid(-1, &raw mut status, WNOHANG) };
+    (pid > 0).then_some((pid, status))
+}
+
+pub(crate) fn signal(pid: i32, signal: c_int) {
+    kill(pid, signal);
+}
+
+pub(crate) fn may_signal(pid: i32) -> bool {
+    kill(pid, 0) == 0
+}
+
+pub(crate) fn send(mut control: &File, message: &[u8]) -> io::Result<()> {
+    io::Write::write_all(&mut control, message)
+}
+
+/// One request and its descriptors, or `None` when the host has hung up.
+pub(crate) fn receive(control: &File) -> io::Result<Option<(u8, Vec<OwnedFd>)>> {
+    let mut byte = 0;
+    let mut part = IoVec(&raw mut byte, 1);
+    let mut rights = Rights { size: 0, level_and_type: [0; 2], files: [-1; 4] };
+    let mut message = MessageHeader {
+        name: [0; 2],
+        parts: &raw mut part,
+        part_count: 1,
+        rights: &raw mut rights,
+        rights_size: size_of::<Rights>(),
+        flags: 0,
+    };
+    // SAFETY: every pointer in the message leads to a local of the stated size.
+    match unsafe { recvmsg(control.as_raw_fd(), &raw mut message, MSG_CMSG_CLOEXEC) } {
+        ..0 => return Err(io::Error::last_os_error()),
+        0 => return Ok(None),
+        _ => {}
+    }
+    // SAFETY: the kernel has just made the descriptors that it wrote over the placeholders.
+    let files = rights.files.into_iter().filter(|file| *file >= 0).map(|file| unsafe { OwnedFd::from_raw_fd(file) });
+    Ok(Some((byte, files.collect())))
+}
+
+/// Gives the command its session, limits, working directory and user.
+pub(crate) fn become_before_exec(command: &mut Command, launch: &Launch) -> io::Result<()> {
+    let Launch { uid, gid, groups, max_file_bytes, terminal, .. } = launch.clone();
+    let workdir = CString::new(launch.workdir.as_str())?;
+    // Only a grader has this capability. The kernel lets no process look into one that has a capability which it
+    // lacks, so the grader keeps it even when it is not root.
+    let shielded = uid != 0 && set(PR_CAPBSET_READ, CAP_WAKE_ALARM, 0)? == 1;
+    let prepare = move || {
+        // When memory runs out, the kernel should pick the command and not this process.
+        let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+        check(setsid())?;
+        let mut limit = [0; 2];
+        // SAFETY: each pointer leads to a live value of the size that the call expects.
+        unsafe {
+            check(sigprocmask(SIG_SETMASK, &SignalSet::default(), std::ptr::null_mut()))?;
+            if terminal {
+                check(ioctl(0, TIOCSCTTY, 0))?;
+            }
+            // Only the soft limit: pam_limits fails, and su with it, when it cannot raise a hard one.
+            check(getrlimit(RLIMIT_FSIZE, &raw mut limit))?;
+            check(setrlimit(RLIMIT_FSIZE, &[max_file_bytes.min(limit[1]), limit[1]]))?;
+            check(chdir(workdir.as_ptr()))?;
+            // A user namespace with a single id forbids this call, and has no other user to become.
+            if setgroups(groups.len(), groups.as_ptr()) < 0 && uid != 0 {
+                return Err(io::Error::last_os_error());
+            }
+        }
+        set(PR_SET_KEEPCAPS, shielded.into(), 0)?;
+        check(setgid(gid))?;
+        check(setuid(uid))?;
+        if shielded {
+            change_capabilities(|sets| *sets = [[0; 3], [1 << (CAP_WAKE_ALARM - 32); 3]])?;
+            set(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_WAKE_ALARM)?;
+        }
+        Ok(())
+    };
+    // SAFETY: this process has one thread, so the child may do anything between fork and exec.
+    unsafe { command.pre_exec(prepare) };
+    Ok(())
+}

@@ -1,0 +1,83 @@
+//! A command's output on its way to a file: the start and the end are kept, byte for byte, in bounded memory.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Doing, Error};
+
+const HEAD_BYTES: u64 = 8 << 20;
+const TAIL_BYTES: usize = 1 << 20;
+
+/// Clones write to the same file, so a command's background processes can go on writing after it ends.
+#[derive(Debug, Clone)]
+pub struct Capture(Arc<Mutex<State>>);
+
+#[derive(Debug)]
+struct State {
+    path: PathBuf,
+    /// `None` once finished.
+    file: Option<File>,
+    total: u64,
+    tail: VecDeque<u8>,
+    failure: Option<io::Error>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Captured {
+    /// The true length of the output.
+    pub bytes: u64,
+    /// How much of its middle the file lacks.
+    pub cut_bytes: u64,
+}
+
+impl Capture {
+    pub fn create(path: &Path) -> Result<Self, Error> {
+        let file = Some(File::create(path).doing(format_args!("write {}", path.display()))?);
+        Ok(Self(Arc::new(Mutex::new(State {
+            path: path.into(),
+            file,
+            total: 0,
+            tail: VecDeque::new(),
+            failure: None,
+        }))))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn push(&self, bytes: &[u8]) {
+        let state = &mut *self.state();
+        let Some(file) = &mut state.file else { return };
+        let room = usize::try_from(HEAD_BYTES.saturating_sub(state.total)).unwrap_or(usize::MAX);
+        let (head, rest) = bytes.split_at(room.min(bytes.len()));
+        if let Err(error) = file.write_all(head) {
+            state.failure.get_or_insert(error);
+        }
+        state.total += bytes.len() as u64;
+        let rest = &rest[rest.len().saturating_sub(TAIL_BYTES)..];
+        state.tail.drain(..(state.tail.len() + rest.len()).saturating_sub(TAIL_BYTES));
+        state.tail.extend(rest);
+    }
+
+    /// Completes the file. Later output is dropped.
+    pub fn finish(&self) -> Result<Captured, Error> {
+        let state = &mut *self.state();
+        let cut_bytes = state.total.saturating_sub(HEAD_BYTES + TAIL_BYTES as u64);
+        let mut written = state.failure.take().map_or(Ok(()), Err);
+        if let Some(mut file) = state.file.take() {
+            if cut_bytes > 0 {
+                written =
+                    written.and_then(|()| write!(file, "\n[sealrun cut {cut_bytes} of {} bytes here]\n", state.total));
+            }
+            written = written.and_then(|()| file.write_all(std::mem::take(&mut state.tail).make_contiguous()));
+        }
+        written.doing(format_args!("write {}", state.path.display()))?;
+        Ok(Captured { bytes: state.total, cut_bytes })
+    }
+}

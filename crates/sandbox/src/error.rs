@@ -1,0 +1,71 @@
+//! What can go wrong with a sandbox, and what to do about it.
+
+use std::io;
+use std::path::PathBuf;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot make the namespaces that sandboxes need: {0}")]
+    Namespaces(#[source] io::Error),
+    #[error("`{program}` is not installed")]
+    Missing { program: String },
+    #[error("cannot mount an overlay in {}: {source}", dir.display())]
+    Overlay { dir: PathBuf, source: io::Error },
+    #[error("`{program}` failed: {output}")]
+    Program { program: String, output: String },
+    #[error("the image has no user or group `{0}`")]
+    NoSuchUser(String),
+    #[error("cannot run as user {0}, which is outside the range of ids that your account may use")]
+    UnmappedUser(u32),
+    #[error("cannot start `{program}` in the sandbox: {source}")]
+    Launch { program: String, source: io::Error },
+    #[error("the sandbox stopped answering")]
+    Lost,
+    #[error("the disk that holds {} is full", .0.display())]
+    DiskFull(PathBuf),
+    #[error("cancelled")]
+    Cancelled,
+    #[error("cannot {action}: {source}")]
+    Io { action: String, source: io::Error },
+}
+
+impl Error {
+    pub fn hint(&self) -> Option<String> {
+        let hint = match self {
+            Self::Namespaces(_) => {
+                "run as root, or allow user namespaces: `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0` on \
+                 Ubuntu, `user.max_user_namespaces` elsewhere; inside Docker, add `--privileged`"
+            }
+            Self::Missing { program } => return Some(format!("install it: `sudo apt-get install {program}`")),
+            Self::Overlay { .. } => {
+                "sandboxes need Linux 5.11 or later, and SEALRUN_HOME on a local file system such as ext4, XFS or Btrfs"
+            }
+            Self::Program { program, output } if program == "slirp4netns" && output.contains("/dev/net/tun") => {
+                "let every user open /dev/net/tun (`sudo chmod 666 /dev/net/tun`), or run with `--network none`"
+            }
+            Self::Program { .. } | Self::Lost => "run `sealrun doctor`",
+            Self::NoSuchUser(_) => "create it in the Dockerfile, or give a numeric id",
+            Self::UnmappedUser(_) => crate::host::SUBUID_HINT,
+            Self::Launch { .. } => {
+                "check that the program, the interpreter on its first line and the working directory exist"
+            }
+            Self::DiskFull(_) => "free some space, for example with `sealrun gc`",
+            Self::Io { source, .. } if source.kind() == io::ErrorKind::StorageFull => {
+                "free some space, for example with `sealrun gc`"
+            }
+            Self::Cancelled | Self::Io { .. } => return None,
+        };
+        Some(hint.into())
+    }
+}
+
+/// Names the action that an I/O error interrupted.
+pub(crate) trait Doing<T> {
+    fn doing(self, action: impl std::fmt::Display) -> Result<T, Error>;
+}
+
+impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
+    fn doing(self, action: impl std::fmt::Display) -> Result<T, Error> {
+        self.map_err(|source| Error::Io { action: action.to_string(), source: source.into() })
+    }
+}

@@ -1,0 +1,158 @@
+//! The `config.json` that the OCI runtime reads.
+
+use std::path::{Path, PathBuf};
+
+use sealrun_init::protocol::{CONTROL_FD, SCOPE_FLAG};
+use serde_json::{Value, json};
+
+use crate::host::{Host, Privilege};
+use crate::local::Limits;
+use crate::seccomp;
+
+pub(crate) const HOSTNAME: &str = "sandbox";
+const CPU_PERIOD_MICROS: f64 = 100_000.0;
+
+/// Docker's defaults, less `MKNOD` (an ordinary user has no device cgroup) and `NET_RAW` (a hand-made packet could ask
+/// slirp4netns for the host's loopback).
+const CAPABILITIES: [&str; 12] = [
+    "CAP_AUDIT_WRITE",
+    "CAP_CHOWN",
+    "CAP_DAC_OVERRIDE",
+    "CAP_FOWNER",
+    "CAP_FSETID",
+    "CAP_KILL",
+    "CAP_NET_BIND_SERVICE",
+    "CAP_SETFCAP",
+    "CAP_SETGID",
+    "CAP_SETPCAP",
+    "CAP_SETUID",
+    "CAP_SYS_CHROOT",
+];
+const MASKED: [&str; 10] = [
+    "/proc/acpi",
+    "/proc/asound",
+    "/proc/kcore",
+    "/proc/keys",
+    "/proc/latency_stats",
+    "/proc/sched_debug",
+    "/proc/scsi",
+    "/proc/timer_list",
+    "/sys/devices/virtual/powercap",
+    "/sys/firmware",
+];
+const READ_ONLY: [&str; 5] = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Has its namespaces to itself.
+    Alone,
+    /// A grader will join its namespaces.
+    Watched,
+    /// A grader among an agent's processes and files.
+    Watcher,
+}
+
+pub(crate) struct Blueprint<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) root: &'a Path,
+    pub(crate) role: Role,
+    pub(crate) limits: &'a Limits,
+    /// Host folders, and where they appear.
+    pub(crate) binds: Vec<(PathBuf, &'static str)>,
+    /// The namespaces to join instead of making them: the runtime's name for each, and a path to it.
+    pub(crate) joins: Vec<(&'static str, String)>,
+}
+
+pub(crate) fn config(blueprint: &Blueprint<'_>, host: &Host) -> Value {
+    let joined = |kind: &str| blueprint.joins.iter().find(|(name, _)| *name == kind).map(|(_, path)| path);
+    let namespaces = ["pid", "network", "ipc", "uts", "mount", "cgroup"]
+        .map(|kind| joined(kind).map_or_else(|| json!({"type": kind}), |path| json!({"type": kind, "path": path})));
+
+    let mut args = vec![format!("/proc/self/fd/{}", CONTROL_FD + 1)];
+    let mut capabilities = CAPABILITIES.to_vec();
+    match blueprint.role {
+        Role::Alone => {}
+        Role::Watched => {
+            args.push(SCOPE_FLAG.into());
+            // The first process drops it before it starts anything.
+            capabilities.push("CAP_SYS_ADMIN");
+        }
+        // Harmless in itself: any capability that the agent lacks closes the grader's /proc entries to it.
+        Role::Watcher => capabilities.push("CAP_WAKE_ALARM"),
+    }
+
+    let mut config = json!({
+        "ociVersion": "1.0.2",
+        "root": {"path": blueprint.root},
+        "process": {
+            "args": args,
+            "cwd": "/",
+            "env": ["HOME=/"],
+            "user": {"uid": 0, "gid": 0, "umask": 0o022},
+            "capabilities": {"bounding": capabilities, "effective": capabilities, "permitted": capabilities},
+            // Else a setuid file of the agent's would give root back to a program that the grader runs as another user.
+            "noNewPrivileges": blueprint.role == Role::Watcher,
+        },
+        "mounts": mounts(blueprint, host),
+        "linux": {
+            "namespaces": namespaces,
+            "maskedPaths": MASKED,
+            "readonlyPaths": READ_ONLY,
+            "seccomp": seccomp::profile(),
+        },
+    });
+    if joined("uts").is_none() {
+        config["hostname"] = HOSTNAME.into();
+    }
+    if joined("network").is_none() {
+        let last_group = if let Privilege::Root = host.privilege { i32::MAX } else { 0 };
+        config["linux"]["sysctl"] =
+            json!({"net.ipv4.ip_unprivileged_port_start": "0", "net.ipv4.ping_group_range": format!("0 {last_group}")});
+    }
+    if let Some(path) = host.cgroups.path(blueprint.name) {
+        config["linux"]["cgroupsPath"] = path.into();
+        config["linux"]["resources"] = resources(blueprint.limits, host);
+    }
+    config
+}
+
+fn mounts(blueprint: &Blueprint<'_>, host: &Host) -> Vec<Value> {
+    let mount = |kind: &str, destination: &str, options: &str| json!({"type": kind, "source": kind, "destination": destination, "options": options.split(',').collect::<Vec<_>>()});
+    let terminal_group = if host.privilege == Privilege::SingleId { "" } else { ",gid=5" };
+    let mut mounts = vec![
+        mount("proc", "/proc", "nosuid,noexec,nodev"),
+        mount("tmpfs", "/dev", "nosuid,strictatime,mode=755,size=65536k"),
+        mount("devpts", "/dev/pts", &format!("nosuid,noexec,newinstance,ptmxmode=0666,mode=0620{terminal_group}")),
+        mount("mqueue", "/dev/mqueue", "nosuid,noexec,nodev"),
+        mount("sysfs", "/sys", "nosuid,noexec,nodev,ro"),
+    ];
+    // Language runtimes size their heaps and thread pools from it. It is the dearest mount, so only where it tells.
+    let limited = |controller, limit: bool| limit && host.cgroups.has(controller);
+    if limited("memory", blueprint.limits.memory_bytes.is_some()) || limited("cpu", blueprint.limits.cpus.is_some()) {
+        mounts.push(mount("cgroup", "/sys/fs/cgroup", "nosuid,noexec,nodev,relatime,ro"));
+    }
+    let bind = |(source, destination): &(PathBuf, &str)| json!({"type": "bind", "source": source, "destination": destination, "options": ["bind"]});
+    mounts.extend(blueprint.binds.iter().map(bind));
+    mounts
+}
+
+fn resources(limits: &Limits, host: &Host) -> Value {
+    let mut resources = json!({"devices": [{"allow": false, "access": "rwm"}]});
+    if let Some(bytes) = limits.memory_bytes.filter(|_| host.cgroups.has("memory")) {
+        resources["memory"] = json!({"limit": bytes});
+        if host.cgroups.limits_swap() {
+            resources["memory"]["swap"] = bytes.into();
+        }
+    }
+    if let Some(cpus) = limits.cpus.filter(|_| host.cgroups.has("cpu")) {
+        // The kernel takes no quota under a millisecond.
+        #[expect(clippy::cast_possible_truncation, reason = "a few thousand CPUs' worth of microseconds fits")]
+        let [quota, period] = [(cpus * CPU_PERIOD_MICROS).max(1000.0), CPU_PERIOD_MICROS].map(|micros| micros as i64);
+        resources["cpu"] = json!({"quota": quota, "period": period});
+    }
+    if host.cgroups.has("pids") {
+        // The runtime's own threads count while it sets the container up.
+        resources["pids"] = json!({"limit": limits.processes.max(16)});
+    }
+    resources
+}

@@ -1,0 +1,226 @@
+//! Running one command in a sandbox.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, PipeReader, Read, Seek, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use rustix::fs::MemfdFlags;
+use sealrun_init::protocol::{Event, Launch, Request};
+
+use crate::container::{is_readable, wait_readable};
+use crate::error::{Doing, Error};
+use crate::storage::Watch;
+use crate::{Cancel, Capture, Sandbox, User, walk};
+
+/// How often a running command's limits are checked.
+pub(crate) const TICK: Duration = Duration::from_millis(20);
+const CHUNK_BYTES: usize = 64 << 10;
+
+#[derive(Debug, Clone)]
+pub struct Command {
+    /// The program is looked up in the `PATH` of `env`.
+    pub argv: Vec<String>,
+    /// The whole environment; nothing is inherited.
+    pub env: BTreeMap<String, String>,
+    pub workdir: String,
+    pub user: User,
+    pub timeout: Option<Duration>,
+}
+
+/// How a command ended. Unless it exited or was signalled, all that it started is dead too.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Exited(i32),
+    Signalled(i32),
+    TimedOut,
+    /// The sandbox reached its storage limit.
+    StorageFull,
+}
+
+impl Ending {
+    pub(crate) fn from_status(status: i32) -> Self {
+        let status = ExitStatus::from_raw(status);
+        status.code().map_or_else(|| Self::Signalled(status.signal().unwrap_or(0)), Self::Exited)
+    }
+}
+
+impl Sandbox {
+    /// Runs a command with no input, and both output streams in `output`. It returns as soon as the command itself
+    /// ends: processes that it left in the background run on, and their output is still captured.
+    ///
+    /// A command that cannot start is [`Error::Launch`]. After [`Error::Cancelled`] or [`Error::DiskFull`], drop the
+    /// sandbox.
+    pub fn run(&mut self, command: &Command, output: &Capture, cancel: &Cancel) -> Result<Ending, Error> {
+        let (pid, pipe) = self.launch_piped(command)?;
+        let mut pipe = Output { pipe: Some(pipe), capture: output.clone() };
+        let ending = self.supervise(pid, command.timeout, &mut pipe, cancel);
+        pipe.catch_up();
+        pipe.follow();
+        self.check_network()?;
+        ending
+    }
+
+    /// Starts a command and leaves it running.
+    pub fn spawn(&mut self, command: &Command, output: &Capture) -> Result<(), Error> {
+        let (_, pipe) = self.launch_piped(command)?;
+        Output { pipe: Some(pipe), capture: output.clone() }.follow();
+        Ok(())
+    }
+
+    fn launch_piped(&mut self, command: &Command) -> Result<(i32, PipeReader), Error> {
+        let (pipe, pipe_end) = io::pipe().doing("make a pipe")?;
+        // Not /dev/null: root in the sandbox could change the mode of the host's through it.
+        let (nothing, _) = io::pipe().doing("make a pipe")?;
+        Ok((self.launch(command, nothing.as_fd(), pipe_end.as_fd(), false)?, pipe))
+    }
+
+    pub(crate) fn launch(
+        &mut self,
+        command: &Command,
+        input: BorrowedFd<'_>,
+        output: BorrowedFd<'_>,
+        terminal: bool,
+    ) -> Result<i32, Error> {
+        let failed = |source| Error::Launch { program: command.argv.first().cloned().unwrap_or_default(), source };
+        let launch = Launch {
+            argv: command.argv.clone(),
+            env: command.env.iter().map(|(name, value)| format!("{name}={value}")).collect(),
+            workdir: command.workdir.clone(),
+            uid: command.user.uid,
+            gid: command.user.gid,
+            groups: command.user.groups.clone(),
+            max_file_bytes: self.limits.storage_bytes,
+            terminal,
+        };
+        if launch.argv.iter().chain(&launch.env).chain([&launch.workdir]).any(|text| text.contains('\0')) {
+            return Err(failed(io::Error::other("an argument or a variable holds a NUL byte")));
+        }
+        let action = "describe a command";
+        let mut description = File::from(rustix::fs::memfd_create("launch", MemfdFlags::CLOEXEC).doing(action)?);
+        description.write_all(&launch.encode()).and_then(|()| description.rewind()).doing(action)?;
+        match self.container.ask(Request::Launch, &[description.as_fd(), input, output])? {
+            Event::Started { pid } => Ok(pid),
+            Event::Failed { errno } => Err(failed(io::Error::from_raw_os_error(errno))),
+            _ => Err(Error::Lost),
+        }
+    }
+
+    fn supervise(
+        &mut self,
+        pid: i32,
+        timeout: Option<Duration>,
+        output: &mut Output,
+        cancel: &Cancel,
+    ) -> Result<Ending, Error> {
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let root = std::sync::Arc::clone(&self.root);
+        // A grader on the agent's files gets an allowance of its own, so that an agent who used all cannot starve it.
+        let allowance = self.limits.storage_bytes;
+        let mut used = walk::disk_usage(&root.upper);
+        let inherited = if self.watched.is_some() { used } else { 0 };
+        let mut storage = Watch::new(&root, allowance.saturating_add(inherited), used)?;
+        let mut next_check = Instant::now() + TICK;
+        loop {
+            let files: Vec<_> =
+                [self.container.control.as_fd()].into_iter().chain(output.pipe.as_ref().map(AsFd::as_fd)).collect();
+            let readable = wait_readable(&files, TICK);
+            if readable.get(1) == Some(&true) {
+                output.read(CHUNK_BYTES);
+            }
+            if readable[0] {
+                match self.container.receive() {
+                    Some((Event::Exited { pid: ended, status }, _)) if ended == pid => {
+                        return if storage.exceeded()? && self.watched.is_none() {
+                            Ok(self.kill_latest(Ending::StorageFull))
+                        } else {
+                            Ok(Ending::from_status(status))
+                        };
+                    }
+                    Some(_) => {}
+                    None => return self.collapse(),
+                }
+            }
+            let now = Instant::now();
+            if now < next_check {
+                continue;
+            }
+            next_check = now + TICK;
+            if cancel.is_cancelled() {
+                return Err(Error::Cancelled);
+            }
+            if deadline.is_some_and(|deadline| now >= deadline) {
+                return Ok(self.kill_latest(Ending::TimedOut));
+            }
+            if storage.exceeded()? {
+                // What the agent left running is the first suspect, and must not cost the grader its verdict.
+                if !self.watched.as_mut().is_some_and(crate::sandbox::Watched::kill_once) {
+                    return Ok(self.kill_latest(Ending::StorageFull));
+                }
+                used = walk::disk_usage(&root.upper);
+                storage = Watch::new(&root, allowance.saturating_add(used), used)?;
+            }
+        }
+    }
+
+    fn kill_latest(&mut self, ending: Ending) -> Ending {
+        if !matches!(self.container.ask(Request::KillLatest, &[]), Ok(Event::Running { count: 0 })) {
+            self.container.stop();
+        }
+        ending
+    }
+
+    /// The first process is gone. Under a memory limit the kernel does that when nothing else is left to kill.
+    fn collapse(&mut self) -> Result<Ending, Error> {
+        if self.container.was_killed() && self.limits.memory_bytes.is_some() && self.shared.host.cgroups.has("memory") {
+            self.collapsed = true;
+            return Ok(Ending::Signalled(rustix::process::Signal::KILL.as_raw()));
+        }
+        Err(Error::Lost)
+    }
+}
+
+/// A command's output pipe, until every writer has closed it.
+struct Output {
+    pipe: Option<PipeReader>,
+    capture: Capture,
+}
+
+impl Output {
+    /// Reads once, and returns how much came.
+    fn read(&mut self, limit: usize) -> usize {
+        let mut chunk = vec![0; limit];
+        match self.pipe.as_mut().map(|pipe| pipe.read(&mut chunk)) {
+            Some(Ok(count @ 1..)) => {
+                self.capture.push(&chunk[..count]);
+                return count;
+            }
+            Some(Err(error)) if error.kind() == io::ErrorKind::Interrupted => {}
+            _ => self.pipe = None,
+        }
+        0
+    }
+
+    /// Takes what is in the pipe now, and no more: a background process may never stop writing.
+    fn catch_up(&mut self) {
+        let waiting = self.pipe.as_ref().and_then(|pipe| rustix::io::ioctl_fionread(pipe).ok()).unwrap_or(0);
+        let mut left = usize::try_from(waiting).unwrap_or(0) + 1;
+        while left > 0 && self.pipe.as_ref().is_some_and(|pipe| is_readable(pipe, Duration::ZERO)) {
+            left -= self.read(left.min(CHUNK_BYTES));
+        }
+    }
+
+    /// Keeps reading in the background, so that no writer blocks or gets SIGPIPE. The sandbox's end closes the pipe.
+    fn follow(mut self) {
+        if self.pipe.is_some() {
+            std::thread::spawn(move || {
+                while self.pipe.is_some() {
+                    self.read(CHUNK_BYTES);
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! The sandbox contract, against the real runtime. As root it then runs again as an ordinary user.
+#![expect(clippy::unnecessary_wraps, reason = "every case has the same signature")]
+
+mod commands;
+mod files;
+mod grading;
+mod isolation;
+mod limits;
+mod world;
+
+use std::process::{Command, ExitCode};
+use std::sync::Arc;
+
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
+use sealrun_sandbox::Privilege;
+use world::World;
+
+/// `Err` names what this machine lacks for the case.
+type Outcome = Result<(), &'static str>;
+type Case = (&'static str, fn(&World) -> Outcome);
+
+#[macro_export]
+macro_rules! cases {
+    ($($name:ident),* $(,)?) => { pub(crate) const CASES: &[$crate::Case] = &[$((stringify!($name), $name)),*]; };
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::from_args();
+    let world = Arc::new(World::enter());
+    let is_root = world.host.privilege == Privilege::Root;
+    let all = [commands::CASES, files::CASES, grading::CASES, isolation::CASES, limits::CASES].concat();
+    let mut trials = Vec::new();
+    for (name, case) in all {
+        let world = world.clone();
+        trials
+            .push(Trial::ignorable_test(name, move || case(&world).map_or_else(skip, |()| Ok(Completion::Completed))));
+    }
+    if std::env::var_os("CONTRACT_NESTED").is_none() {
+        for (name, flags) in [("all_as_an_ordinary_user", &[][..]), ("all_as_a_user_with_one_id", &["--single-id"])] {
+            trials.push(Trial::ignorable_test(name, move || if is_root { as_user(flags) } else { skip("root") }));
+        }
+    }
+    libtest_mimic::run(&arguments, trials).exit_code()
+}
+
+fn skip(lacking: &str) -> Result<Completion, Failed> {
+    let reason = format!("cannot run without {lacking}");
+    if std::env::var("CI").is_ok_and(|value| value == "true") {
+        Err(reason.into())
+    } else {
+        Ok(Completion::ignored_with(reason))
+    }
+}
+
+fn as_user(flags: &[&str]) -> Result<Completion, Failed> {
+    let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/as-user"));
+    let output = command.args(flags).arg(std::env::current_exe()?).env("CONTRACT_NESTED", "1").output()?;
+    if output.status.success() {
+        return Ok(Completion::Completed);
+    }
+    Err(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into())
+}
