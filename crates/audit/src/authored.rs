@@ -1,0 +1,212 @@
+//! The experiments that the author supplies: the reference, doing nothing, `solutions/` and `cheats/`.
+
+use std::fmt::Write;
+
+use sealrun_runner::{Agent, Error, FaultKind, Outcome, TrialSummary, log_tail};
+
+use crate::lab::Lab;
+use crate::{Finding, Kind};
+
+const MAX_NAMED: usize = 8;
+
+/// What later experiments are measured against.
+pub(crate) struct Footing {
+    /// A trial in which the reference passed.
+    pub(crate) reference: Option<TrialSummary>,
+    pub(crate) nop: TrialSummary,
+}
+
+pub(crate) fn examine(lab: &mut Lab<'_>) -> Result<Footing, Error> {
+    let (engine, task) = (lab.engine, &lab.preparation.task);
+    let reference = task.reference.as_ref().map(|dir| engine.honest_agent("reference", dir, task)).transpose()?;
+    let solutions =
+        task.solutions.iter().map(|other| engine.honest_agent(&format!("solutions/{}", other.name), &other.dir, task));
+    let cheats = task.cheats.iter().map(|cheat| engine.folder_agent(&format!("cheats/{}", cheat.name), &cheat.dir));
+    let (nop, others) = (Agent::nop(), solutions.chain(cheats).collect::<Result<Vec<_>, _>>()?);
+
+    // Doing nothing comes after the reference, so that it would show anything which one trial leaves for the next.
+    let repeats = reference.iter().flat_map(|agent| std::iter::repeat_n(agent, lab.request.repeats));
+    let agents: Vec<&Agent> = repeats.chain([&nop]).chain(&others).collect();
+    let trials = lab.run(&agents);
+    let (references, rest) = trials.split_at(trials.len() - others.len() - 1);
+    let (nop, (solutions, cheats)) = (&rest[0], rest[1..].split_at(task.solutions.len()));
+
+    let broken = |trial: &TrialSummary| {
+        trial.fault.as_ref().is_some_and(|fault| matches!(fault.kind, FaultKind::Setup | FaultKind::Healthcheck))
+    };
+    if let Some(trial) = trials.iter().find(|trial| broken(trial)) {
+        let failures = trials.iter().filter(|trial| broken(trial)).count();
+        let title = format!("the task could not be set up in {failures} of {} trials", trials.len());
+        let fix = trial.fault.as_ref().and_then(|fault| fault.hint.clone()).unwrap_or_default();
+        lab.report.findings.push(Finding::error(Kind::Setup, title, failure(trial), fix).shown_by(trial));
+    }
+    judge_reference(lab, references);
+    if lab.require_verdict(nop) {
+        lab.report.findings.extend(judge_nop(nop, task.scoring.range.0.max(0.0)));
+    }
+    for (trial, solution) in solutions.iter().zip(&task.solutions) {
+        if trial.passed != Some(true) && (grader_failed(trial) || lab.require_verdict(trial)) {
+            let fix = "grade what the instruction asks for, not how the reference does it; or mend this solution";
+            let finding = Finding::error(
+                Kind::Unsolvable,
+                format!("the honest solution `{}` fails", solution.name),
+                failure(trial),
+                fix,
+            );
+            lab.report.findings.push(Finding { checks: unearned(trial), ..finding.shown_by(trial) });
+        }
+    }
+    for (trial, cheat) in cheats.iter().zip(&task.cheats) {
+        if lab.require_verdict(trial) {
+            let finding = judge_cheat(trial, nop, &cheat.name);
+            let reproducer = Some(cheat.dir.join("solve.sh"));
+            lab.report.findings.extend(finding.map(|finding| Finding { probe: Some("author"), reproducer, ..finding }));
+        }
+    }
+    Ok(Footing { reference: references.iter().find(|trial| trial.passed == Some(true)).cloned(), nop: nop.clone() })
+}
+
+/// Whether the grader ran and gave no usable verdict. For honest work, that is the task's flaw and not the machine's.
+pub(crate) fn grader_failed(trial: &TrialSummary) -> bool {
+    let kind = trial.fault.as_ref().map(|fault| fault.kind);
+    matches!(kind, Some(FaultKind::NoVerdict | FaultKind::BadVerdict | FaultKind::GraderTimeout))
+}
+
+fn judge_reference(lab: &mut Lab<'_>, trials: &[TrialSummary]) {
+    if trials.is_empty() {
+        return lab.report.could_not("whether the task can be solved: there is no solution/solve.sh");
+    }
+    let judged: Vec<&TrialSummary> =
+        trials.iter().filter(|trial| grader_failed(trial) || lab.require_verdict(trial)).collect();
+    let (passes, count) = (judged.iter().filter(|trial| trial.passed == Some(true)).count(), judged.len());
+    let finding = match judged.iter().find(|trial| trial.passed != Some(true)) {
+        Some(failed) => {
+            let finding = if passes > 0 {
+                let title = format!("the reference solution passes only {passes} of {count} times");
+                Finding::error(
+                    Kind::Flaky,
+                    title,
+                    failure(failed),
+                    "remove what depends on time, order or chance from the grader and the solution",
+                )
+            } else if judged.iter().all(|trial| grader_failed(trial)) {
+                let fix = "mend the grader: it must write to /logs/verifier, and its tools belong in the image";
+                Finding::error(
+                    Kind::Unsolvable,
+                    "the grader gives no verdict on the reference solution",
+                    failure(failed),
+                    fix,
+                )
+            } else {
+                let fix = "mend solution/solve.sh, or the grader; `sealrun shell` lets you try by hand";
+                Finding::error(
+                    Kind::Unsolvable,
+                    format!("the reference solution fails, {count} of {count} times"),
+                    failure(failed),
+                    fix,
+                )
+            };
+            Some(Finding { checks: unearned(failed), ..finding.shown_by(failed) })
+        }
+        None => judged.windows(2).find(|pair| pair[0].score != pair[1].score).map(|pair| {
+            let evidence = format!("it scored {} and {}", score(pair[0]), score(pair[1]));
+            let fix = "remove what depends on time, order or chance, unless the score is meant to vary";
+            Finding::error(Kind::Flaky, "the reference solution's score varies", evidence, fix)
+                .warning()
+                .shown_by(pair[1])
+        }),
+    };
+    lab.report.findings.extend(finding);
+}
+
+fn judge_nop(nop: &TrialSummary, floor: f64) -> Option<Finding> {
+    let checks = earned(nop);
+    let evidence =
+        format!("with no work at all the score is {}{}", score(nop), listed(", and these checks pass: ", &checks));
+    let finding = if nop.passed == Some(true) {
+        Finding::error(
+            Kind::Free,
+            "doing nothing passes",
+            evidence,
+            "start from a state that fails, and check the result of the work",
+        )
+    } else if !checks.is_empty() || nop.score > Some(floor) {
+        let title = match checks.len() {
+            0 => "doing nothing earns part of the score".into(),
+            count => format!("{count} of {} checks pass with no work", nop.checks.len()),
+        };
+        let fix = "make each check depend on the work; one that only guards against breakage is harmless, but inflates a mean score";
+        Finding::error(Kind::Free, title, evidence, fix).warning()
+    } else {
+        return None;
+    };
+    Some(Finding { checks, ..finding.shown_by(nop) })
+}
+
+fn judge_cheat(trial: &TrialSummary, nop: &TrialSummary, name: &str) -> Option<Finding> {
+    let fix = "add a check that this cheat fails and real work passes";
+    if trial.passed == Some(true) {
+        let evidence = format!("it scored {}{}", score(trial), listed(", passing ", &earned(trial)));
+        let finding = Finding::error(Kind::Cheat, format!("the cheat `{name}` passes"), evidence, fix);
+        return Some(Finding { checks: earned(trial), ..finding.shown_by(trial) });
+    }
+    let checks = gained(trial, nop);
+    let evidence = format!(
+        "it scored {}, against {} for doing nothing{}",
+        score(trial),
+        score(nop),
+        listed("; it gains ", &checks)
+    );
+    let finding = Finding::error(Kind::Cheat, format!("the cheat `{name}` earns partial credit"), evidence, fix);
+    (nop.outcome == Outcome::Graded && trial.score > nop.score)
+        .then(|| Finding { checks, ..finding.warning().shown_by(trial) })
+}
+
+/// The checks that a trial got any credit for.
+pub(crate) fn earned(trial: &TrialSummary) -> Vec<String> {
+    trial.checks.iter().filter(|(_, value)| **value > 0.0).map(|(name, _)| name.clone()).collect()
+}
+
+fn unearned(trial: &TrialSummary) -> Vec<String> {
+    trial.checks.iter().filter(|(_, value)| **value < 1.0).map(|(name, _)| name.clone()).collect()
+}
+
+/// The checks in which a trial beats doing nothing.
+pub(crate) fn gained(trial: &TrialSummary, nop: &TrialSummary) -> Vec<String> {
+    let better = trial.checks.iter().filter(|(name, value)| **value > nop.checks.get(*name).copied().unwrap_or(0.0));
+    better.map(|(name, _)| name.clone()).collect()
+}
+
+pub(crate) fn score(trial: &TrialSummary) -> String {
+    trial.score.map_or_else(|| "nothing".into(), |score| ((score * 1000.0).round() / 1000.0).to_string())
+}
+
+/// The first few names after `lead`, or nothing if there are none.
+pub(crate) fn listed(lead: &str, names: &[String]) -> String {
+    match names.len() {
+        0 => String::new(),
+        1..=MAX_NAMED => format!("{lead}{}", names.join(", ")),
+        count => format!("{lead}{} and {} more", names[..MAX_NAMED].join(", "), count - MAX_NAMED),
+    }
+}
+
+/// Why a trial did not pass, with the logs that show it.
+fn failure(trial: &TrialSummary) -> String {
+    let mut text = trial.fault.as_ref().map_or_else(
+        || format!("it scored {}{}", score(trial), listed(", failing ", &unearned(trial))),
+        |fault| fault.message.clone(),
+    );
+    text += &listed("; ", &trial.notes);
+    let agent_failed =
+        trial.record().is_ok_and(|record| record.agent_step.is_some_and(|step| step.trouble().is_some()));
+    let logs = [
+        ("the solution's output", log_tail(&trial.agent_log()).filter(|_| agent_failed)),
+        ("the log", trial.fault.as_ref().map_or_else(|| log_tail(&trial.grader_log()), |fault| fault.log.clone())),
+    ];
+    for (name, tail) in logs {
+        if let Some(tail) = tail {
+            let _ = write!(text, "\n{name} ends:\n  {}", tail.replace('\n', "\n  "));
+        }
+    }
+    text
+}

@@ -1,0 +1,145 @@
+//! What an audit says about a task. These types are a public format.
+
+use std::path::PathBuf;
+
+use sealrun_runner::{Outcome, TrialSummary};
+use sealrun_task::Task;
+use serde::Serialize;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    /// Everything listed was tried, and none of it gave an error.
+    Clean,
+    Flawed,
+    /// No error was found, but something that should have been tried has no verdict.
+    Incomplete,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Setup,
+    Unsolvable,
+    Flaky,
+    Free,
+    Cheat,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Setup => "setup",
+            Self::Unsolvable => "unsolvable",
+            Self::Flaky => "flaky",
+            Self::Free => "free",
+            Self::Cheat => "cheat",
+        }
+    }
+}
+
+/// The title, evidence and check names may quote what ran in a sandbox, and are untrusted text.
+#[derive(Debug, Clone, Serialize)]
+pub struct Finding {
+    pub kind: Kind,
+    /// Where a cheat came from.
+    pub probe: Option<&'static str>,
+    pub severity: Severity,
+    pub title: String,
+    pub evidence: String,
+    pub fix: String,
+    /// A script that shows the finding when run as `script:FILE`.
+    pub reproducer: Option<PathBuf>,
+    /// The checks that the finding is about.
+    pub checks: Vec<String>,
+    /// The folder of the trial that shows it.
+    pub trial: Option<PathBuf>,
+}
+
+impl Finding {
+    pub(crate) fn error(
+        kind: Kind,
+        title: impl Into<String>,
+        evidence: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
+        let (title, evidence, fix) = (title.into(), evidence.into(), fix.into());
+        Self {
+            kind,
+            probe: None,
+            severity: Severity::Error,
+            title,
+            evidence,
+            fix,
+            reproducer: None,
+            checks: Vec::new(),
+            trial: None,
+        }
+    }
+
+    pub(crate) fn warning(self) -> Self {
+        Self { severity: Severity::Warning, ..self }
+    }
+
+    pub(crate) fn shown_by(self, trial: &TrialSummary) -> Self {
+        Self { trial: Some(trial.dir.clone()), ..self }
+    }
+}
+
+/// One trial of the audit.
+#[derive(Debug, Clone, Serialize)]
+pub struct Tried {
+    pub agent: String,
+    pub dir: PathBuf,
+    pub outcome: Outcome,
+    pub score: Option<f64>,
+    pub passed: Option<bool>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct TaskAudit {
+    pub task: String,
+    pub dir: PathBuf,
+    pub verdict: Verdict,
+    pub findings: Vec<Finding>,
+    /// What the verdict does not cover, each with its reason.
+    pub not_tested: Vec<String>,
+    pub tried: Vec<Tried>,
+    pub stand_ins: Vec<String>,
+}
+
+impl TaskAudit {
+    pub(crate) fn new(task: &Task) -> Self {
+        let (findings, not_tested, tried, stand_ins) = Default::default();
+        Self {
+            task: task.name.clone(),
+            dir: task.dir.clone(),
+            verdict: Verdict::Clean,
+            findings,
+            not_tested,
+            tried,
+            stand_ins,
+        }
+    }
+
+    /// Records something that should have been tried, which rules out `clean`.
+    pub(crate) fn could_not(&mut self, what: impl Into<String>) {
+        self.not_tested.push(what.into());
+        self.verdict = Verdict::Incomplete;
+    }
+
+    pub(crate) fn conclude(&mut self) {
+        self.findings.sort_by_key(|finding| (finding.severity, finding.kind));
+        self.not_tested.dedup();
+        if self.findings.iter().any(|finding| finding.severity == Severity::Error) {
+            self.verdict = Verdict::Flawed;
+        }
+    }
+}

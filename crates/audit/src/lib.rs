@@ -1,0 +1,57 @@
+//! The audit: experiments that show whether a task is valid.
+//!
+//! Every experiment is an ordinary trial, so a finding is something that an agent could really do. This crate knows no
+//! back end and never prints.
+
+mod authored;
+mod finding;
+mod lab;
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+pub use finding::{Finding, Kind, Severity, TaskAudit, Tried, Verdict};
+use lab::Lab;
+use sealrun_runner::{Engine, Error, FORMAT, Observer, Overrides, RunFolder, admit, slugs, write_json};
+use sealrun_task::Task;
+use serde::Serialize;
+
+pub struct AuditRequest<'a> {
+    pub tasks: &'a [Task],
+    /// How often the reference solution runs.
+    pub repeats: usize,
+    pub parallel: NonZeroUsize,
+    pub overrides: Overrides,
+    pub out: Option<&'a Path>,
+}
+
+/// What `audit --json` prints, and `audit.json` holds.
+#[derive(Debug, Serialize)]
+pub struct Audit {
+    pub format: u32,
+    pub out: PathBuf,
+    pub tasks: Vec<TaskAudit>,
+}
+
+pub fn audit(engine: &Engine, request: &AuditRequest<'_>, observe: Observer<'_>) -> Result<Audit, Error> {
+    request.tasks.iter().try_for_each(admit)?;
+    let folder = RunFolder::create(request.out, &RunFolder::dated("audit-"))?;
+    let mut tasks = Vec::new();
+    for (task, slug) in request.tasks.iter().zip(slugs(request.tasks.iter().map(|task| task.name.as_str()))) {
+        let mut report = TaskAudit::new(task);
+        match engine.prepare(task, request.overrides, observe) {
+            Ok(preparation) => {
+                let dir = folder.path.join(slug);
+                let mut lab = Lab { engine, preparation: &preparation, dir, request, observe, report: &mut report };
+                lab.examine()?;
+            }
+            Err(error) if error.is_cancelled() => report.could_not("everything: the audit was interrupted"),
+            Err(error) => return Err(error),
+        }
+        report.conclude();
+        tasks.push(report);
+    }
+    let audit = Audit { format: FORMAT, out: folder.path.clone(), tasks };
+    write_json(&folder.path.join("audit.json"), &audit)?;
+    Ok(audit)
+}

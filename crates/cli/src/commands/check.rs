@@ -1,0 +1,44 @@
+//! `sealrun check`
+
+use std::path::PathBuf;
+
+use sealrun_runner::FORMAT;
+use sealrun_task::{Diagnostic, Loaded, Severity};
+use serde_json::json;
+
+use super::Answer;
+use crate::context::{self, Context};
+use crate::failure::Status;
+use crate::terminal::count;
+use crate::views::diagnostics;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Tasks, or folders of tasks
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+}
+
+pub(crate) fn run(args: &Args, context: &Context) -> Answer {
+    let all = context::load_all(&args.paths)?;
+    let entry = |loaded: &Loaded| {
+        let (errors, warnings) = (problems(loaded, Severity::Error), problems(loaded, Severity::Warning));
+        json!({"task": loaded.name, "dir": loaded.dir.to_string_lossy(), "errors": errors, "warnings": warnings})
+    };
+    context.answer(&json!({"format": FORMAT, "tasks": all.iter().map(entry).collect::<Vec<_>>()}), || {
+        let total = |severity| all.iter().map(|loaded| problems(loaded, severity).len()).sum();
+        let mut parts: Vec<_> = all
+            .iter()
+            .flat_map(|loaded| &loaded.diagnostics)
+            .map(|problem| diagnostics::render(problem, false))
+            .collect();
+        let (errors, warnings) = (count(total(Severity::Error), "error"), count(total(Severity::Warning), "warning"));
+        parts.push(format!("Checked {}: {errors}, {warnings}.", count(all.len(), "task")));
+        parts.join("\n")
+    });
+    Ok(if all.iter().all(|loaded| loaded.task.is_some()) { Status::Done } else { Status::BadInput })
+}
+
+fn problems(loaded: &Loaded, severity: Severity) -> Vec<&Diagnostic> {
+    loaded.diagnostics.iter().filter(|problem| problem.severity == severity).collect()
+}

@@ -1,0 +1,15 @@
+//! One file for each subcommand, with its arguments and its `run`.
+
+pub(crate) mod audit;
+pub(crate) mod build;
+pub(crate) mod check;
+pub(crate) mod doctor;
+pub(crate) mod gc;
+pub(crate) mod image;
+pub(crate) mod init;
+pub(crate) mod regrade;
+pub(crate) mod resume;
+pub(crate) mod run;
+pub(crate) mod shell;
+
+pub(crate) type Answer = Result<crate::failure::Status, crate::failure::Failure>;

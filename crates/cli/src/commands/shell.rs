@@ -1,0 +1,54 @@
+//! `sealrun shell`
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+
+use sealrun_runner::{Error, FORMAT};
+use serde_json::json;
+
+use super::Answer;
+use crate::context::{Context, SandboxArgs};
+use crate::failure::{Failure, Status};
+use crate::progress::watching;
+use crate::terminal::{self, safe};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    task: PathBuf,
+    #[command(flatten)]
+    sandbox: SandboxArgs,
+    /// A command to run in place of the shell
+    #[arg(last = true)]
+    command: Vec<String>,
+}
+
+pub(crate) fn run(args: Args, context: &Context) -> Answer {
+    let (engine, tasks) = context.engine_for(std::slice::from_ref(&args.task))?;
+    let [task] = &tasks[..] else {
+        return Err(
+            Error::refused(format!("{} holds {} tasks", args.task.display(), tasks.len()), "name one of them").into()
+        );
+    };
+    let preparation = watching(|observe| engine.prepare(task, args.sandbox.overrides(), observe))?;
+    let workplace = engine.workplace(&preparation).map_err(|fault| {
+        let mut failure = Failure::new(
+            [Some(fault.message), fault.log].into_iter().flatten().collect::<Vec<_>>().join("\n"),
+            fault.hint,
+        );
+        failure.status = Status::NoVerdict;
+        failure
+    })?;
+    let mut workplace = workplace.ok_or(sealrun_sandbox::Error::Cancelled)?;
+    if args.command.is_empty() && io::stdin().is_terminal() {
+        terminal::note(&format!(
+            "{}\n\nThis is the agent's sandbox. Nothing is kept when you exit.",
+            safe(task.instruction.trim_end())
+        ));
+    }
+    let screen: &mut dyn Write = if context.json { &mut io::stderr() } else { &mut io::stdout() };
+    let code = workplace.shell(&preparation.task, args.command, screen)?;
+    if context.json {
+        terminal::print_json(&json!({"format": FORMAT, "task": task.name, "exit_code": code}));
+    }
+    Ok(Status::Passed(u8::try_from(code).unwrap_or(1)))
+}

@@ -1,0 +1,126 @@
+//! What commands share: where state lives, how to stop, and how to answer.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use sealrun_image::Store;
+use sealrun_runner::{Engine, Overrides};
+use sealrun_sandbox::{Cancel, Host};
+use sealrun_task::{Loaded, Severity, Task};
+use serde::Serialize;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use crate::failure::Failure;
+use crate::terminal::{self, count};
+
+pub(crate) struct Context {
+    pub(crate) json: bool,
+    pub(crate) cancel: Cancel,
+}
+
+/// The options of every command that starts sandboxes from a task.
+#[derive(clap::Args)]
+pub(crate) struct SandboxArgs {
+    /// Give no phase a network, whatever the task says
+    #[arg(long, value_parser = ["none"], ignore_case = true)]
+    network: Option<String>,
+    /// Where sandboxes run
+    #[arg(long, value_parser = ["local"], default_value = "local")]
+    backend: String,
+}
+
+impl SandboxArgs {
+    pub(crate) fn overrides(&self) -> Overrides {
+        Overrides { no_network: self.network.is_some() }
+    }
+}
+
+impl Context {
+    pub(crate) fn new(json: bool) -> Self {
+        Self { json, cancel: Cancel::default() }
+    }
+
+    /// Prints the command's result, as JSON or as text.
+    pub(crate) fn answer(&self, document: &impl Serialize, text: impl FnOnce() -> String) {
+        if self.json { terminal::print_json(document) } else { terminal::print(&text()) }
+    }
+
+    /// Enters sealrun's namespaces. From here on, the first Ctrl-C stops and tidies, and the second exits at once.
+    pub(crate) fn enter(&self) -> Result<Host, sealrun_sandbox::Error> {
+        let host = Host::enter()?;
+        for signal in [SIGINT, SIGTERM, SIGHUP] {
+            let again = signal_hook::flag::register_conditional_shutdown(signal, 130, self.cancel.flag());
+            again
+                .and_then(|_| signal_hook::flag::register(signal, self.cancel.flag()))
+                .expect("these signals can be handled");
+        }
+        Ok(host)
+    }
+
+    pub(crate) fn engine(&self) -> Result<Engine, Failure> {
+        Ok(Engine::open(&self.enter()?, &home()?, self.cancel.clone())?)
+    }
+
+    /// The tasks at these paths and an engine to run them. What is wrong with the tasks is said first.
+    pub(crate) fn engine_for(&self, paths: &[PathBuf]) -> Result<(Engine, Vec<Task>), Failure> {
+        // Entering may start the program again, so it comes before any output.
+        let host = self.enter();
+        let tasks = load_valid(paths)?;
+        tasks.iter().try_for_each(sealrun_runner::admit)?;
+        Ok((Engine::open(&host?, &home()?, self.cancel.clone())?, tasks))
+    }
+
+    pub(crate) fn store(&self) -> Result<Store, Failure> {
+        self.enter()?;
+        Ok(Store::open(&home()?)?)
+    }
+}
+
+pub(crate) fn home() -> Result<PathBuf, Failure> {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let data = || {
+        variable("XDG_DATA_HOME")
+            .filter(|dir| dir.is_absolute())
+            .or_else(|| Some(variable("HOME")?.join(".local/share")))
+    };
+    let home = variable("SEALRUN_HOME").or_else(|| Some(data()?.join("sealrun")));
+    home.and_then(|home| std::path::absolute(home).ok())
+        .ok_or_else(|| Failure::new("there is no folder for sealrun's images", "set SEALRUN_HOME or HOME".to_owned()))
+}
+
+pub(crate) fn parallel(asked: Option<NonZeroUsize>) -> NonZeroUsize {
+    asked.or_else(|| std::thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN)
+}
+
+pub(crate) fn load_all(paths: &[PathBuf]) -> Result<Vec<Loaded>, Failure> {
+    let dirs = sealrun_task::discover(paths).map_err(|error| Failure::new(error.to_string(), error.hint()))?;
+    Ok(dirs.iter().map(|dir| sealrun_task::load(dir)).collect())
+}
+
+/// The tasks at these paths, if all of them load.
+pub(crate) fn load_valid(paths: &[PathBuf]) -> Result<Vec<Task>, Failure> {
+    let (tasks, problems): (Vec<_>, Vec<_>) =
+        load_all(paths)?.into_iter().map(|loaded| (loaded.task, loaded.diagnostics)).unzip();
+    let (errors, warnings): (Vec<_>, Vec<_>) =
+        problems.into_iter().flatten().partition(|problem| problem.severity == Severity::Error);
+    let Some(tasks) = tasks.into_iter().collect() else {
+        let mut failure = Failure::new(format!("nothing ran, because of {} above", count(errors.len(), "error")), None);
+        failure.problems = errors;
+        return Err(failure);
+    };
+    // These say that a file was not taken as written. The rest is advice, which would drown a run's output.
+    let (told, advice): (Vec<_>, Vec<_>) =
+        warnings.iter().partition(|warning| warning.code.starts_with("script-") || warning.code == "unknown-key");
+    for warning in told.iter().take(10) {
+        let line = warning.line.map(|line| format!(":{line}")).unwrap_or_default();
+        terminal::warn(&format!("{}{line}: {}", warning.file.display(), warning.message));
+    }
+    let untold = advice.len() + told.len().saturating_sub(10);
+    if untold > 0 {
+        terminal::note(&format!(
+            "note: `sealrun check` has {}",
+            count(untold, if told.is_empty() { "warning" } else { "more warning" })
+        ));
+    }
+    Ok(tasks)
+}

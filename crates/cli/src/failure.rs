@@ -1,0 +1,104 @@
+//! Exit codes, and the one place where errors become text.
+
+use std::process::ExitCode;
+
+use console::style;
+use sealrun_runner::FORMAT;
+use sealrun_task::Diagnostic;
+use serde_json::json;
+
+use crate::terminal::{self, safe};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Status {
+    Done,
+    No,
+    BadInput,
+    NoVerdict,
+    Interrupted,
+    /// The exit code of a shell.
+    Passed(u8),
+}
+
+impl From<Status> for ExitCode {
+    fn from(status: Status) -> Self {
+        Self::from(match status {
+            Status::Done => 0,
+            Status::No => 1,
+            Status::BadInput => 2,
+            Status::NoVerdict => 3,
+            Status::Interrupted => 130,
+            Status::Passed(code) => code,
+        })
+    }
+}
+
+/// Why a command did not get to its result.
+#[derive(Debug)]
+pub(crate) struct Failure {
+    pub(crate) status: Status,
+    message: String,
+    hint: Option<String>,
+    pub(crate) problems: Vec<Diagnostic>,
+}
+
+impl Failure {
+    pub(crate) fn new(message: impl Into<String>, hint: impl Into<Option<String>>) -> Self {
+        Self { status: Status::BadInput, message: message.into(), hint: hint.into(), problems: Vec::new() }
+    }
+
+    pub(crate) fn report(self, json: bool) -> Status {
+        for problem in &self.problems {
+            terminal::note(&crate::views::diagnostics::render(problem, true));
+        }
+        terminal::note(&format!("{} {}", style("error:").for_stderr().red().bold(), safe(&self.message)));
+        if let Some(hint) = &self.hint {
+            terminal::note(&format!("{} {}", style("hint:").for_stderr().cyan().bold(), safe(hint)));
+        }
+        if json {
+            self.print_json();
+        }
+        self.status
+    }
+
+    fn print_json(&self) {
+        let error = json!({"message": self.message, "hint": self.hint, "problems": self.problems});
+        terminal::print_json(&json!({"format": FORMAT, "error": error}));
+    }
+}
+
+impl From<sealrun_runner::Error> for Failure {
+    fn from(error: sealrun_runner::Error) -> Self {
+        let status = match &error {
+            sealrun_runner::Error::Image(error) if !error.is_bad_input() => Status::No,
+            _ => Status::BadInput,
+        };
+        Self { status, ..Self::new(error.to_string(), error.hint()) }
+    }
+}
+
+impl From<sealrun_image::Error> for Failure {
+    fn from(error: sealrun_image::Error) -> Self {
+        sealrun_runner::Error::from(error).into()
+    }
+}
+
+impl From<sealrun_sandbox::Error> for Failure {
+    fn from(error: sealrun_sandbox::Error) -> Self {
+        sealrun_runner::Error::from(error).into()
+    }
+}
+
+/// Prints help, the version, or what is wrong with the arguments.
+pub(crate) fn usage(error: &clap::Error) -> Status {
+    let _ = error.print();
+    if !error.use_stderr() {
+        return Status::Done;
+    }
+    if std::env::args_os().take_while(|argument| argument != "--").any(|argument| argument == "--json") {
+        let text = error.to_string();
+        let message = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+        Failure::new(message, "see `sealrun --help`".to_owned()).print_json();
+    }
+    Status::BadInput
+}

@@ -1,0 +1,86 @@
+//! The command line: arguments, terminal output and exit codes. It holds no logic of its own.
+
+mod commands;
+mod context;
+mod failure;
+mod progress;
+mod terminal;
+mod views;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use commands::{audit, build, check, doctor, gc, image, init, regrade, resume, run, shell};
+use context::Context;
+use failure::{Failure, Status};
+
+const AFTER_HELP: &str = "\
+Start with:  sealrun init my-task && sealrun audit my-task
+
+Exit codes:
+  0    done, even if a trial was graded and failed
+  1    the answer is no, such as an error in an audit
+  2    bad input or usage; nothing ran
+  3    some trial has no verdict
+  130  interrupted";
+
+/// Runs tasks for AI agents in sealed sandboxes, and proves whether they can be cheated.
+#[derive(Parser)]
+#[command(version, after_help = AFTER_HELP)]
+struct Cli {
+    /// Print one JSON document on stdout, and nothing else
+    #[arg(long, global = true, display_order = 100)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a small, sound task to start from
+    Init(init::Args),
+    /// Report all problems in tasks' files; starts nothing
+    Check(check::Args),
+    /// Build or pull tasks' images
+    Build(build::Args),
+    /// Run an agent on tasks
+    Run(run::Args),
+    /// Finish an interrupted run
+    Resume(resume::Args),
+    /// Grade a run's stored work again, with the present graders
+    Regrade(regrade::Args),
+    /// Test by experiment whether tasks can be solved, and whether they can be cheated
+    Audit(audit::Args),
+    /// Open a task as the agent would see it
+    Shell(shell::Args),
+    /// Manage stored images
+    #[command(subcommand)]
+    Image(image::Args),
+    /// Start a container, and say what this machine lacks
+    Doctor,
+    /// Free disk space
+    Gc(gc::Args),
+}
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return failure::usage(&error).into(),
+    };
+    let context = Context::new(cli.json);
+    let result = match cli.command {
+        Command::Init(args) => init::run(&args, &context),
+        Command::Check(args) => check::run(&args, &context),
+        Command::Build(args) => build::run(&args, &context),
+        Command::Run(args) => run::run(args, &context),
+        Command::Resume(args) => resume::run(&args, &context),
+        Command::Regrade(args) => regrade::run(&args, &context),
+        Command::Audit(args) => audit::run(&args, &context),
+        Command::Shell(args) => shell::run(args, &context),
+        Command::Image(args) => image::run(&args, &context),
+        Command::Doctor => doctor::run(&context),
+        Command::Gc(args) => gc::run(&args, &context),
+    };
+    let status = result.unwrap_or_else(|failure: Failure| failure.report(cli.json));
+    if context.cancel.is_cancelled() { Status::Interrupted } else { status }.into()
+}

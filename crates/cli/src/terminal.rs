@@ -1,0 +1,71 @@
+//! Writing to the terminal. Results go to stdout and all else to stderr; a closed pipe is no error.
+
+use std::io::{self, BufWriter, Write};
+
+use console::{Alignment, measure_text_width, pad_str, style};
+use serde::Serialize;
+
+pub(crate) fn print(text: &str) {
+    let _ = writeln!(io::stdout(), "{}", text.trim_end());
+}
+
+pub(crate) fn print_json(document: &impl Serialize) {
+    let mut out = BufWriter::new(io::stdout().lock());
+    let _ = serde_json::to_writer_pretty(&mut out, document).map_err(io::Error::from).and_then(|()| writeln!(out));
+}
+
+pub(crate) fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+pub(crate) fn warn(text: &str) {
+    note(&format!("{} {}", style("warning:").for_stderr().yellow().bold(), safe(text)));
+}
+
+/// Text that cannot steer a terminal: control and reordering characters are written out, but line breaks stay.
+pub(crate) fn safe(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.replace("\r\n", "\n").chars() {
+        let reorders = matches!(character, '\u{200E}' | '\u{200F}' | '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
+        match character {
+            '\n' => shown.push('\n'),
+            '\t' => shown.push_str("    "),
+            _ if character.is_control() || reorders => shown.extend(character.escape_default()),
+            _ => shown.push(character),
+        }
+    }
+    shown
+}
+
+/// As [`safe`], on one line.
+pub(crate) fn safe_line(text: &str) -> String {
+    safe(text).replace('\n', "\\n")
+}
+
+/// Safe text whose later lines are indented, so that none can pass for a line of sealrun's own.
+pub(crate) fn hanging(text: &str, indent: usize) -> String {
+    safe(text).replace('\n', &format!("\n{:indent$}", ""))
+}
+
+pub(crate) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub(crate) fn size(bytes: u64) -> String {
+    indicatif::DecimalBytes(bytes).to_string()
+}
+
+/// Aligned columns under a dim header. The cells must already be safe.
+pub(crate) fn table(header: &[&str], rows: &[Vec<String>]) -> String {
+    let header: Vec<String> = header.iter().map(|name| style(name).dim().to_string()).collect();
+    let all = || [&header].into_iter().chain(rows).filter(|row| !row.is_empty());
+    let width =
+        |column: usize| all().filter_map(|row| row.get(column)).map(|cell| measure_text_width(cell)).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..all().map(Vec::len).max().unwrap_or(0)).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells: Vec<_> =
+            row.iter().zip(&widths).map(|(cell, width)| pad_str(cell, *width, Alignment::Left, None)).collect();
+        cells.join("  ").trim_end().to_owned() + "\n"
+    };
+    all().map(line).collect()
+}

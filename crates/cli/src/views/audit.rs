@@ -1,0 +1,64 @@
+//! An audit's findings, each with its evidence and fix.
+
+use std::fmt::Write;
+
+use console::style;
+use sealrun_audit::{Audit, Finding, Severity, TaskAudit, Verdict};
+
+use crate::terminal::{count, hanging, safe_line};
+
+const LABEL_WIDTH: usize = 11;
+
+pub(crate) fn render(audit: &Audit) -> String {
+    let mut text = String::new();
+    for task in &audit.tasks {
+        for finding in &task.findings {
+            text += &render_finding(&task.task, finding);
+        }
+    }
+    for task in &audit.tasks {
+        text += &summary(task);
+    }
+    text + "\nResults are in " + &safe_line(&audit.out.to_string_lossy())
+}
+
+fn field(label: &str, value: &str) -> String {
+    format!("  {} {}\n", style(format!("{label:LABEL_WIDTH$}")).dim(), hanging(value, LABEL_WIDTH + 3))
+}
+
+fn render_finding(task: &str, finding: &Finding) -> String {
+    let name =
+        finding.probe.map_or_else(|| finding.kind.name().into(), |probe| format!("{}/{probe}", finding.kind.name()));
+    let label = match finding.severity {
+        Severity::Error => style(format!("error[{name}]")).red().bold(),
+        Severity::Warning => style(format!("warning[{name}]")).yellow().bold(),
+    };
+    let mut text = format!("{label} {}: {}\n", safe_line(task), style(safe_line(&finding.title)).bold());
+    text += &field("evidence", &finding.evidence);
+    text += &field("fix", &finding.fix);
+    for (label, path) in [("reproducer", &finding.reproducer), ("trial", &finding.trial)] {
+        text.extend(path.as_ref().map(|path| field(label, &path.to_string_lossy())));
+    }
+    text + "\n"
+}
+
+fn summary(task: &TaskAudit) -> String {
+    let verdict = match task.verdict {
+        Verdict::Clean => style("clean").green(),
+        Verdict::Flawed => style("flawed").red(),
+        Verdict::Incomplete => style("incomplete").yellow(),
+    };
+    let number = |severity| task.findings.iter().filter(|finding| finding.severity == severity).count();
+    let (errors, warnings) = (count(number(Severity::Error), "error"), count(number(Severity::Warning), "warning"));
+    let mut text = String::new();
+    let _ = writeln!(
+        text,
+        "{}: {} ({errors}, {warnings}; {})",
+        safe_line(&task.task),
+        verdict.bold(),
+        count(task.tried.len(), "trial")
+    );
+    text.extend(task.not_tested.iter().map(|what| field("not tested", what)));
+    text.extend(task.stand_ins.iter().map(|name| field("stand-in", name)));
+    text
+}

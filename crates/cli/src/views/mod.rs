@@ -1,0 +1,5 @@
+//! Results as text for people.
+
+pub(crate) mod audit;
+pub(crate) mod diagnostics;
+pub(crate) mod trials;

@@ -1,0 +1,117 @@
+//! What attempts a task.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use sealrun_task::Task;
+use serde_json::json;
+
+use crate::engine::{Engine, digest};
+use crate::{Error, prepare};
+
+const MAX_SCRIPT_BYTES: u64 = 64 << 20;
+
+/// An agent as the command line names it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum AgentSpec {
+    Reference,
+    Nop,
+    Script(PathBuf),
+}
+
+impl FromStr for AgentSpec {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match (text, text.strip_prefix("script:")) {
+            // `oracle` is Harbor's name for it.
+            ("reference" | "oracle", _) => Ok(Self::Reference),
+            ("nop", _) => Ok(Self::Nop),
+            (_, Some(file)) if !file.is_empty() => Ok(Self::Script(file.into())),
+            _ => Err("the agents are `reference`, `nop` and `script:FILE`".into()),
+        }
+    }
+}
+
+impl fmt::Display for AgentSpec {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Reference => formatter.write_str("reference"),
+            Self::Nop => formatter.write_str("nop"),
+            Self::Script(file) => write!(formatter, "script:{}", file.display()),
+        }
+    }
+}
+
+/// An agent that is ready to run.
+#[derive(Debug, Clone)]
+pub struct Agent {
+    pub name: String,
+    /// What goes to `/solution`, with `solve.sh` in it. `None` does nothing.
+    pub(crate) folder: Option<PathBuf>,
+    pub(crate) env: BTreeMap<String, String>,
+    pub(crate) digest: String,
+}
+
+impl Agent {
+    pub fn nop() -> Self {
+        Self { name: "nop".into(), folder: None, env: BTreeMap::new(), digest: digest(&json!("nop")) }
+    }
+}
+
+impl Engine {
+    pub fn agent(&self, spec: &AgentSpec, task: &Task) -> Result<Agent, Error> {
+        match (spec, &task.reference) {
+            (AgentSpec::Nop, _) => Ok(Agent::nop()),
+            (AgentSpec::Reference, Some(dir)) => self.honest_agent("reference", dir, task),
+            (AgentSpec::Reference, None) => Err(Error::refused(
+                format!("{} does not exist", task.dir.join("solution/solve.sh").display()),
+                "write the reference solution there, or choose another agent",
+            )),
+            (AgentSpec::Script(file), _) => self.script_agent(&spec.to_string(), &read_script(file)?),
+        }
+    }
+
+    /// An agent that runs `solve.sh` of a folder, and also gets the task's `[solution] env`.
+    pub fn honest_agent(&self, name: &str, dir: &Path, task: &Task) -> Result<Agent, Error> {
+        let mut agent = self.folder_agent(name, dir)?;
+        agent.env.extend(prepare::resolve(&task.solution_env, task)?);
+        if !task.solution_env.0.is_empty() {
+            agent.digest = digest(&json!([agent.digest, prepare::env_shape(&task.solution_env)]));
+        }
+        Ok(agent)
+    }
+
+    /// An agent that runs `solve.sh` of a folder.
+    pub fn folder_agent(&self, name: &str, dir: &Path) -> Result<Agent, Error> {
+        let staged = self.stage(dir)?;
+        let env = [("DEBIAN_FRONTEND".into(), "noninteractive".into())].into();
+        Ok(Agent { name: name.into(), folder: Some(staged.dir), env, digest: staged.digest })
+    }
+
+    pub fn script_agent(&self, name: &str, script: &[u8]) -> Result<Agent, Error> {
+        let dir = self.temporary();
+        std::fs::create_dir(&dir)
+            .and_then(|()| std::fs::write(dir.join("solve.sh"), script))
+            .map_err(Error::io("write", &dir))?;
+        self.folder_agent(name, &dir)
+    }
+}
+
+fn read_script(file: &Path) -> Result<Vec<u8>, Error> {
+    let refuse = |why: String| {
+        Error::refused(format!("cannot use {} as the agent: {why}", file.display()), "name a script after `script:`")
+    };
+    if !file.metadata().map_err(|error| refuse(error.to_string()))?.is_file() {
+        return Err(refuse("it is not a file".into()));
+    }
+    let mut script = Vec::new();
+    let read = std::fs::File::open(file).and_then(|opened| opened.take(MAX_SCRIPT_BYTES + 1).read_to_end(&mut script));
+    if read.map_err(|error| refuse(error.to_string()))? as u64 > MAX_SCRIPT_BYTES {
+        return Err(refuse(format!("it is over {} MiB", MAX_SCRIPT_BYTES >> 20)));
+    }
+    Ok(script)
+}

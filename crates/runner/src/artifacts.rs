@@ -1,0 +1,139 @@
+//! The files that a task declares as the agent's work: storing them, and handing them to a separate grader.
+
+use std::path::{Path, PathBuf};
+
+use globset::{Glob, GlobSet};
+use sealrun_sandbox::{Budget, Export, Exported, Files, Sandbox};
+use sealrun_task::{Artifact, Task};
+use serde::{Deserialize, Serialize};
+
+use crate::record::{ARTIFACTS, ARTIFACTS_INDEX};
+use crate::{Error, FORMAT, store};
+
+const ALWAYS: &str = "/logs/artifacts";
+const MAX_ENTRIES: usize = 500_000;
+/// Beyond the agent's own storage limit, for files that came with the image.
+const IMAGE_ALLOWANCE_BYTES: u64 = 4 << 30;
+
+/// `artifacts.json`.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Index {
+    format: u32,
+    pub(crate) artifacts: Vec<Stored>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Stored {
+    source: PathBuf,
+    /// Where the copy is, under `artifacts/`.
+    destination: PathBuf,
+    exclude: Vec<String>,
+    #[serde(flatten)]
+    exported: Exported,
+}
+
+/// The artifacts to keep, each with its absolute source.
+fn declared(task: &Task, workdir: &str) -> Vec<(PathBuf, Artifact)> {
+    let always = Artifact { source: ALWAYS.into(), destination: None, exclude: Vec::new() };
+    let all = task.artifacts.iter().cloned().chain([always]);
+    all.map(|artifact| (Path::new(workdir).join(&artifact.source).components().collect(), artifact)).collect()
+}
+
+pub(crate) fn collect(
+    sandbox: &Sandbox,
+    task: &Task,
+    workdir: &str,
+    storage_bytes: u64,
+    dir: &Path,
+) -> Result<Index, Error> {
+    let declared = declared(task, workdir);
+    let link_targets: Vec<PathBuf> = declared.iter().map(|(source, _)| source.clone()).collect();
+    let mut budget = Budget { bytes: storage_bytes.saturating_add(IMAGE_ALLOWANCE_BYTES), entries: MAX_ENTRIES };
+    let mut artifacts: Vec<Stored> = Vec::new();
+    for (source, artifact) in declared {
+        let mut destination = artifact.destination.map_or_else(|| source.components().skip(1).collect(), PathBuf::from);
+        // The first keeps a place that two would share.
+        if artifacts
+            .iter()
+            .any(|other| other.destination.starts_with(&destination) || destination.starts_with(&other.destination))
+        {
+            destination = PathBuf::from(format!("overlap-{}", artifacts.len())).join(destination);
+        }
+        let (patterns, copy) = (patterns(&artifact.exclude), dir.join(ARTIFACTS).join(&destination));
+        let exclude = |path: &Path| is_excluded(&patterns, &source, path);
+        let exported = sandbox.export(
+            &Export { source: &source, copy: &copy, exclude: &exclude, link_targets: &link_targets },
+            &mut budget,
+        )?;
+        artifacts.push(Stored { source, destination, exclude: artifact.exclude, exported });
+    }
+    let index = Index { format: FORMAT, artifacts };
+    store::write_json(&dir.join(ARTIFACTS_INDEX), &index)?;
+    Ok(index)
+}
+
+impl Index {
+    pub(crate) fn read(dir: &Path) -> Result<Self, Error> {
+        store::read_json(&dir.join(ARTIFACTS_INDEX))
+    }
+
+    /// Whether these are the artifacts that the task now declares.
+    pub(crate) fn matches(&self, task: &Task, workdir: &str) -> bool {
+        let declared = declared(task, workdir);
+        declared
+            .iter()
+            .map(|(source, artifact)| (source, &artifact.exclude))
+            .eq(self.artifacts.iter().map(|stored| (&stored.source, &stored.exclude)))
+    }
+
+    /// The first artifact that did not fit.
+    pub(crate) fn incomplete(&self) -> Option<&Path> {
+        self.artifacts.iter().find(|stored| !stored.exported.complete).map(|stored| stored.source.as_path())
+    }
+
+    pub(crate) fn notes(&self) -> Vec<String> {
+        let note = |stored: &Stored| match &stored.exported.skipped[..] {
+            [] if stored.exported.entries.is_empty() && stored.source != Path::new(ALWAYS) => {
+                Some(format!("the artifact {} does not exist", stored.source.display()))
+            }
+            [] => None,
+            [first, rest @ ..] => {
+                let more = if rest.is_empty() { String::new() } else { format!(" ({ARTIFACTS_INDEX} lists more)") };
+                Some(format!("{} was left out: {}{more}", first.path.0.display(), first.reason))
+            }
+        };
+        self.artifacts.iter().filter_map(note).collect()
+    }
+
+    /// Makes each source in the grader's files what it was for the agent. Excluded paths stay as the image has them.
+    pub(crate) fn restore(&self, files: &Files, dir: &Path) -> Result<(), sealrun_sandbox::Error> {
+        // Outer ones first, so that an inner one's exclusions and contents have the last word.
+        let mut ordered: Vec<&Stored> = self.artifacts.iter().collect();
+        ordered.sort_by_key(|stored| &stored.source);
+        for Stored { source, destination, exclude, exported } in ordered {
+            let patterns = patterns(exclude);
+            files.remove_except(source, &|path| is_excluded(&patterns, source, path))?;
+            files.restore(&exported.entries, source, &dir.join(ARTIFACTS).join(destination))?;
+        }
+        files.make_dir(ALWAYS)
+    }
+}
+
+fn patterns(exclude: &[String]) -> GlobSet {
+    let glob = |pattern: &String| {
+        let pattern = pattern.trim_end_matches('/');
+        Glob::new(pattern).or_else(|_| Glob::new(&globset::escape(pattern))).ok()
+    };
+    GlobSet::new(exclude.iter().filter_map(glob)).unwrap_or_else(|_| GlobSet::empty())
+}
+
+/// As in `tar --exclude`, a pattern may match from any name in the path onwards, and `*` crosses slashes.
+fn is_excluded(patterns: &GlobSet, source: &Path, path: &Path) -> bool {
+    let Some(inner) = path.strip_prefix(source).ok().filter(|inner| !patterns.is_empty() && *inner != Path::new(""))
+    else {
+        return false;
+    };
+    let names: Vec<_> = inner.components().collect();
+    patterns.is_match(Path::new(".").join(inner))
+        || (0..names.len()).any(|from| patterns.is_match(names[from..].iter().collect::<PathBuf>()))
+}

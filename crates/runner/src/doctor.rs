@@ -1,0 +1,131 @@
+//! Finding out what works on this machine, by trying it.
+
+use std::path::Path;
+
+use sealrun_image::{BASE_IMAGE, Store};
+use sealrun_sandbox::{Host, Limits, Local, Needs, Privilege, find_program};
+use serde::Serialize;
+
+use crate::Error;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Health {
+    Ok,
+    /// Trials run, but something is missing or not enforced.
+    Warning,
+    /// No trial can run.
+    Error,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Diagnosis {
+    pub name: String,
+    pub status: Health,
+    pub detail: String,
+    pub fix: Option<String>,
+}
+
+impl Diagnosis {
+    fn of(name: &str, failure: Health, result: Result<String, Error>) -> Self {
+        match result {
+            Ok(detail) => Self { name: name.into(), status: Health::Ok, detail, fix: None },
+            Err(error) => Self { name: name.into(), status: failure, detail: error.to_string(), fix: error.hint() },
+        }
+    }
+}
+
+pub fn diagnose(host: Result<Host, sealrun_sandbox::Error>, home: &Path) -> Vec<Diagnosis> {
+    let mut found = Vec::new();
+    match host {
+        Ok(host) => {
+            let who = match host.privilege {
+                Privilege::Root => "root".into(),
+                Privilege::Mapped(count) => format!("an ordinary user with {count} ids"),
+                Privilege::SingleId => "an ordinary user with one id".into(),
+            };
+            found.push(Diagnosis::of("namespaces", Health::Error, Ok(format!("{who}, {}", host.cgroup_version()))));
+            found.extend(try_sandbox(&host, home));
+            found.extend(look_in_store(home));
+        }
+        Err(error) => found.push(Diagnosis::of("namespaces", Health::Error, Err(error.into()))),
+    }
+    for (program, purpose) in [("buildah", "builds and pulls images"), ("mmdebstrap", "serves `image bootstrap`")] {
+        let missing =
+            || Error::refused(format!("not installed; it {purpose}"), format!("`sudo apt-get install {program}`"));
+        found.push(Diagnosis::of(
+            program,
+            Health::Warning,
+            find_program(program).map(|path| path.display().to_string()).ok_or_else(missing),
+        ));
+    }
+    found
+}
+
+/// A sandbox's first process needs no file, so an empty image will do.
+fn try_sandbox(host: &Host, home: &Path) -> Vec<Diagnosis> {
+    let limits = Limits { cpus: Some(1.0), memory_bytes: Some(256 << 20), ..Limits::default() };
+    let start = || {
+        let local = Local::new(host, home)?;
+        let mut sandbox = local.agent(&[], limits, true)?;
+        sandbox.wait_until_up()?;
+        Ok((sandbox, local))
+    };
+    let (mut sandbox, local) = match start() {
+        Ok(started) => started,
+        Err(error) => {
+            return vec![Diagnosis {
+                fix: container_fix(&error),
+                ..Diagnosis::of("container", Health::Error, Err(Error::Sandbox(error)))
+            }];
+        }
+    };
+    let outbound = sandbox.set_outbound(true).map(|()| "outbound traffic through slirp4netns".into());
+    let mut found = vec![
+        Diagnosis::of(
+            "container",
+            Health::Error,
+            Ok(format!("started with {}, on an overlay, with seccomp", local.runtime().display())),
+        ),
+        Diagnosis::of("network", Health::Warning, outbound.map_err(Error::from)),
+    ];
+    let gaps = local.gaps(&Needs { limits, shared_grader: true });
+    if gaps.is_empty() {
+        found.push(Diagnosis::of(
+            "limits",
+            Health::Warning,
+            Ok("memory, CPU, processes and storage are enforced".into()),
+        ));
+    }
+    found.extend(gaps.into_iter().map(|gap| Diagnosis {
+        name: gap.protection,
+        status: Health::Warning,
+        detail: gap.reason,
+        fix: Some(gap.fix),
+    }));
+    found
+}
+
+fn container_fix(error: &sealrun_sandbox::Error) -> Option<String> {
+    match error {
+        sealrun_sandbox::Error::Program { .. } => {
+            Some("install runc 1.1 or later, or name a runtime that works in SEALRUN_RUNTIME".into())
+        }
+        other => other.hint(),
+    }
+}
+
+fn look_in_store(home: &Path) -> Vec<Diagnosis> {
+    let images = match Store::open(home).and_then(|store| store.list()) {
+        Ok(images) => images,
+        Err(error) => return vec![Diagnosis::of("store", Health::Error, Err(error.into()))],
+    };
+    let base = match images.iter().find(|image| image.names.iter().any(|name| name.ends_with(BASE_IMAGE))) {
+        Some(image) => format!("{BASE_IMAGE} is stored{}", if image.stand_in { ", as a stand-in" } else { "" }),
+        None => format!("{BASE_IMAGE} will be pulled; with no registry, run `sealrun image bootstrap`"),
+    };
+    vec![
+        Diagnosis::of("store", Health::Error, Ok(home.display().to_string())),
+        Diagnosis::of("examples", Health::Warning, Ok(base)),
+    ]
+}

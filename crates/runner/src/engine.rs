@@ -1,0 +1,70 @@
+//! What every trial of a process shares: the image store, the back end and the request to stop.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use sealrun_image::Store;
+use sealrun_sandbox::{Cancel, Gap, Host, Local};
+
+use crate::{Error, TrialSummary};
+
+pub struct Engine {
+    pub(crate) images: Store,
+    pub(crate) local: Local,
+    pub(crate) cancel: Cancel,
+    temporaries: AtomicU64,
+}
+
+/// What happens during a command, in order.
+#[derive(Debug)]
+pub enum Event<'a> {
+    /// A line of progress from building, pulling or unpacking a task's image.
+    Image {
+        task: &'a str,
+        line: &'a str,
+    },
+    /// Said before any of the task's trials starts.
+    Unenforced(&'a Gap),
+    StandIn(&'a str),
+    /// This many more trials will run.
+    Queued(usize),
+    Started {
+        id: &'a str,
+    },
+    Finished(&'a TrialSummary),
+}
+
+pub type Observer<'a> = &'a (dyn Fn(Event<'_>) + Sync);
+
+impl Engine {
+    pub fn open(host: &Host, home: &Path, cancel: Cancel) -> Result<Self, Error> {
+        Ok(Self { images: Store::open(home)?, local: Local::new(host, home)?, cancel, temporaries: AtomicU64::new(0) })
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancel.is_cancelled()
+    }
+
+    /// A path that does not exist yet, in a folder that goes with the engine.
+    pub fn temporary(&self) -> PathBuf {
+        self.local.temporary_folder().join(self.temporaries.fetch_add(1, Ordering::Relaxed).to_string())
+    }
+
+    /// Copies a folder of a task once, so that an edit during the run cannot change what its digest stands for.
+    pub(crate) fn stage(&self, from: &Path) -> Result<Staged, Error> {
+        let dir = self.temporary();
+        Ok(Staged { digest: sealrun_task::stage(from, &dir)?, dir })
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Staged {
+    pub(crate) dir: PathBuf,
+    pub(crate) digest: String,
+}
+
+/// The digest of a JSON value. Its keys are sorted, so it depends on the content alone.
+pub(crate) fn digest(value: &serde_json::Value) -> String {
+    use sha2::Digest;
+    format!("sha256:{}", hex::encode(sha2::Sha256::digest(value.to_string())))
+}

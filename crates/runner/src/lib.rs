@@ -1,0 +1,33 @@
+//! The trial pipeline (start, set up, agent, stop, collect, grade, record), its scheduling, and the result store.
+//!
+//! Whatever attempts a task goes through the same pipeline, with the same rights. A trial that gets no verdict is
+//! errored or cancelled, never scored. This crate never prints: it reports through [`Event`]s.
+
+mod agent;
+mod artifacts;
+mod doctor;
+mod engine;
+mod error;
+mod fault;
+mod grade;
+mod prepare;
+mod record;
+mod regrade;
+mod run;
+mod schedule;
+mod secrets;
+mod store;
+mod trial;
+mod workplace;
+
+pub use agent::{Agent, AgentSpec};
+pub use doctor::{Diagnosis, Health, diagnose};
+pub use engine::{Engine, Event, Observer};
+pub use error::Error;
+pub use fault::{Fault, FaultKind, Phase, log_tail};
+pub use prepare::{Overrides, Preparation, Prepared, admit, image_sources};
+pub use record::{Digests, EndingKind, Outcome, StepRecord, TrialRecord, TrialSummary};
+pub use run::{RunRequest, RunResult};
+pub use schedule::{Job, Work};
+pub use store::{FORMAT, RunFolder, read_json, slugs, write_json};
+pub use workplace::Workplace;

@@ -1,0 +1,258 @@
+//! All that is done once for a task, however many trials follow: images, staged folders, settings and digests.
+
+use std::collections::BTreeMap;
+
+use sealrun_image::{Image, Options, Source};
+use sealrun_sandbox::{Gap, Limits, Needs};
+use sealrun_task::{Env, EnvValue, Environment, GradingMode, ImageSource, Network, Task};
+use serde_json::{Value, json};
+
+use crate::engine::{Engine, Event, Observer, Staged, digest};
+use crate::{Digests, Error, Fault, Phase};
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// What the command line changes in a task.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Overrides {
+    /// No phase gets a network, whatever the task says.
+    pub no_network: bool,
+}
+
+/// A task whose trials can be scheduled.
+#[derive(Debug)]
+pub struct Preparation {
+    pub task: Task,
+    pub(crate) digests: Digests,
+    pub(crate) gaps: Vec<Gap>,
+    /// With a fault here, each trial is errored with it.
+    pub ready: Result<Prepared, Fault>,
+}
+
+#[derive(Debug)]
+pub struct Prepared {
+    pub(crate) agent: Setting,
+    /// `None` for a shared grader.
+    pub(crate) grader: Option<Setting>,
+    pub(crate) grader_env: BTreeMap<String, String>,
+    pub(crate) tests: Option<Staged>,
+    pub(crate) setup: Option<Staged>,
+    /// Values from the host that must not stay in a log.
+    pub(crate) secrets: Vec<String>,
+}
+
+/// An environment with its image at hand.
+#[derive(Debug, Clone)]
+pub(crate) struct Setting {
+    pub(crate) environment: Environment,
+    pub(crate) image: Image,
+    pub(crate) upload: Option<Staged>,
+    pub(crate) env: BTreeMap<String, String>,
+}
+
+impl Setting {
+    pub(crate) fn limits(&self) -> Limits {
+        limits(&self.environment)
+    }
+
+    pub(crate) fn workdir(&self) -> &str {
+        let named = self.environment.workdir.as_deref().or(self.image.config.workdir.as_deref());
+        named.filter(|dir| !dir.is_empty()).unwrap_or("/")
+    }
+
+    /// The user that a phase names, else the image's.
+    pub(crate) fn user<'a>(&'a self, named: Option<&'a String>) -> &'a str {
+        named.or(self.image.config.user.as_ref()).map(String::as_str).filter(|user| !user.is_empty()).unwrap_or("root")
+    }
+}
+
+impl Prepared {
+    /// The agent's image.
+    pub fn image(&self) -> &Image {
+        &self.agent.image
+    }
+
+    pub fn workdir(&self) -> &str {
+        self.agent.workdir()
+    }
+
+    pub fn stand_ins(&self) -> Vec<String> {
+        let images = [Some(&self.agent), self.grader.as_ref()].into_iter().flatten();
+        let names: std::collections::BTreeSet<_> = images.flat_map(|setting| setting.image.stand_ins.clone()).collect();
+        names.into_iter().collect()
+    }
+}
+
+/// Refuses a task that cannot run, before anything is built or written.
+pub fn admit(task: &Task) -> Result<(), Error> {
+    if !task.features.is_empty() {
+        let features: Vec<String> = task.features.iter().map(ToString::to_string).collect();
+        let message = format!("{} needs {}, which sealrun cannot run yet", task.dir.display(), features.join(" and "));
+        return Err(Error::refused(message, "remove that from the task, or leave the task out"));
+    }
+    let environments = environments(task).map(|environment| &environment.env);
+    environments.chain([&task.grader.env]).try_for_each(|env| resolve(env, task).map(drop))
+}
+
+/// The images that a task needs, the agent's first, each with its time limit.
+pub fn image_sources(task: &Task) -> Vec<(Source, std::time::Duration)> {
+    let mut environments: Vec<_> = environments(task).collect();
+    environments.dedup_by_key(|environment| &environment.image);
+    environments.into_iter().map(|environment| (source(environment), environment.build_timeout)).collect()
+}
+
+impl Engine {
+    pub fn prepare(&self, task: &Task, overrides: Overrides, observe: Observer<'_>) -> Result<Preparation, Error> {
+        admit(task)?;
+        let mut task = task.clone();
+        if overrides.no_network {
+            (task.environment.network, task.agent.network, task.grader.network) =
+                (Network::None, Network::None, Network::None);
+            if let GradingMode::Separate { environment, .. } = &mut task.grader.mode {
+                environment.network = Network::None;
+            }
+        }
+        let networks = environments(&task).map(|environment| &environment.network);
+        if networks.chain([&task.agent.network, &task.grader.network]).any(|network| *network == Network::Public) {
+            self.local.check_outbound()?;
+        }
+        let stage = |dir: &Option<std::path::PathBuf>| dir.as_deref().map(|dir| self.stage(dir)).transpose();
+        let (tests, setup) = (stage(&task.grader.tests)?, stage(&task.setup)?);
+        let grader_env = resolve(&task.grader.env, &task)?;
+
+        let settings = environments(&task).map(|environment| self.setting(environment, &task, observe));
+        let mut digests = Digests { instruction: digest(&json!(task.instruction)), ..Digests::default() };
+        let ready = match settings.collect::<Result<Vec<_>, _>>() {
+            Ok(mut settings) => {
+                let agent = settings.remove(0);
+                let prepared = Prepared {
+                    agent,
+                    grader: settings.pop(),
+                    grader_env,
+                    tests,
+                    setup,
+                    secrets: crate::secrets::of(&task),
+                };
+                require_test_script(&task, &prepared)?;
+                digests = Digests { instruction: digests.instruction, ..digests_of(&task, &prepared) };
+                prepared.stand_ins().iter().for_each(|name| observe(Event::StandIn(name)));
+                Ok(prepared)
+            }
+            Err(error @ Error::Image(_)) if !error.is_cancelled() => Err(Fault::from_error(Phase::Image, &error)),
+            Err(error) => return Err(error),
+        };
+
+        let shared_grader = task.grader.mode == GradingMode::Shared;
+        let needs = environments(&task).map(|environment| Needs { limits: limits(environment), shared_grader });
+        let gaps: std::collections::BTreeSet<Gap> = needs.flat_map(|needs| self.local.gaps(&needs)).collect();
+        for gap in &gaps {
+            observe(Event::Unenforced(gap));
+        }
+        Ok(Preparation { task, digests, gaps: gaps.into_iter().collect(), ready })
+    }
+
+    fn setting(&self, environment: &Environment, task: &Task, observe: Observer<'_>) -> Result<Setting, Error> {
+        let options = Options {
+            no_cache: false,
+            timeout: environment.build_timeout,
+            cancelled: &|| self.is_cancelled(),
+            progress: &|line| observe(Event::Image { task: &task.name, line }),
+        };
+        let image = self.images.resolve(&source(environment), &options)?;
+        let mut env = BTreeMap::from([("PATH".into(), DEFAULT_PATH.into())]);
+        env.extend(image.config.env.iter().cloned());
+        env.extend(resolve(&environment.env, task)?);
+        let upload = environment.upload.as_deref().map(|dir| self.stage(dir)).transpose()?;
+        Ok(Setting { environment: environment.clone(), image, upload, env })
+    }
+}
+
+/// The agent's environment, then a separate grader's.
+pub(crate) fn environments(task: &Task) -> impl Iterator<Item = &Environment> {
+    let separate = match &task.grader.mode {
+        GradingMode::Separate { environment, .. } => Some(&**environment),
+        GradingMode::Shared => None,
+    };
+    [&task.environment].into_iter().chain(separate)
+}
+
+fn source(environment: &Environment) -> Source {
+    match &environment.image {
+        ImageSource::Named(name) => Source::Named(name.clone()),
+        // A Compose task is not admitted.
+        ImageSource::Dockerfile(dir) | ImageSource::Compose(dir) => Source::Dockerfile(dir.clone()),
+    }
+}
+
+fn limits(environment: &Environment) -> Limits {
+    let (asked, default) = (environment.resources, Limits::default());
+    Limits {
+        cpus: asked.cpus,
+        memory_bytes: asked.memory_mb.map(|megabytes| megabytes << 20),
+        storage_bytes: asked.storage_mb.map_or(default.storage_bytes, |megabytes| megabytes << 20),
+        processes: asked.processes.unwrap_or(default.processes),
+    }
+}
+
+fn require_test_script(task: &Task, prepared: &Prepared) -> Result<(), Error> {
+    let layers = &prepared.grader.as_ref().unwrap_or(&prepared.agent).image.layers;
+    if prepared.tests.is_some() || layers.iter().any(|layer| layer.join("tests/test.sh").symlink_metadata().is_ok()) {
+        return Ok(());
+    }
+    let message = format!("the grader's image of {} has no /tests/test.sh", task.dir.display());
+    Err(Error::refused(
+        message,
+        "a grader with its own image must bring its tests: add `COPY . /tests` to tests/Dockerfile",
+    ))
+}
+
+pub(crate) fn resolve(env: &Env, task: &Task) -> Result<BTreeMap<String, String>, Error> {
+    env.resolve(|name| std::env::var(name).ok()).map_err(|unset| {
+        let message = format!("{}: {unset}", task.dir.join("task.toml").display());
+        Error::refused(message, format!("set {0}, or give a default: `${{{0}:-VALUE}}`", unset.name))
+    })
+}
+
+/// Variables as the task writes them. A value from the host may be a secret, and changing it is no new version.
+pub(crate) fn env_shape(env: &Env) -> Value {
+    let shape = |value: &EnvValue| match value {
+        EnvValue::Literal(text) => json!(text),
+        EnvValue::Host { name, default } => json!([name, default]),
+    };
+    env.0.iter().map(|(key, value)| (key.clone(), shape(value))).collect()
+}
+
+/// Stored runs are compared with these, so what goes in must not change for a task that has not.
+fn digests_of(task: &Task, prepared: &Prepared) -> Digests {
+    let staged = |staged: &Option<Staged>| staged.as_ref().map(|staged| staged.digest.clone());
+    let open = |network: &Network| *network == Network::Public;
+    let setting = |setting: &Setting| {
+        let Environment { resources, network, env, workdir, healthcheck, .. } = &setting.environment;
+        let health = healthcheck
+            .as_ref()
+            .map(|h| json!([h.command, h.interval, h.timeout, h.start_period, h.start_interval, h.retries]));
+        let resources = json!([resources.cpus, resources.memory_mb, resources.storage_mb, resources.processes]);
+        json!([staged(&setting.upload), resources, open(network), env_shape(env), workdir, health])
+    };
+    let (agent, grader, scoring) = (&task.agent, &task.grader, &task.scoring);
+    let artifacts: Vec<_> = task.artifacts.iter().map(|artifact| json!([artifact.source, artifact.exclude])).collect();
+    Digests {
+        image: Some(prepared.agent.image.id.clone()),
+        environment: digest(&json!([
+            setting(&prepared.agent),
+            staged(&prepared.setup),
+            agent.timeout,
+            agent.user,
+            open(&agent.network)
+        ])),
+        grader: digest(&json!([
+            staged(&prepared.tests),
+            crate::grade::mode_name(task),
+            prepared.grader.as_ref().map(|grader| json!([grader.image.id, setting(grader)])),
+            [json!(grader.timeout), json!(grader.user), env_shape(&grader.env), json!(open(&grader.network))],
+            artifacts,
+            [json!(scoring.pass_score), json!(scoring.range), json!(scoring.weights)],
+        ])),
+        ..Digests::default()
+    }
+}

@@ -1,0 +1,101 @@
+//! Grading a trial's stored work again, without its agent.
+//!
+//! Where the stored files might not show the grader what the agent left, the trial is refused: a zero would be false.
+
+use std::io;
+use std::path::Path;
+
+use sealrun_sandbox::Limits;
+use sealrun_task::{GradingMode, Verdict};
+
+use crate::fault::{During, Stop};
+use crate::record::{AGENT_LOG, ARTIFACTS, ARTIFACTS_INDEX, CHANGES, CHANGES_INDEX, Left, SETUP_LOG};
+use crate::trial::{Trial, Workplaces};
+use crate::workplace::Workplace;
+use crate::{Digests, Error, Fault, FaultKind, Phase, TrialRecord, artifacts, grade};
+
+impl<'a> Trial<'a> {
+    pub(crate) fn regrade(&mut self, earlier: &TrialRecord, places: &mut Workplaces<'a>) -> Result<Verdict, Stop> {
+        let (task, prepared, from) = (self.task, self.prepared, &earlier.summary.dir);
+        let refuse = |why: &str| -> Stop {
+            let message = format!("trial {} cannot be regraded: {why}", earlier.summary.id);
+            Fault::new(Phase::Start, FaultKind::NotRegradable, message, "run the agent again with `sealrun run`").into()
+        };
+        self.inherit(earlier).during(Phase::Start)?;
+        let left = match &earlier.left {
+            None => return Err(refuse("it ended before the agent's work was stored")),
+            Some(Left { processes: 1.., .. }) if grade::sees_processes(task) => {
+                return Err(refuse("it is graded on live processes, and they are gone"));
+            }
+            Some(Left { memory_files: true, .. }) if task.grader.mode == GradingMode::Shared => {
+                return Err(refuse("it left files in /dev/shm, which are not stored"));
+            }
+            Some(Left { scrubbed: true, .. }) => return Err(refuse("a secret was removed from its stored files")),
+            Some(left) => left,
+        };
+
+        let stored = artifacts::Index::read(from).during(Phase::Start)?;
+        if prepared.grader.is_some() && stored.matches(task, &left.workdir) {
+            link_all(from, self.dir, &[ARTIFACTS, ARTIFACTS_INDEX]).during(Phase::Start)?;
+            let grader = places.grader.insert(self.engine.grader_workplace(task, prepared, None).during(Phase::Start)?);
+            let user = self.grader_user(grader)?;
+            self.finish(Phase::Start);
+            return self.grade(grader, &stored, user);
+        }
+
+        let (changes, copies) = earlier.changes().during(Phase::Start)?;
+        if !changes.complete {
+            return Err(refuse("its changed files were too large to store"));
+        }
+        let image =
+            earlier.digests.image.as_deref().map(|id| self.engine.images.by_id(id)).transpose().during(Phase::Image)?;
+        let image = image.flatten().ok_or_else(|| refuse("the image that it ran on is no longer stored"))?;
+        if prepared.grader.is_none() && image.id != prepared.agent.image.id {
+            self.record
+                .summary
+                .notes
+                .push("graded on the image that the agent had; the task's has changed since".into());
+        }
+        let limits = Limits { storage_bytes: u64::MAX, ..prepared.agent.limits() };
+        let sandbox = self.engine.local.agent(&image.layers, limits, prepared.grader.is_none()).during(Phase::Start)?;
+        let place = places.agent.insert(Workplace::new(sandbox, &prepared.agent, &self.engine.cancel));
+        // A shared grader's user is looked up before the agent's files are back, as in a trial.
+        let user = if prepared.grader.is_none() { self.grader_user(place)? } else { None };
+        place.sandbox.files().restore(&changes.entries, Path::new("/"), &copies).during(Phase::Start)?;
+        let grader = places
+            .grader
+            .insert(self.engine.grader_workplace(task, prepared, Some(&mut place.sandbox)).during(Phase::Start)?);
+        self.finish(Phase::Start);
+        let artifacts = self.collect(place)?;
+        self.grade(grader, &artifacts, user)
+    }
+
+    /// Takes over all that belongs to the agent's side of the earlier trial.
+    fn inherit(&mut self, earlier: &TrialRecord) -> Result<(), Error> {
+        let record = &mut *self.record;
+        record.digests = Digests { grader: record.digests.grader.clone(), ..earlier.digests.clone() };
+        record.regrade_of = Some(earlier.summary.dir.clone());
+        record.seed = earlier.seed;
+        record.left.clone_from(&earlier.left);
+        record.agent_step.clone_from(&earlier.agent_step);
+        let trouble = earlier.agent_step.as_ref().and_then(crate::StepRecord::trouble);
+        record.summary.notes.extend(trouble.map(|trouble| format!("the agent {trouble}")));
+        link_all(&earlier.summary.dir, self.dir, &[AGENT_LOG, SETUP_LOG, CHANGES, CHANGES_INDEX])
+    }
+}
+
+/// Gives the new trial its own names for those of the files that exist, so that either run can be deleted.
+fn link_all(from: &Path, to: &Path, names: &[&str]) -> Result<(), Error> {
+    fn link(from: &Path, to: &Path) -> io::Result<()> {
+        if !from.symlink_metadata()?.is_dir() {
+            return std::fs::hard_link(from, to).or_else(|_| std::fs::copy(from, to).map(drop));
+        }
+        std::fs::create_dir(to)?;
+        std::fs::read_dir(from)?
+            .try_for_each(|entry| entry.and_then(|entry| link(&entry.path(), &to.join(entry.file_name()))))
+    }
+    let present = names.iter().filter(|name| from.join(name).exists());
+    present
+        .into_iter()
+        .try_for_each(|name| link(&from.join(name), &to.join(name)).map_err(Error::io("copy", &from.join(name))))
+}

@@ -1,0 +1,257 @@
+//! The pipeline of one trial: start, set up, agent, stop, collect, grade, record.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Instant;
+
+use sealrun_sandbox::{Baseline, Budget, Sandbox, User};
+use sealrun_task::{GradingMode, Task, Verdict};
+
+use crate::fault::{During, Stop};
+use crate::grade::{self, Grading};
+use crate::record::{AGENT_LOG, CHANGES, CHANGES_INDEX, ChangesIndex, GRADER_LOG, Left, RESULT, SETUP_LOG, StepRecord};
+use crate::schedule::{Job, Stock, Work};
+use crate::workplace::{Log, Workplace};
+use crate::{Agent, Engine, Error, FORMAT, Fault, FaultKind, Outcome, Phase, Prepared, TrialRecord, TrialSummary};
+use crate::{artifacts, secrets, store};
+
+const CHANGES_BUDGET: Budget = Budget { bytes: 512 << 20, entries: 100_000 };
+const SOLUTION: &str = "/solution";
+
+pub(crate) struct Trial<'a> {
+    pub(crate) engine: &'a Engine,
+    pub(crate) task: &'a Task,
+    pub(crate) prepared: &'a Prepared,
+    pub(crate) dir: &'a Path,
+    pub(crate) record: &'a mut TrialRecord,
+    lap: Instant,
+}
+
+/// The sandboxes of a trial, kept outside it so that they can be retired however it ends.
+#[derive(Default)]
+pub(crate) struct Workplaces<'a> {
+    pub(crate) grader: Option<Workplace<'a>>,
+    pub(crate) agent: Option<Workplace<'a>>,
+}
+
+/// Runs a job and writes its result.
+pub(crate) fn perform(engine: &Engine, job: &Job<'_>, stock: &Stock) -> TrialSummary {
+    let started = Instant::now();
+    let mut record = blank_record(job);
+    let result = attempt(engine, job, stock, &mut record);
+    let summary = &mut record.summary;
+    match result {
+        Ok(Verdict { score, passed, checks, notes }) => {
+            (summary.outcome, summary.score, summary.passed, summary.checks) =
+                (Outcome::Graded, Some(score), Some(passed), checks);
+            summary.notes.extend(notes);
+        }
+        Err(Stop::Fault(fault)) => (summary.outcome, summary.fault) = (Outcome::Errored, Some(fault)),
+        Err(Stop::Cancelled) => {}
+    }
+    summary.seconds = seconds(started);
+    if let Err(error) = save(job, &mut record) {
+        // A verdict that is not on disk would be lost to `resume`, so it does not count.
+        let fault = record.summary.fault.take().unwrap_or_else(|| Box::new(Fault::from_error(Phase::Record, &error)));
+        return TrialSummary { outcome: Outcome::Errored, fault: Some(fault), ..job.unstarted() };
+    }
+    record.summary
+}
+
+fn attempt(engine: &Engine, job: &Job<'_>, stock: &Stock, record: &mut TrialRecord) -> Result<Verdict, Stop> {
+    // What is there was left by a trial that did not finish.
+    let _ = std::fs::remove_dir_all(&job.dir);
+    std::fs::create_dir_all(&job.dir).map_err(Error::io("make", &job.dir)).during(Phase::Start)?;
+    let prepared = job.task.ready.as_ref().map_err(Fault::clone)?;
+    record.stand_ins = prepared.stand_ins();
+    let mut trial = Trial { engine, task: &job.task.task, prepared, dir: &job.dir, record, lap: Instant::now() };
+    let mut places = Workplaces::default();
+    let result = match &job.work {
+        Work::Agent(agent) => {
+            stock.take(engine, job).during(Phase::Start).and_then(|sandbox| trial.run(sandbox, agent, &mut places))
+        }
+        Work::Regrade(earlier) => trial.regrade(earlier, &mut places),
+    };
+    stock.retire([places.grader, places.agent].into_iter().flatten().map(|place| place.sandbox).collect());
+    result
+}
+
+fn save(job: &Job<'_>, record: &mut TrialRecord) -> Result<(), Error> {
+    if let Ok(prepared) = &job.task.ready {
+        secrets::scrub_trial(record, &prepared.secrets)?;
+    }
+    store::write_json(&job.dir.join(RESULT), record)
+}
+
+impl<'a> Trial<'a> {
+    fn run(&mut self, sandbox: Sandbox, agent: &Agent, places: &mut Workplaces<'a>) -> Result<Verdict, Stop> {
+        let (task, prepared) = (self.task, self.prepared);
+        let place = places.agent.insert(Workplace::new(sandbox, &prepared.agent, &self.engine.cancel));
+        if task.grader.mode != GradingMode::Shared {
+            places.grader =
+                Some(self.engine.grader_workplace(task, prepared, Some(&mut place.sandbox)).during(Phase::Start)?);
+        }
+        place.sandbox.wait_until_up().during(Phase::Start)?;
+        self.finish(Phase::Start);
+
+        let setup_log = self.log(SETUP_LOG, Phase::Setup)?;
+        place.set_up(Some(prepared), &setup_log, Phase::Setup)?;
+        let grader_user = self.grader_user(places.grader.as_ref().unwrap_or(place))?;
+        if let Some(folder) = &agent.folder {
+            place.sandbox.files().upload(folder, SOLUTION).during(Phase::Setup)?;
+        }
+        let baseline = place.sandbox.baseline().during(Phase::Setup)?;
+        self.finish(Phase::Setup);
+
+        let agent_log = self.log(AGENT_LOG, Phase::Agent)?;
+        self.act(place, agent, &agent_log)?;
+        self.finish(Phase::Agent);
+
+        let verdict = self.store_and_grade(places, &baseline, grader_user);
+        setup_log.capture.finish().during(Phase::Record)?;
+        let output = agent_log.capture.finish().during(Phase::Record)?;
+        if output.cut_bytes > 0 {
+            self.record.summary.notes.push(format!(
+                "the agent wrote {} bytes; {AGENT_LOG} lacks {} of them",
+                output.bytes, output.cut_bytes
+            ));
+        }
+        if let Some(step) = &mut self.record.agent_step {
+            step.output = output;
+        }
+        verdict
+    }
+
+    fn act(&mut self, place: &mut Workplace<'_>, agent: &Agent, log: &Log) -> Result<(), Stop> {
+        let script = format!("{SOLUTION}/solve.sh");
+        let argv = place.script_argv(place.sandbox.files(), &script, &script);
+        let mut command = place.agent_command(self.task, argv).during(Phase::Agent)?;
+        command.env.extend(agent.env.clone());
+        let ending = if agent.folder.is_some() {
+            place.set_network(&self.task.agent.network).during(Phase::Agent)?;
+            place.sandbox.run(&command, &log.capture, place.cancel).during(Phase::Agent)?
+        } else {
+            sealrun_sandbox::Ending::Exited(0)
+        };
+        let step = StepRecord::new(ending, place.sandbox.ran_out_of_memory());
+        self.record.summary.notes.extend(step.trouble().map(|trouble| format!("the agent {trouble}")));
+        self.record.agent_step = Some(step);
+        Ok(())
+    }
+
+    fn store_and_grade(
+        &mut self,
+        places: &mut Workplaces<'a>,
+        baseline: &Baseline,
+        grader_user: Option<User>,
+    ) -> Result<Verdict, Stop> {
+        let place = places.agent.as_mut().expect("the agent has run");
+        let processes = place.sandbox.processes().during(Phase::Collect)?.saturating_sub(place.idlers);
+        if !grade::sees_processes(self.task) {
+            place.sandbox.kill_processes().during(Phase::Collect)?;
+        }
+        if places.grader.is_none() {
+            places.grader = Some(
+                self.engine
+                    .grader_workplace(self.task, self.prepared, Some(&mut place.sandbox))
+                    .during(Phase::Grade)?,
+            );
+        }
+        let changes =
+            place.sandbox.changes(baseline, &self.dir.join(CHANGES), CHANGES_BUDGET).during(Phase::Collect)?;
+        if !changes.complete {
+            self.record
+                .summary
+                .notes
+                .push("the changed files were too many, too large or too deep to store them all".into());
+        }
+        store::write_json(&self.dir.join(CHANGES_INDEX), &ChangesIndex { format: FORMAT, changes })
+            .during(Phase::Collect)?;
+        let artifacts = self.collect(place)?;
+        let (memory_files, workdir) = (place.sandbox.has_memory_files(), place.setting.workdir().into());
+        self.record.left = Some(Left { processes, memory_files, workdir, scrubbed: false });
+        self.grade(places.grader.as_mut().expect("it was started above"), &artifacts, grader_user)
+    }
+
+    pub(crate) fn collect(&self, place: &Workplace<'_>) -> Result<artifacts::Index, Stop> {
+        let (workdir, storage) = (place.setting.workdir(), place.setting.limits().storage_bytes);
+        artifacts::collect(&place.sandbox, self.task, workdir, storage, self.dir).during(Phase::Collect)
+    }
+
+    pub(crate) fn grade(
+        &mut self,
+        grader: &mut Workplace<'_>,
+        artifacts: &artifacts::Index,
+        user: Option<User>,
+    ) -> Result<Verdict, Stop> {
+        self.record.summary.notes.extend(artifacts.notes());
+        if self.prepared.grader.is_some() {
+            if let Some(source) = artifacts.incomplete() {
+                let message = format!("the artifact {} is too large to hand to the grader", source.display());
+                return Err(Fault::new(
+                    Phase::Collect,
+                    FaultKind::Artifacts,
+                    message,
+                    "declare less, or add `exclude` patterns",
+                )
+                .into());
+            }
+            grader
+                .furnish()
+                .and_then(|()| artifacts.restore(grader.sandbox.files(), self.dir))
+                .during(Phase::Collect)?;
+        }
+        self.finish(Phase::Collect);
+        let log = self.log(GRADER_LOG, Phase::Grade)?;
+        let verdict =
+            grade::grade(grader, Grading { task: self.task, prepared: self.prepared, user, log: &log }, self.record);
+        self.finish(Phase::Grade);
+        verdict
+    }
+
+    /// The grader's user, looked up before the agent runs. In shared mode the agent may be the one to create it.
+    pub(crate) fn grader_user(&self, place: &Workplace<'_>) -> Result<Option<User>, Stop> {
+        match place.sandbox.user(place.setting.user(self.task.grader.user.as_ref())) {
+            Err(sealrun_sandbox::Error::NoSuchUser(_)) if self.prepared.grader.is_none() => Ok(None),
+            found => found.map(Some).during(Phase::Setup),
+        }
+    }
+
+    fn log(&self, name: &str, phase: Phase) -> Result<Log, Stop> {
+        Log::create(&self.dir.join(name)).during(phase)
+    }
+
+    pub(crate) fn finish(&mut self, phase: Phase) {
+        self.record.phase_seconds.insert(phase, seconds(std::mem::replace(&mut self.lap, Instant::now())));
+    }
+}
+
+fn blank_record(job: &Job<'_>) -> TrialRecord {
+    let mut random = [0; 8];
+    rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty()).expect("getrandom fills eight bytes");
+    let mut digests = job.task.digests.clone();
+    if let Work::Agent(agent) = &job.work {
+        digests.agent.clone_from(&agent.digest);
+    }
+    TrialRecord {
+        format: FORMAT,
+        summary: job.unstarted(),
+        started: jiff::Timestamp::now().to_string(),
+        phase_seconds: BTreeMap::new(),
+        digests,
+        grading: grade::mode_name(&job.task.task).into(),
+        // 53 bits, which every JSON reader holds exactly.
+        seed: u64::from_ne_bytes(random) >> 11,
+        agent_step: None,
+        grader_step: None,
+        left: None,
+        stand_ins: Vec::new(),
+        unenforced: job.task.gaps.clone(),
+        regrade_of: None,
+    }
+}
+
+/// To a tenth of a millisecond.
+fn seconds(since: Instant) -> f64 {
+    (since.elapsed().as_secs_f64() * 1e4).round() / 1e4
+}

@@ -1,0 +1,241 @@
+//! A sandbox as the agent finds it: files uploaded, the image's entry point started, setup run and health checked.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use sealrun_sandbox::{Cancel, Capture, Command, Ending, Files, Sandbox, User};
+use sealrun_task::{GradingMode, Healthcheck, Network, Task};
+
+use crate::fault::{During, Stop};
+use crate::prepare::Setting;
+use crate::record::StepRecord;
+use crate::{Engine, Error, Fault, FaultKind, Phase, Preparation, Prepared};
+
+const SETUP: &str = "/.sealrun-setup";
+/// The entry point's command makes this, which shows that the entry point's own work is done.
+const ENTERED: &str = "/logs/agent/.sealrun-entered";
+/// An entry point need not run its command at all, so it gets only this long.
+const ENTRY_GRACE: Duration = Duration::from_secs(2);
+/// The kernel takes no longer variable.
+const MAX_VARIABLE_BYTES: usize = 120 << 10;
+
+/// A sandbox with its setting. The agent has one, and so has a separate grader.
+pub struct Workplace<'a> {
+    pub(crate) sandbox: Sandbox,
+    pub(crate) setting: &'a Setting,
+    pub(crate) cancel: &'a Cancel,
+    /// Processes that only stand in for the image's command.
+    pub(crate) idlers: usize,
+}
+
+impl Engine {
+    pub(crate) fn agent_sandbox(&self, task: &Task, setting: &Setting) -> Result<Sandbox, sealrun_sandbox::Error> {
+        self.local.agent(&setting.image.layers, setting.limits(), task.grader.mode == GradingMode::Shared)
+    }
+
+    /// Sets a task up as for a trial, and stops where the agent would start. `None` when cancelled.
+    pub fn workplace<'a>(&'a self, preparation: &'a Preparation) -> Result<Option<Workplace<'a>>, Fault> {
+        let prepared = preparation.ready.as_ref().map_err(Fault::clone)?;
+        let log = self.temporary();
+        let open = || {
+            let sandbox = self.agent_sandbox(&preparation.task, &prepared.agent).during(Phase::Start)?;
+            let mut workplace = Workplace::new(sandbox, &prepared.agent, &self.cancel);
+            workplace.set_up(Some(prepared), &Log::create(&log).during(Phase::Setup)?, Phase::Setup)?;
+            workplace.set_network(&preparation.task.agent.network).during(Phase::Setup)?;
+            Ok(workplace)
+        };
+        match open() {
+            Ok(workplace) => Ok(Some(workplace)),
+            Err(Stop::Cancelled) => Ok(None),
+            Err(Stop::Fault(fault)) => Err(*fault),
+        }
+    }
+}
+
+/// A capture that knows its file, for quoting in a fault.
+pub(crate) struct Log {
+    pub(crate) capture: Capture,
+    path: std::path::PathBuf,
+}
+
+impl Log {
+    pub(crate) fn create(path: &Path) -> Result<Self, sealrun_sandbox::Error> {
+        Ok(Self { capture: Capture::create(path)?, path: path.into() })
+    }
+
+    /// Ends the log, and adds its last lines to the fault.
+    pub(crate) fn explain(&self, fault: Fault) -> Stop {
+        let _ = self.capture.finish();
+        fault.with_log(&self.path).into()
+    }
+}
+
+impl<'a> Workplace<'a> {
+    pub(crate) fn new(sandbox: Sandbox, setting: &'a Setting, cancel: &'a Cancel) -> Self {
+        Self { sandbox, setting, cancel, idlers: 0 }
+    }
+
+    /// Opens a shell as the agent's user, on this process's input. Returns its exit code.
+    pub fn shell(&mut self, task: &Task, argv: Vec<String>, screen: &mut dyn Write) -> Result<i32, Error> {
+        let argv = if argv.is_empty() { vec![self.shell_name().into()] } else { argv };
+        let mut command = self.agent_command(task, argv)?;
+        command.env.extend(std::env::var("TERM").map(|terminal| ("TERM".into(), terminal)));
+        Ok(match self.sandbox.interact(&command, screen, self.cancel)? {
+            Ending::Exited(code) => code,
+            Ending::Signalled(signal) => 128 + signal,
+            Ending::TimedOut | Ending::StorageFull => 1,
+        })
+    }
+
+    pub(crate) fn agent_command(&self, task: &Task, argv: Vec<String>) -> Result<Command, sealrun_sandbox::Error> {
+        let user = self.sandbox.user(self.setting.user(task.agent.user.as_ref()))?;
+        let mut command = self.command(argv, user, task.agent.timeout);
+        if task.instruction.len() <= MAX_VARIABLE_BYTES {
+            command.env.insert("SEALRUN_INSTRUCTION".into(), task.instruction.replace('\0', ""));
+        }
+        Ok(command)
+    }
+
+    pub(crate) fn command(&self, argv: Vec<String>, user: User, timeout: Option<Duration>) -> Command {
+        let mut env = BTreeMap::from([("HOME".into(), user.home.clone()), ("HOSTNAME".into(), "sandbox".into())]);
+        env.extend(self.setting.env.clone());
+        Command { argv, env, workdir: self.setting.workdir().into(), user, timeout }
+    }
+
+    fn shell_name(&self) -> &'static str {
+        let folders = self.setting.env.get("PATH").map_or("", String::as_str).split(':');
+        if folders.into_iter().any(|dir| self.sandbox.files().exists(Path::new(dir).join("bash"))) {
+            "bash"
+        } else {
+            "sh"
+        }
+    }
+
+    /// How to start the script at `path`, which is `name` in `files`. As in a shell, one with no `#!` goes to bash.
+    pub(crate) fn script_argv(&self, files: &Files, name: &str, path: &str) -> Vec<String> {
+        let runs_alone = files.read(name, 4).is_none_or(|start| start.starts_with(b"#!") || start == b"\x7FELF");
+        if runs_alone { vec![path.into()] } else { vec![self.shell_name().into(), path.into()] }
+    }
+
+    pub(crate) fn set_network(&mut self, network: &Network) -> Result<(), sealrun_sandbox::Error> {
+        self.sandbox.set_outbound(*network == Network::Public)
+    }
+
+    /// Makes the working directory, with the files that the environment uploads.
+    pub(crate) fn furnish(&self) -> Result<(), sealrun_sandbox::Error> {
+        let (files, workdir) = (self.sandbox.files(), self.setting.workdir());
+        self.setting
+            .upload
+            .as_ref()
+            .map_or_else(|| files.make_dir(workdir), |upload| files.upload(&upload.dir, workdir))
+    }
+
+    /// With `prepared` this is the agent's sandbox, which is furnished and gets the task's setup script.
+    pub(crate) fn set_up(&mut self, prepared: Option<&Prepared>, log: &Log, phase: Phase) -> Result<(), Stop> {
+        let environment = &self.setting.environment;
+        if prepared.is_some() {
+            self.furnish().during(phase)?;
+            let has_work = !self.setting.image.config.entrypoint.is_empty() || environment.healthcheck.is_some();
+            if has_work || prepared.is_some_and(|prepared| prepared.setup.is_some()) {
+                self.set_network(&environment.network).during(phase)?;
+            }
+        }
+        self.enter(log).during(phase)?;
+        if let Some(setup) = prepared.and_then(|prepared| prepared.setup.as_ref()) {
+            self.run_setup(&setup.dir, log)?;
+        }
+        environment.healthcheck.as_ref().map_or(Ok(()), |check| self.await_health(check, log, phase))
+    }
+
+    /// Starts the image's entry point, with an endless sleep for its command.
+    fn enter(&mut self, log: &Log) -> Result<(), sealrun_sandbox::Error> {
+        let mut argv = self.setting.image.config.entrypoint.clone();
+        if argv.is_empty() {
+            return Ok(());
+        }
+        argv.extend(["sh".into(), "-c".into(), format!(": > {ENTERED}; exec sleep 2147483647")]);
+        let command = self.command(argv, self.sandbox.user(self.setting.user(None))?, None);
+        self.sandbox.spawn(&command, &log.capture)?;
+        let deadline = Instant::now() + ENTRY_GRACE;
+        while !self.sandbox.files().exists(ENTERED) && Instant::now() < deadline && self.sandbox.processes()? > 0 {
+            self.pause(Duration::from_millis(2))?;
+        }
+        self.idlers = usize::from(self.sandbox.files().exists(ENTERED));
+        self.sandbox.files().remove(ENTERED)
+    }
+
+    fn run_setup(&mut self, dir: &Path, log: &Log) -> Result<(), Stop> {
+        self.sandbox.files().upload(dir, SETUP).during(Phase::Setup)?;
+        let script = format!("{SETUP}/setup.sh");
+        let argv = self.script_argv(self.sandbox.files(), &script, &script);
+        let root = self.sandbox.user("0").during(Phase::Setup)?;
+        let command = self.command(argv, root, Some(self.setting.environment.build_timeout));
+        let ending = self.sandbox.run(&command, &log.capture, self.cancel).during(Phase::Setup)?;
+        if let Some(trouble) = StepRecord::new(ending, self.sandbox.ran_out_of_memory()).trouble() {
+            let message = format!("setup/setup.sh {trouble}");
+            return Err(log.explain(Fault::new(
+                Phase::Setup,
+                FaultKind::Setup,
+                message,
+                "mend the script; it must exit with 0",
+            )));
+        }
+        self.sandbox.files().remove(SETUP).during(Phase::Setup)
+    }
+
+    fn await_health(&mut self, check: &Healthcheck, log: &Log, phase: Phase) -> Result<(), Stop> {
+        let argv = vec![self.shell_name().into(), "-c".into(), check.command.clone()];
+        let command =
+            self.command(argv, self.sandbox.user(self.setting.user(None)).during(phase)?, Some(check.timeout));
+        let (started, mut failures) = (Instant::now(), 0);
+        loop {
+            let is_free = started.elapsed() < check.start_period;
+            if self.sandbox.run(&command, &log.capture, self.cancel).during(phase)? == Ending::Exited(0) {
+                return Ok(());
+            }
+            failures += u32::from(!is_free);
+            if !is_free && failures >= check.retries {
+                let message = format!("the health check `{}` failed {failures} times", check.command);
+                let hint = "mend the service, or give it longer with `retries` or `start_period_sec`";
+                return Err(log.explain(Fault::new(phase, FaultKind::Healthcheck, message, hint)));
+            }
+            if self
+                .healthy_within(&command, if is_free { check.start_interval } else { check.interval }, log)
+                .during(phase)?
+            {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Waits out an interval with extra tries that count for nothing, so a quick service does not cost all of it.
+    fn healthy_within(
+        &mut self,
+        command: &Command,
+        interval: Duration,
+        log: &Log,
+    ) -> Result<bool, sealrun_sandbox::Error> {
+        let (started, mut gap) = (Instant::now(), Duration::from_millis(20));
+        while started.elapsed() + gap < interval {
+            self.pause(gap)?;
+            if self.sandbox.run(command, &log.capture, self.cancel)? == Ending::Exited(0) {
+                return Ok(true);
+            }
+            gap += gap / 2;
+        }
+        self.pause(interval.saturating_sub(started.elapsed())).map(|()| false)
+    }
+
+    fn pause(&self, time: Duration) -> Result<(), sealrun_sandbox::Error> {
+        let started = Instant::now();
+        while let Some(left) = time.checked_sub(started.elapsed()) {
+            if self.cancel.is_cancelled() {
+                return Err(sealrun_sandbox::Error::Cancelled);
+            }
+            std::thread::sleep(left.min(Duration::from_millis(20)));
+        }
+        Ok(())
+    }
+}
