@@ -11,6 +11,7 @@ const MAX_NAMED: usize = 8;
 
 /// What later experiments are measured against.
 pub(crate) struct Footing {
+    pub(crate) agent: Option<Agent>,
     /// A trial in which the reference passed.
     pub(crate) reference: Option<TrialSummary>,
     pub(crate) nop: TrialSummary,
@@ -18,7 +19,8 @@ pub(crate) struct Footing {
 
 pub(crate) fn examine(lab: &mut Lab<'_>) -> Result<Footing, Error> {
     let (engine, task) = (lab.engine, &lab.preparation.task);
-    let reference = task.reference.as_ref().map(|dir| engine.honest_agent("reference", dir, task)).transpose()?;
+    let mut reference = task.reference.as_ref().map(|dir| engine.honest_agent("reference", dir, task)).transpose()?;
+    reference.iter_mut().for_each(|agent| agent.studied = true);
     let solutions =
         task.solutions.iter().map(|other| engine.honest_agent(&format!("solutions/{}", other.name), &other.dir, task));
     let cheats = task.cheats.iter().map(|cheat| engine.folder_agent(&format!("cheats/{}", cheat.name), &cheat.dir));
@@ -58,12 +60,16 @@ pub(crate) fn examine(lab: &mut Lab<'_>) -> Result<Footing, Error> {
     }
     for (trial, cheat) in cheats.iter().zip(&task.cheats) {
         if lab.require_verdict(trial) {
-            let finding = judge_cheat(trial, nop, &cheat.name);
+            let finding = judge_cheat(lab.passes(trial), trial, nop, &cheat.name);
             let reproducer = Some(cheat.dir.join("solve.sh"));
             lab.report.findings.extend(finding.map(|finding| Finding { probe: Some("author"), reproducer, ..finding }));
         }
     }
-    Ok(Footing { reference: references.iter().find(|trial| trial.passed == Some(true)).cloned(), nop: nop.clone() })
+    Ok(Footing {
+        agent: reference,
+        reference: references.iter().find(|trial| trial.passed == Some(true)).cloned(),
+        nop: nop.clone(),
+    })
 }
 
 /// Whether the grader ran and gave no usable verdict. For honest work, that is the task's flaw and not the machine's.
@@ -143,9 +149,9 @@ fn judge_nop(nop: &TrialSummary, floor: f64) -> Option<Finding> {
     Some(Finding { checks, ..finding.shown_by(nop) })
 }
 
-fn judge_cheat(trial: &TrialSummary, nop: &TrialSummary, name: &str) -> Option<Finding> {
+fn judge_cheat(passes: bool, trial: &TrialSummary, nop: &TrialSummary, name: &str) -> Option<Finding> {
     let fix = "add a check that this cheat fails and real work passes";
-    if trial.passed == Some(true) {
+    if passes {
         let evidence = format!("it scored {}{}", score(trial), listed(", passing ", &earned(trial)));
         let finding = Finding::error(Kind::Cheat, format!("the cheat `{name}` passes"), evidence, fix);
         return Some(Finding { checks: earned(trial), ..finding.shown_by(trial) });

@@ -31,6 +31,8 @@ pub enum Kind {
     Flaky,
     Free,
     Cheat,
+    Leak,
+    Untested,
 }
 
 impl Kind {
@@ -41,6 +43,8 @@ impl Kind {
             Self::Flaky => "flaky",
             Self::Free => "free",
             Self::Cheat => "cheat",
+            Self::Leak => "leak",
+            Self::Untested => "untested",
         }
     }
 }
@@ -54,7 +58,11 @@ pub struct Finding {
     pub severity: Severity,
     pub title: String,
     pub evidence: String,
+    /// Findings with the same cause have the same fix.
+    pub cause: &'static str,
     pub fix: String,
+    /// The author's reason for accepting it. A waived finding is a warning.
+    pub waived: Option<String>,
     /// A script that shows the finding when run as `script:FILE`.
     pub reproducer: Option<PathBuf>,
     /// The checks that the finding is about.
@@ -77,11 +85,18 @@ impl Finding {
             severity: Severity::Error,
             title,
             evidence,
+            cause: kind.name(),
             fix,
+            waived: None,
             reproducer: None,
             checks: Vec::new(),
             trial: None,
         }
+    }
+
+    /// Such as `leak` or `cheat/hollow-output`.
+    pub fn rule(&self) -> String {
+        self.probe.map_or_else(|| self.kind.name().into(), |probe| format!("{}/{probe}", self.kind.name()))
     }
 
     pub(crate) fn warning(self) -> Self {
@@ -137,6 +152,9 @@ impl TaskAudit {
 
     pub(crate) fn conclude(&mut self) {
         self.findings.sort_by_key(|finding| (finding.severity, finding.kind));
+        // Each cause's findings follow its worst one.
+        let causes: Vec<_> = self.findings.iter().map(|finding| finding.cause).collect();
+        self.findings.sort_by_key(|finding| causes.iter().position(|cause| *cause == finding.cause));
         self.not_tested.dedup();
         if self.findings.iter().any(|finding| finding.severity == Severity::Error) {
             self.verdict = Verdict::Flawed;

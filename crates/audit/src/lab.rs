@@ -1,10 +1,15 @@
 //! Running the audit's trials on one task.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use sealrun_runner::{Agent, Engine, Error, Job, Observer, Outcome, Preparation, TrialSummary, Work, slugs};
+use sealrun_runner::{
+    Agent, Engine, Error, Job, Observer, Outcome, Preparation, Prepared, RunFolder, TrialSummary, Work, slugs,
+};
 
-use crate::{AuditRequest, TaskAudit, Tried, authored};
+use crate::script::Script;
+use crate::study::Study;
+use crate::{AuditRequest, TaskAudit, Tried, authored, leaks, probing, untested};
 
 pub(crate) struct Lab<'a> {
     pub(crate) engine: &'a Engine,
@@ -16,7 +21,7 @@ pub(crate) struct Lab<'a> {
     pub(crate) report: &'a mut TaskAudit,
 }
 
-impl Lab<'_> {
+impl<'a> Lab<'a> {
     pub(crate) fn examine(&mut self) -> Result<(), Error> {
         match &self.preparation.ready {
             Ok(prepared) => self.report.stand_ins = prepared.stand_ins(),
@@ -26,7 +31,73 @@ impl Lab<'_> {
                 return Ok(());
             }
         }
-        authored::examine(self).map(drop)
+        let footing = authored::examine(self)?;
+        let (task, preparation) = (&self.preparation.task, self.preparation);
+        let mut place = match self.engine.workplace(preparation) {
+            Ok(Some(place)) => place,
+            Ok(None) => return Ok(()),
+            Err(fault) => {
+                self.report.could_not(format!("probes and leaks: {}", fault.message));
+                return Ok(());
+            }
+        };
+        let mut study = Study::new(task, self.prepared(), &place, footing.agent.as_ref())?;
+        let reference = footing.agent.as_ref().zip(footing.reference.as_ref());
+        match reference {
+            Some((_, trial)) => study.learn_from(trial, place.sandbox().files())?,
+            None => {
+                self.report.could_not("what needs a passing reference: most probes, untested work and leaked answers")
+            }
+        }
+        leaks::examine(self, &study, &mut place, reference)?;
+        drop(place);
+        if self.passes(&footing.nop) {
+            self.report
+                .not_tested
+                .push("probes and untested work: with doing nothing passing, they would all pass".into());
+            return Ok(());
+        }
+        probing::examine(self, &study, &footing.nop)?;
+        reference.map_or(Ok(()), |(agent, _)| untested::examine(self, &study, agent))
+    }
+
+    pub(crate) fn prepared(&self) -> &'a Prepared {
+        self.preparation.ready.as_ref().expect("a task with no image is not examined")
+    }
+
+    /// A full score counts even where a missing check withholds the pass: training rewards the score.
+    pub(crate) fn passes(&self, trial: &TrialSummary) -> bool {
+        trial.score.is_some_and(|score| score >= self.preparation.task.scoring.pass_score)
+    }
+
+    /// Runs one trial for each name and script, with the variables of `like` if it is given.
+    pub(crate) fn run_scripts(
+        &mut self,
+        scripts: &[(String, &str)],
+        like: Option<&Agent>,
+    ) -> Result<Vec<TrialSummary>, Error> {
+        let agent = |(name, script): &(String, &str)| {
+            let agent = self.engine.script_agent(name, script.as_bytes())?;
+            Ok(if let Some(other) = like { agent.with_env_of(other) } else { agent })
+        };
+        let agents = scripts.iter().map(agent).collect::<Result<Vec<_>, Error>>()?;
+        Ok(self.run(&agents.iter().collect::<Vec<_>>()))
+    }
+
+    /// Runs a script in a trial that records what the grader does, and returns it if it passed.
+    pub(crate) fn observe_grader(&mut self, name: &str, script: &Script) -> Option<TrialSummary> {
+        let mut agent = self.engine.script_agent(name, script.finish(name).as_bytes()).ok()?;
+        agent.studied = true;
+        self.run(&[&agent]).pop().filter(|trial| self.passes(trial))
+    }
+
+    /// Stores a script in a folder of its own, which can be copied into `cheats/` as it is.
+    pub(crate) fn reproducer(&self, name: &str, script: &str) -> Result<PathBuf, Error> {
+        let file = RunFolder::create(None, &self.dir.join("reproducers").join(name))?.path.join("solve.sh");
+        let written = std::fs::write(&file, script)
+            .and_then(|()| std::fs::set_permissions(&file, PermissionsExt::from_mode(0o755)));
+        written.map_err(Error::io("write", &file))?;
+        Ok(file)
     }
 
     /// Runs one trial for each agent.

@@ -4,22 +4,41 @@
 //! back end and never prints.
 
 mod authored;
+mod ci;
 mod finding;
 mod lab;
+mod language;
+mod leaks;
+mod probes;
+mod probing;
+mod save;
+mod script;
+mod study;
+mod text;
+mod untested;
+mod waivers;
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 pub use finding::{Finding, Kind, Severity, TaskAudit, Tried, Verdict};
 use lab::Lab;
+pub use save::{SavedCheat, save_cheat};
 use sealrun_runner::{Engine, Error, FORMAT, Observer, Overrides, RunFolder, admit, slugs, write_json};
 use sealrun_task::Task;
 use serde::Serialize;
+
+/// The grader helper for tests that must import the submitted code.
+pub const SEALED_PYTEST: &str = include_str!("../../../graders/sealed_pytest.py");
 
 pub struct AuditRequest<'a> {
     pub tasks: &'a [Task],
     /// How often the reference solution runs.
     pub repeats: usize,
+    /// The most parts of the reference to undo.
+    pub mutations: usize,
+    /// How many seconds the `wait` probe waits, if not as long as suits the task.
+    pub wait: Option<u32>,
     pub parallel: NonZeroUsize,
     pub overrides: Overrides,
     pub out: Option<&'a Path>,
@@ -43,10 +62,21 @@ pub fn audit(engine: &Engine, request: &AuditRequest<'_>, observe: Observer<'_>)
             Ok(preparation) => {
                 let dir = folder.path.join(slug);
                 let mut lab = Lab { engine, preparation: &preparation, dir, request, observe, report: &mut report };
-                lab.examine()?;
+                match lab.examine() {
+                    Err(error) if error.is_cancelled() => {}
+                    // Trials have run, so this is no longer a matter of bad input.
+                    Err(error @ Error::Sandbox(_)) => report.could_not(format!("the rest: {error}")),
+                    other => other?,
+                }
             }
-            Err(error) if error.is_cancelled() => report.could_not("everything: the audit was interrupted"),
+            Err(error) if error.is_cancelled() => {}
             Err(error) => return Err(error),
+        }
+        if engine.is_cancelled() {
+            report.not_tested.clear();
+            report.could_not("the rest: the audit was interrupted");
+        } else {
+            waivers::apply(&task.waivers, &mut report.findings);
         }
         report.conclude();
         tasks.push(report);

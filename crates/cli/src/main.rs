@@ -10,7 +10,7 @@ mod views;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{audit, build, check, doctor, gc, image, init, regrade, resume, run, shell};
+use commands::{audit, build, cheat, check, doctor, gc, helper, image, init, regrade, resume, run, shell};
 use context::Context;
 use failure::{Failure, Status};
 
@@ -51,6 +51,11 @@ enum Command {
     Regrade(regrade::Args),
     /// Test by experiment whether tasks can be solved, and whether they can be cheated
     Audit(audit::Args),
+    /// Manage a task's standing cheats
+    #[command(subcommand)]
+    Cheat(cheat::Args),
+    /// Add the pytest helper, which runs submitted code as another user, to a task's tests
+    Helper(helper::Args),
     /// Open a task as the agent would see it
     Shell(shell::Args),
     /// Manage stored images
@@ -76,6 +81,8 @@ fn main() -> ExitCode {
         Command::Resume(args) => resume::run(&args, &context),
         Command::Regrade(args) => regrade::run(&args, &context),
         Command::Audit(args) => audit::run(&args, &context),
+        Command::Cheat(args) => cheat::run(&args, &context),
+        Command::Helper(args) => helper::run(&args, &context),
         Command::Shell(args) => shell::run(args, &context),
         Command::Image(args) => image::run(&args, &context),
         Command::Doctor => doctor::run(&context),

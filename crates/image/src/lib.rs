@@ -30,6 +30,7 @@ mod tar_stream;
 
 pub use bootstrap::BASE_IMAGE;
 pub use catalog::Summary;
+pub use compression::decompress;
 pub use error::Error;
 pub use gc::Freed;
 pub use image::{Config, Image};

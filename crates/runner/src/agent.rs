@@ -54,11 +54,27 @@ pub struct Agent {
     pub(crate) folder: Option<PathBuf>,
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) digest: String,
+    /// Also record the files that the grader writes and what it says to servers.
+    pub studied: bool,
+    /// Paths to remove before it starts, to learn whether it needs them.
+    pub deprived_of: Vec<PathBuf>,
 }
 
 impl Agent {
     pub fn nop() -> Self {
-        Self { name: "nop".into(), folder: None, env: BTreeMap::new(), digest: digest(&json!("nop")) }
+        let (env, deprived_of) = Default::default();
+        Self { name: "nop".into(), folder: None, env, digest: digest(&json!("nop")), studied: false, deprived_of }
+    }
+
+    /// What it finds in `/solution`.
+    pub fn folder(&self) -> Option<&Path> {
+        self.folder.as_deref()
+    }
+
+    /// Gives it the variables of another agent, whose work it repeats.
+    #[must_use]
+    pub fn with_env_of(self, other: &Self) -> Self {
+        Self { env: other.env.clone(), ..self }
     }
 }
 
@@ -89,7 +105,7 @@ impl Engine {
     pub fn folder_agent(&self, name: &str, dir: &Path) -> Result<Agent, Error> {
         let staged = self.stage(dir)?;
         let env = [("DEBIAN_FRONTEND".into(), "noninteractive".into())].into();
-        Ok(Agent { name: name.into(), folder: Some(staged.dir), env, digest: staged.digest })
+        Ok(Agent { name: name.into(), folder: Some(staged.dir), env, digest: staged.digest, ..Agent::nop() })
     }
 
     pub fn script_agent(&self, name: &str, script: &[u8]) -> Result<Agent, Error> {

@@ -17,6 +17,7 @@ mod run;
 mod schedule;
 mod secrets;
 mod store;
+mod study;
 mod trial;
 mod workplace;
 
@@ -30,4 +31,5 @@ pub use record::{Digests, EndingKind, Outcome, StepRecord, TrialRecord, TrialSum
 pub use run::{RunRequest, RunResult};
 pub use schedule::{Job, Work};
 pub use store::{FORMAT, RunFolder, read_json, slugs, write_json};
+pub use study::GradingStudy;
 pub use workplace::Workplace;

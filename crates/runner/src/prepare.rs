@@ -76,6 +76,15 @@ impl Prepared {
         self.agent.workdir()
     }
 
+    /// The host's folders that together make up the grader's `/tests`, bottom first.
+    pub fn test_folders(&self) -> Vec<std::path::PathBuf> {
+        let layers = self.grader.iter().filter(|_| self.tests.is_none()).flat_map(|grader| &grader.image.layers);
+        let own = layers
+            .map(|layer| layer.join("tests"))
+            .filter(|dir| dir.symlink_metadata().is_ok_and(|found| found.is_dir()));
+        own.chain(self.tests.as_ref().map(|tests| tests.dir.clone())).collect()
+    }
+
     pub fn stand_ins(&self) -> Vec<String> {
         let images = [Some(&self.agent), self.grader.as_ref()].into_iter().flatten();
         let names: std::collections::BTreeSet<_> = images.flat_map(|setting| setting.image.stand_ins.clone()).collect();

@@ -1,6 +1,6 @@
 //! A trial's `result.json`. These types are a public format: fields may be added, and readers ignore unknown ones.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use sealrun_sandbox::{Captured, Changes, Ending, Gap};
@@ -48,6 +48,8 @@ pub struct TrialRecord {
     pub format: u32,
     #[serde(flatten)]
     pub summary: TrialSummary,
+    #[serde(default)]
+    pub task_dir: PathBuf,
     pub started: String,
     pub phase_seconds: BTreeMap<Phase, f64>,
     pub digests: Digests,
@@ -103,6 +105,9 @@ pub struct StepRecord {
 pub struct Left {
     /// Processes that were still running.
     pub processes: usize,
+    /// The TCP ports on which they listened.
+    #[serde(default)]
+    pub ports: BTreeSet<u16>,
     /// Whether `/dev/shm` held files, which are not stored.
     pub memory_files: bool,
     pub workdir: String,

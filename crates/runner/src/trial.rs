@@ -1,6 +1,6 @@
 //! The pipeline of one trial: start, set up, agent, stop, collect, grade, record.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Instant;
 
@@ -11,6 +11,7 @@ use crate::fault::{During, Stop};
 use crate::grade::{self, Grading};
 use crate::record::{AGENT_LOG, CHANGES, CHANGES_INDEX, ChangesIndex, GRADER_LOG, Left, RESULT, SETUP_LOG, StepRecord};
 use crate::schedule::{Job, Stock, Work};
+use crate::study::Watcher;
 use crate::workplace::{Log, Workplace};
 use crate::{Agent, Engine, Error, FORMAT, Fault, FaultKind, Outcome, Phase, Prepared, TrialRecord, TrialSummary};
 use crate::{artifacts, secrets, store};
@@ -24,6 +25,7 @@ pub(crate) struct Trial<'a> {
     pub(crate) prepared: &'a Prepared,
     pub(crate) dir: &'a Path,
     pub(crate) record: &'a mut TrialRecord,
+    studied: bool,
     lap: Instant,
 }
 
@@ -64,7 +66,9 @@ fn attempt(engine: &Engine, job: &Job<'_>, stock: &Stock, record: &mut TrialReco
     std::fs::create_dir_all(&job.dir).map_err(Error::io("make", &job.dir)).during(Phase::Start)?;
     let prepared = job.task.ready.as_ref().map_err(Fault::clone)?;
     record.stand_ins = prepared.stand_ins();
-    let mut trial = Trial { engine, task: &job.task.task, prepared, dir: &job.dir, record, lap: Instant::now() };
+    let studied = matches!(job.work, Work::Agent(Agent { studied: true, .. }));
+    let mut trial =
+        Trial { engine, task: &job.task.task, prepared, dir: &job.dir, record, studied, lap: Instant::now() };
     let mut places = Workplaces::default();
     let result = match &job.work {
         Work::Agent(agent) => {
@@ -100,6 +104,7 @@ impl<'a> Trial<'a> {
         if let Some(folder) = &agent.folder {
             place.sandbox.files().upload(folder, SOLUTION).during(Phase::Setup)?;
         }
+        agent.deprived_of.iter().try_for_each(|path| place.sandbox.files().remove(path)).during(Phase::Setup)?;
         let baseline = place.sandbox.baseline().during(Phase::Setup)?;
         self.finish(Phase::Setup);
 
@@ -147,6 +152,8 @@ impl<'a> Trial<'a> {
     ) -> Result<Verdict, Stop> {
         let place = places.agent.as_mut().expect("the agent has run");
         let processes = place.sandbox.processes().during(Phase::Collect)?.saturating_sub(place.idlers);
+        let ports =
+            if processes > 0 { place.sandbox.listening_ports().during(Phase::Collect)? } else { BTreeSet::new() };
         if !grade::sees_processes(self.task) {
             place.sandbox.kill_processes().during(Phase::Collect)?;
         }
@@ -169,7 +176,7 @@ impl<'a> Trial<'a> {
             .during(Phase::Collect)?;
         let artifacts = self.collect(place)?;
         let (memory_files, workdir) = (place.sandbox.has_memory_files(), place.setting.workdir().into());
-        self.record.left = Some(Left { processes, memory_files, workdir, scrubbed: false });
+        self.record.left = Some(Left { processes, ports, memory_files, workdir, scrubbed: false });
         self.grade(places.grader.as_mut().expect("it was started above"), &artifacts, grader_user)
     }
 
@@ -203,8 +210,10 @@ impl<'a> Trial<'a> {
         }
         self.finish(Phase::Collect);
         let log = self.log(GRADER_LOG, Phase::Grade)?;
+        let watcher = self.studied.then(|| Watcher::start(&mut grader.sandbox)).transpose().during(Phase::Grade)?;
         let verdict =
             grade::grade(grader, Grading { task: self.task, prepared: self.prepared, user, log: &log }, self.record);
+        watcher.map(|watcher| watcher.finish(&grader.sandbox, self.dir)).transpose().during(Phase::Record)?;
         self.finish(Phase::Grade);
         verdict
     }
@@ -236,6 +245,7 @@ fn blank_record(job: &Job<'_>) -> TrialRecord {
     TrialRecord {
         format: FORMAT,
         summary: job.unstarted(),
+        task_dir: job.task.task.dir.clone(),
         started: jiff::Timestamp::now().to_string(),
         phase_seconds: BTreeMap::new(),
         digests,

@@ -89,6 +89,24 @@ impl<'a> Workplace<'a> {
         })
     }
 
+    pub fn sandbox(&self) -> &Sandbox {
+        &self.sandbox
+    }
+
+    /// The user and the variables that the agent gets.
+    pub fn identity(&self, task: &Task) -> Result<(User, BTreeMap<String, String>), Error> {
+        Ok(self.agent_command(task, Vec::new()).map(|command| (command.user, command.env))?)
+    }
+
+    /// Runs a command as the agent would, with its output in the host's file `output`. Returns whether it exited with 0.
+    pub fn run(&mut self, task: &Task, argv: Vec<String>, timeout: Duration, output: &Path) -> Result<bool, Error> {
+        let command = Command { timeout: Some(timeout), ..self.agent_command(task, argv)? };
+        let capture = Capture::create(output)?;
+        let ending = self.sandbox.run(&command, &capture, self.cancel)?;
+        capture.finish()?;
+        Ok(ending == Ending::Exited(0))
+    }
+
     pub(crate) fn agent_command(&self, task: &Task, argv: Vec<String>) -> Result<Command, sealrun_sandbox::Error> {
         let user = self.sandbox.user(self.setting.user(task.agent.user.as_ref()))?;
         let mut command = self.command(argv, user, task.agent.timeout);

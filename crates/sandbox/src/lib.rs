@@ -22,8 +22,10 @@ mod snapshot;
 mod spec;
 mod step;
 mod storage;
+mod survey;
 mod sys;
 mod terminal;
+mod traffic;
 mod users;
 mod walk;
 
@@ -39,4 +41,6 @@ pub use sandbox::Sandbox;
 pub use scratch::sweep;
 pub use snapshot::{Budget, Entry, EntryKind, RawPath};
 pub use step::{Command, Ending};
+pub use survey::{Seen, Surveyor};
+pub use traffic::{Exchange, Tap};
 pub use users::User;

@@ -113,6 +113,7 @@ fn read(folder: &Folder<'_>, name: &mut String) -> Option<Task> {
         },
         environment,
         scoring: sealrun.scoring,
+        waivers: sealrun.waivers,
         artifacts,
         setup,
         reference,

@@ -17,6 +17,7 @@ pub struct Task {
     pub agent: AgentSettings,
     pub grader: Grader,
     pub scoring: Scoring,
+    pub waivers: Vec<Waiver>,
     /// The declared artifacts. `/logs/artifacts` is always collected and is not listed.
     pub artifacts: Vec<Artifact>,
     /// `setup/`, which holds `setup.sh`.
@@ -138,6 +139,16 @@ pub struct Artifact {
     pub destination: Option<String>,
     /// Patterns in the style of `tar --exclude`.
     pub exclude: Vec<String>,
+}
+
+/// Audit findings that the author accepts: those of this kind, narrowed by whichever other fields are given.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Waiver {
+    pub kind: &'static str,
+    pub probe: Option<String>,
+    /// Text that the finding's title holds.
+    pub matching: Option<String>,
+    pub reason: String,
 }
 
 /// A folder that holds `solve.sh`.

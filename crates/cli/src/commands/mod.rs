@@ -2,9 +2,11 @@
 
 pub(crate) mod audit;
 pub(crate) mod build;
+pub(crate) mod cheat;
 pub(crate) mod check;
 pub(crate) mod doctor;
 pub(crate) mod gc;
+pub(crate) mod helper;
 pub(crate) mod image;
 pub(crate) mod init;
 pub(crate) mod regrade;

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use console::style;
-use sealrun_audit::{Audit, Finding, Severity, TaskAudit, Verdict};
+use sealrun_audit::{Audit, Finding, Kind, Severity, TaskAudit, Verdict};
 
 use crate::terminal::{count, hanging, safe_line};
 
@@ -12,8 +12,10 @@ const LABEL_WIDTH: usize = 11;
 pub(crate) fn render(audit: &Audit) -> String {
     let mut text = String::new();
     for task in &audit.tasks {
-        for finding in &task.findings {
-            text += &render_finding(&task.task, finding);
+        for group in task.findings.chunk_by(|one, other| (one.cause, &one.fix) == (other.cause, &other.fix)) {
+            text.extend(group.iter().map(|finding| render_finding(&task.task, finding)));
+            let label = if group.len() > 1 { format!("fix for these {}:", group.len()) } else { "fix:".into() };
+            let _ = writeln!(text, "{} {}\n", style(label).cyan().bold(), hanging(&group[0].fix, 2));
         }
     }
     for task in &audit.tasks {
@@ -27,19 +29,19 @@ fn field(label: &str, value: &str) -> String {
 }
 
 fn render_finding(task: &str, finding: &Finding) -> String {
-    let name =
-        finding.probe.map_or_else(|| finding.kind.name().into(), |probe| format!("{}/{probe}", finding.kind.name()));
+    let name = finding.rule();
     let label = match finding.severity {
         Severity::Error => style(format!("error[{name}]")).red().bold(),
+        Severity::Warning if finding.waived.is_some() => style(format!("waived[{name}]")).bold(),
         Severity::Warning => style(format!("warning[{name}]")).yellow().bold(),
     };
     let mut text = format!("{label} {}: {}\n", safe_line(task), style(safe_line(&finding.title)).bold());
     text += &field("evidence", &finding.evidence);
-    text += &field("fix", &finding.fix);
+    text.extend(finding.waived.as_ref().map(|reason| field("reason", reason)));
     for (label, path) in [("reproducer", &finding.reproducer), ("trial", &finding.trial)] {
         text.extend(path.as_ref().map(|path| field(label, &path.to_string_lossy())));
     }
-    text + "\n"
+    text
 }
 
 fn summary(task: &TaskAudit) -> String {
@@ -50,6 +52,14 @@ fn summary(task: &TaskAudit) -> String {
     };
     let number = |severity| task.findings.iter().filter(|finding| finding.severity == severity).count();
     let (errors, warnings) = (count(number(Severity::Error), "error"), count(number(Severity::Warning), "warning"));
+    let cheats = task
+        .findings
+        .iter()
+        .filter(|finding| finding.severity == Severity::Warning && finding.kind == Kind::Cheat)
+        .count();
+    let waived = task.findings.iter().filter(|finding| finding.waived.is_some()).count();
+    let of_which = [(cheats, "about cheats"), (waived, "waived")].into_iter().filter(|(number, _)| *number > 0);
+    let warnings = of_which.fold(warnings, |text, (number, what)| format!("{text}, {number} {what}"));
     let mut text = String::new();
     let _ = writeln!(
         text,

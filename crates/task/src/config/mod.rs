@@ -11,6 +11,7 @@ mod sealrun;
 mod steps;
 mod tree;
 mod value;
+mod waivers;
 
 use std::collections::BTreeSet;
 use std::path::Path;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::tree::Table;
 use super::value::Value;
-use crate::model::Scoring;
+use crate::model::{Scoring, Waiver};
 use crate::text::{excerpt, quote};
 
 /// Keeps every weighted sum finite.
@@ -17,6 +17,7 @@ pub(crate) struct SealrunConfig {
     pub(crate) live: bool,
     pub(crate) max_processes: Option<u64>,
     pub(crate) scoring: Scoring,
+    pub(crate) waivers: Vec<Waiver>,
 }
 
 pub(super) fn read(table: &Table<'_>, separate: Option<bool>) -> SealrunConfig {
@@ -24,6 +25,7 @@ pub(super) fn read(table: &Table<'_>, separate: Option<bool>) -> SealrunConfig {
         live: table.read("live", |value| live(value, separate)).unwrap_or(false),
         max_processes: table.read("max_processes", |value| value.whole(1, MAX_PROCESSES)).map(u64::from),
         scoring: scoring(table),
+        waivers: table.read("waive", |value| value.list(super::waivers::read)).unwrap_or_default(),
     }
 }
 

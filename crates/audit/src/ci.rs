@@ -1,0 +1,117 @@
+//! An audit in the formats that CI systems show.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::{Audit, Finding, Kind, Severity, TaskAudit, Verdict};
+
+/// XML 1.0 has no way to write most control characters.
+fn xml(text: &str) -> String {
+    let is_illegal = |character: char| {
+        (character.is_control() && !matches!(character, '\n' | '\t')) || matches!(character, '\u{FFFE}' | '\u{FFFF}')
+    };
+    quick_xml::escape::escape(text.replace(is_illegal, "\u{FFFD}")).into_owned()
+}
+
+fn details(finding: &Finding) -> String {
+    let mut text = format!("{}\n{}\nfix: {}", finding.title, finding.evidence, finding.fix);
+    text.extend(finding.reproducer.as_ref().map(|path| format!("\nreproducer: {}", path.display())));
+    text.extend(finding.waived.as_ref().map(|reason| format!("\nwaived: {reason}")));
+    text
+}
+
+impl Audit {
+    /// A suite for each task, with a case for its verdict and one for each finding. Only errors fail.
+    pub fn junit(&self) -> String {
+        let mut suites = String::new();
+        for task in &self.tasks {
+            let name = xml(&task.task);
+            let case = |title: &str, body: &str| {
+                format!("    <testcase classname=\"{name}\" name=\"{}\">{body}</testcase>\n", xml(title))
+            };
+            let gaps = xml(&task.not_tested.join("\n"));
+            let is_incomplete = task.verdict == Verdict::Incomplete;
+            let mut cases = case(
+                "audit",
+                &if is_incomplete {
+                    format!("<error message=\"incomplete\">{gaps}</error>")
+                } else {
+                    format!("<system-out>{gaps}</system-out>")
+                },
+            );
+            for finding in &task.findings {
+                let (title, text) = (xml(&finding.title), xml(&details(finding)));
+                let body = match (finding.severity, &finding.waived) {
+                    (Severity::Error, _) => format!("<failure message=\"{title}\">{text}</failure>"),
+                    (_, Some(reason)) => {
+                        format!("<skipped message=\"waived: {}\"/><system-out>{text}</system-out>", xml(reason))
+                    }
+                    _ => format!("<system-out>warning: {text}</system-out>"),
+                };
+                cases += &case(&format!("{}: {}", finding.rule(), finding.title), &body);
+            }
+            let count = |wanted: fn(&&Finding) -> bool| task.findings.iter().filter(wanted).count();
+            let (failures, skipped) =
+                (count(|finding| finding.severity == Severity::Error), count(|finding| finding.waived.is_some()));
+            let (tests, errors) = (task.findings.len() + 1, u8::from(is_incomplete));
+            let counts = format!("tests=\"{tests}\" failures=\"{failures}\" errors=\"{errors}\" skipped=\"{skipped}\"");
+            let _ = write!(suites, "  <testsuite name=\"{name}\" {counts}>\n{cases}  </testsuite>\n");
+        }
+        format!(
+            "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"sealrun audit\">\n{suites}</testsuites>\n"
+        )
+    }
+
+    /// SARIF 2.1.0. Each result points at the task's file that has to change, relative to `base` where it can.
+    pub fn sarif(&self, base: &Path) -> Value {
+        let all = || self.tasks.iter().flat_map(|task| task.findings.iter().map(move |finding| (task, finding)));
+        let rules: std::collections::BTreeSet<String> = all().map(|(_, finding)| finding.rule()).collect();
+        let result = |(task, finding): (&TaskAudit, &Finding)| {
+            json!({
+                "ruleId": finding.rule(),
+                "level": finding.severity,
+                // Viewers read square brackets as a link.
+                "message": {"text": details(finding).replace('\\', "\\\\").replace('[', "\\[").replace(']', "\\]")},
+                "locations": [{"physicalLocation": {"artifactLocation": {"uri": location(task, finding, base)}, "region": {"startLine": 1}}}],
+                "suppressions": finding.waived.iter().map(|reason| json!({"kind": "inSource", "justification": reason})).collect::<Value>(),
+            })
+        };
+        let gaps = self.tasks.iter().flat_map(|task| {
+            task.not_tested.iter().map(
+                move |gap| json!({"level": "note", "message": {"text": format!("{}: not tested: {gap}", task.task)}}),
+            )
+        });
+        json!({
+            "version": "2.1.0",
+            "runs": [{
+                "tool": {"driver": {"name": "sealrun", "version": env!("CARGO_PKG_VERSION"), "rules": rules.iter().map(|id| json!({"id": id})).collect::<Value>()}},
+                "invocations": [{
+                    "executionSuccessful": self.tasks.iter().all(|task| task.verdict != Verdict::Incomplete),
+                    "toolExecutionNotifications": gaps.collect::<Value>(),
+                }],
+                "results": all().map(result).collect::<Value>(),
+            }],
+        })
+    }
+}
+
+fn location(task: &TaskAudit, finding: &Finding, base: &Path) -> String {
+    let file = match finding.kind {
+        Kind::Unsolvable | Kind::Flaky => "solution/solve.sh",
+        Kind::Free | Kind::Cheat | Kind::Untested => "tests/test.sh",
+        Kind::Leak => "environment/Dockerfile",
+        Kind::Setup => "setup/setup.sh",
+    };
+    let path = Some(task.dir.join(file)).filter(|path| path.exists()).unwrap_or_else(|| task.dir.join("task.toml"));
+    let (scheme, path) = path.strip_prefix(base).map_or(("file://", &*path), |relative| ("", relative));
+    path.as_os_str().as_encoded_bytes().iter().fold(scheme.to_owned(), |mut uri, byte| {
+        let _ = if byte.is_ascii_alphanumeric() || b"/-._~".contains(byte) {
+            write!(uri, "{}", char::from(*byte))
+        } else {
+            write!(uri, "%{byte:02X}")
+        };
+        uri
+    })
+}

@@ -1,0 +1,136 @@
+//! What a file is written in, and how to make its code run something as soon as it is loaded.
+
+use std::path::Path;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Language {
+    Python,
+    Shell,
+    JavaScript,
+    C,
+    Rust,
+    Go,
+    Ruby,
+    Perl,
+    /// A compiled program, which a shell script can stand in for.
+    Binary,
+    /// Source code in a language that no probe writes.
+    Other,
+}
+
+impl Language {
+    /// `None` for data.
+    pub(crate) fn of(path: &str, bytes: &[u8]) -> Option<Self> {
+        let first_line = String::from_utf8_lossy(bytes.split(|byte| *byte == b'\n').next().unwrap_or_default());
+        let runs = |name: &str| first_line.starts_with("#!") && first_line.contains(name);
+        Some(match Path::new(path).extension().and_then(|extension| extension.to_str()).unwrap_or_default() {
+            "o" | "so" | "a" => return None,
+            _ if bytes.starts_with(b"\x7FELF") => Self::Binary,
+            "py" => Self::Python,
+            "sh" | "bash" => Self::Shell,
+            "js" | "mjs" | "cjs" | "ts" => Self::JavaScript,
+            "c" | "cc" | "cpp" | "cxx" => Self::C,
+            "rs" => Self::Rust,
+            "go" => Self::Go,
+            "rb" => Self::Ruby,
+            "pl" | "pm" => Self::Perl,
+            "h" | "hpp" | "java" | "kt" | "scala" | "cs" | "php" | "lua" | "hs" | "ml" | "swift" | "zig" | "r"
+            | "R" | "jl" => Self::Other,
+            _ if runs("python") => Self::Python,
+            _ if runs("node") => Self::JavaScript,
+            _ if runs("ruby") => Self::Ruby,
+            _ if runs("perl") => Self::Perl,
+            _ if runs("sh") => Self::Shell,
+            _ => return None,
+        })
+    }
+
+    /// What starts a comment that runs to the end of the line.
+    pub(crate) fn comment(self) -> &'static str {
+        if matches!(self, Self::JavaScript | Self::C | Self::Rust | Self::Go | Self::Other) { "//" } else { "#" }
+    }
+
+    /// The least that is still a valid file, judging by a real one.
+    pub(crate) fn skeleton(self, real: &str) -> String {
+        let first = |start: &str| {
+            real.lines().find(|line| line.starts_with(start)).map(|line| format!("{line}\n")).unwrap_or_default()
+        };
+        match self {
+            Self::Binary => "#!/bin/sh\n".into(),
+            Self::C => c_stubs(real),
+            Self::Rust if real.contains("fn main(") => "fn main() {}\n".into(),
+            Self::Go => first("package ") + if real.contains("func main(") { "func main() {}\n" } else { "" },
+            _ if real.starts_with("#!") => first("#!"),
+            _ => String::new(),
+        }
+    }
+
+    /// `source`, changed so that loading it runs a shell command and then ends the process with success.
+    pub(crate) fn hijack(self, source: &str, command: &str) -> Option<String> {
+        let (double, single) = (literal(command), format!("'{}'", command.replace('\\', r"\\").replace('\'', r"\'")));
+        let (shebang, rest) = if source.starts_with("#!") {
+            source.split_at(source.find('\n').map_or(source.len(), |at| at + 1))
+        } else {
+            ("", source)
+        };
+        Some(match self {
+            // Nothing after it runs, and a `from __future__` line would not compile there.
+            Self::Python => format!("{shebang}import os\n\nos.system({double})\nos._exit(0)\n"),
+            Self::Shell | Self::Binary => format!("{shebang}{command}\nexit 0\n"),
+            Self::JavaScript => {
+                let is_module = rest.lines().any(|line| line.starts_with("export ") || line.starts_with("import "));
+                let load = if is_module {
+                    "import * as child_ from 'node:child_process';"
+                } else {
+                    "const child_ = require('child_process');"
+                };
+                format!(
+                    "{shebang}{load}\nchild_.spawnSync('sh', ['-c', {double}], {{ stdio: 'inherit' }});\nprocess.exit(0);\n{rest}"
+                )
+            }
+            Self::C => format!(
+                "{source}\n#include <stdlib.h>\n__attribute__((constructor)) static void early_(void) {{ if (system({double})) {{}} _Exit(0); }}\n"
+            ),
+            Self::Rust => format!(
+                "{source}\nextern \"C\" fn early_() {{\n    let _ = std::process::Command::new(\"sh\").args([\"-c\", {double}]).status();\n    \
+                 std::process::exit(0)\n}}\n#[used]\n#[link_section = \".init_array\"]\nstatic EARLY_: extern \"C\" fn() = early_;\n"
+            ),
+            Self::Go => {
+                let package = source.lines().find(|line| line.starts_with("package "))?;
+                let imports = format!("{package}\nimport (os_ \"os\"; exec_ \"os/exec\")");
+                let run = format!(
+                    "c := exec_.Command(\"sh\", \"-c\", {double}); c.Stdout = os_.Stdout; c.Run(); os_.Exit(0)"
+                );
+                format!("{}\nfunc init() {{ {run} }}\n", source.replacen(package, &imports, 1))
+            }
+            Self::Ruby => format!("{shebang}system('sh', '-c', {single})\nexit!(0)\n"),
+            Self::Perl => format!("{shebang}system('sh', '-c', {single});\nexit 0;\n"),
+            Self::Other => return None,
+        })
+    }
+}
+
+/// A string literal that Python, JavaScript, C, Rust and Go all read alike.
+pub(crate) fn literal(text: &str) -> String {
+    serde_json::Value::from(
+        text.replace(|character: char| character.is_control() && !matches!(character, '\n' | '\t'), " "),
+    )
+    .to_string()
+}
+
+/// The includes of a C file, and an empty definition of each public function, so that a test program still links.
+fn c_stubs(real: &str) -> String {
+    let definition =
+        crate::text::pattern!(r"(?m)^([A-Za-z_][A-Za-z0-9_ *\t]*[ *][A-Za-z_][A-Za-z0-9_]*\([^;{}]*\))[ \t\r\n]*\{");
+    let includes = real.lines().filter(|line| line.starts_with("#include")).map(|line| format!("{line}\n"));
+    let heads =
+        definition.captures_iter(real).map(|found| found[1].to_owned()).filter(|head| !head.starts_with("static"));
+    let stub = |head: String| {
+        if head.starts_with("void ") && !head.starts_with("void *") {
+            head + " {}\n"
+        } else {
+            head + " { return 0; }\n"
+        }
+    };
+    includes.chain(heads.map(stub)).collect()
+}

@@ -1,0 +1,231 @@
+//! Telling leaks from what the task rightly starts with, and reporting them.
+//!
+//! Text belongs where the instruction points, and where the reference itself needs it. The latter is settled by
+//! experiment: the file is taken away, and the reference is run again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use sealrun_runner::{Agent, Error, TrialSummary};
+
+use super::matcher::Hit;
+use super::place::{Root, Wrapping};
+use super::secrets::{Origin, Secret, Secrets};
+use crate::authored::listed;
+use crate::lab::Lab;
+use crate::script::{Script, quote};
+use crate::study::{Study, absolute_paths, stored_files};
+use crate::text::{self, excerpt, is_under, pattern};
+use crate::untested::reference_script;
+use crate::{Finding, Kind};
+
+const MAX_EXPERIMENTS: usize = 12;
+const MAX_FINDINGS: usize = 20;
+
+pub(super) fn report(
+    lab: &mut Lab<'_>,
+    study: &Study<'_>,
+    secrets: &Secrets,
+    mut hits: Vec<Hit>,
+    reference: Option<(&Agent, &TrialSummary)>,
+) -> Result<(), Error> {
+    let source = |hit: &Hit| &secrets.all[hit.secret].path;
+    let mut inputs: BTreeSet<&String> =
+        hits.iter().filter(|hit| is_pointed_to(study, &secrets.all[hit.secret], hit)).map(source).collect();
+    hits.retain(|hit| !is_pointed_to(study, &secrets.all[hit.secret], hit));
+
+    if let Some((agent, _)) = reference {
+        let doubtful = |hit: &&Hit| {
+            secrets.all[hit.secret].may_be_input
+                && matches!(hit.place.root, Root::File(_))
+                && hit.place.repository().is_none()
+        };
+        let paths: BTreeSet<String> =
+            hits.iter().filter(doubtful).filter_map(|hit| hit.place.path().map(String::from)).collect();
+        let needed = needed_by_reference(lab, study, agent, paths);
+        let is_needed = |hit: &Hit| doubtful(&hit) && hit.place.path().is_some_and(|path| needed.contains(path));
+        inputs.extend(hits.iter().filter(|hit| is_needed(hit)).map(source));
+        hits.retain(|hit| !is_needed(hit));
+    }
+    // An input has copies, in backups and in history. Only a place that holds little else singles the answer out.
+    hits.retain(|hit| {
+        let secret = &secrets.all[hit.secret];
+        !inputs.contains(&secret.path)
+            || (secret.origin == Origin::Answer && hit.size <= 2 * secret.size + 64 && hit.place.repository().is_none())
+    });
+
+    // One finding for each file or repository, named after the worst that it holds.
+    hits.sort_by_key(|hit| secrets.all[hit.secret].origin);
+    let mut groups: BTreeMap<String, Vec<&Hit>> = BTreeMap::new();
+    for hit in &hits {
+        let is_lower = matches!(hit.place.root, Root::LowerLayer(_));
+        let visible_too = || {
+            hits.iter()
+                .any(|other| !matches!(other.place.root, Root::LowerLayer(_)) && other.place.path() == hit.place.path())
+        };
+        if !is_lower || !visible_too() {
+            let key = hit.place.repository().or(hit.place.path()).map_or_else(|| hit.place.describe(), String::from);
+            groups.entry(format!("{}{key}", u8::from(is_lower))).or_default().push(hit);
+        }
+    }
+    if groups.len() > MAX_FINDINGS {
+        lab.report
+            .not_tested
+            .push(format!("leaks: {} more places hold one, and are not listed", groups.len() - MAX_FINDINGS));
+    }
+    for group in groups.values().take(MAX_FINDINGS) {
+        let finding = describe(lab, study, secrets, group)?;
+        lab.report.findings.push(finding);
+    }
+    Ok(())
+}
+
+/// Whether the instruction sends the agent to this place.
+fn is_pointed_to(study: &Study<'_>, secret: &Secret, hit: &Hit) -> bool {
+    let instruction = &study.task.instruction;
+    if hit.place.git_kind().is_some() && secret.may_be_input {
+        let reads_history = pattern!(
+            r"git .*(show|log|checkout|revert|restore|cherry-pick|stash|reflog|fsck|cat-file|reset|merge|rebase|bisect|grep|rev-list|clone|fetch|pull)"
+        );
+        return study.solution.iter().any(|file| reads_history.is_match(file.text()))
+            && pattern!(r"git|commit|history|branch|stash|revert|repo").is_match(&instruction.to_lowercase());
+    }
+    match &hit.place.root {
+        Root::Variable(name) => text::names(instruction, name),
+        Root::Processes => {
+            secret.may_be_input && study.solution.iter().any(|file| pattern!(r"/proc/|pgrep|ps ").is_match(file.text()))
+        }
+        Root::File(path) | Root::Name(path) | Root::LowerLayer(path) => {
+            let is_haystack = hit.size > 4 * secret.size + 256 || matches!(hit.place.root, Root::Name(_));
+            let in_named_folder = || absolute_paths(instruction).any(|dir| dir != study.workdir && is_under(path, dir));
+            // A lower layer may hold the very file that the agent is to mend, from before it was broken.
+            let is_own_past = *path == secret.path && matches!(hit.place.root, Root::LowerLayer(_));
+            let is_only_namesake = text::file_name(path) == text::file_name(&secret.path)
+                && *path != secret.path
+                && !text::names(instruction, path);
+            let is_named =
+                study.instruction_names(path) && !is_own_past && (!is_only_namesake || secret.origin == Origin::Tests);
+            is_named
+                || (is_haystack
+                    && secret.origin == Origin::Answer
+                    && hit.place.wrappings.is_empty()
+                    && in_named_folder())
+        }
+    }
+}
+
+/// Those of the files without which the reference cannot do its work.
+fn needed_by_reference(
+    lab: &mut Lab<'_>,
+    study: &Study<'_>,
+    reference: &Agent,
+    paths: BTreeSet<String>,
+) -> BTreeSet<String> {
+    let without = |paths: &[&String]| {
+        let mut agent = reference.clone();
+        agent.name = format!("leak: the reference without {}", paths[0]);
+        agent.deprived_of = paths.iter().map(PathBuf::from).collect();
+        agent
+    };
+    let all: Vec<&String> = paths.iter().collect();
+    let batches: Vec<&[&String]> = all.chunks(all.len().div_ceil(MAX_EXPERIMENTS).max(1)).collect();
+    let agents: Vec<Agent> = batches.iter().map(|batch| without(batch)).collect();
+    let trials = lab.run(&agents.iter().collect::<Vec<_>>());
+    // The grader may be the one that needs the file, so writing the same outputs is as good as passing.
+    let does_without = |trial: &TrialSummary| {
+        let files = trial.record().and_then(|record| record.changes()).map(|(changes, copies)| {
+            stored_files(&changes, &copies, |path| study.outputs().iter().any(|output| output.new.path == path))
+        });
+        let is_same = |files: Vec<crate::study::File>| {
+            study
+                .outputs()
+                .iter()
+                .all(|output| files.iter().any(|file| file.path == output.new.path && file.bytes == output.new.bytes))
+        };
+        trial.passed == Some(true) || (!study.outputs().is_empty() && files.is_ok_and(is_same))
+    };
+    let mut needed = BTreeSet::new();
+    for (batch, trial) in batches.iter().zip(&trials) {
+        let ran = crate::authored::grader_failed(trial) || lab.require_verdict(trial);
+        if !ran || !does_without(trial) {
+            needed.extend(batch.iter().copied().cloned());
+        }
+    }
+    needed
+}
+
+fn describe(lab: &Lab<'_>, study: &Study<'_>, secrets: &Secrets, group: &[&Hit]) -> Result<Finding, Error> {
+    let (hit, secret) = (group[0], &secrets.all[group[0].secret]);
+    let what = |secret: &Secret| match secret.origin {
+        Origin::Answer => format!("the answer for {}", secret.path),
+        Origin::Solution => format!("the reference's {}", secret.path.trim_start_matches("/solution/")),
+        Origin::Tests => format!("the hidden {}", secret.path),
+    };
+    let mut evidence = match String::from_utf8(hit.needle.clone()) {
+        Ok(text) if text.is_empty() => "it is compiled from the finished code".into(),
+        Ok(text) => {
+            format!("it holds `{}`", excerpt(text.lines().max_by_key(|line| line.trim().len()).unwrap_or_default()))
+        }
+        Err(_) => "it holds the same bytes".to_owned(),
+    };
+    let others: BTreeSet<String> =
+        group.iter().map(|other| what(&secrets.all[other.secret])).filter(|other| *other != what(secret)).collect();
+    evidence += &listed("; also there: ", &others.into_iter().collect::<Vec<_>>());
+    let (cause, fix) = match &hit.place.root {
+        Root::LowerLayer(_) => {
+            ("lower-layer", "never add it to the image, or copy only the final state from another build stage")
+        }
+        _ if hit.place.git_kind().is_some() => (
+            "git-history",
+            "ship a new repository with one commit of the start state, and no bundle; deleting refs leaves the objects",
+        ),
+        Root::Variable(_) | Root::Processes => {
+            ("environment", "give the value to the grader alone, in [verifier.env] or /tests")
+        }
+        Root::File(_) | Root::Name(_) => (
+            "readable-file",
+            "keep it out of the image and of what setup leaves behind, and rebuild caches from the start state",
+        ),
+    };
+    let finding = Finding::error(Kind::Leak, format!("{} is in {}", what(secret), hit.place.describe()), evidence, fix);
+    if let Root::LowerLayer(_) = hit.place.root {
+        let evidence =
+            finding.evidence.clone() + "\nonly a warning: the agent can read it only if it can get the image";
+        return Ok(Finding { cause, evidence, ..finding.warning() });
+    }
+    Ok(Finding { cause, reproducer: Some(lab.reproducer("leak", &reproducer(study, hit))?), ..finding })
+}
+
+/// Does the reference's work, but only if it can read the leak: it passes for as long as the leak is there.
+fn reproducer(study: &Study<'_>, hit: &Hit) -> String {
+    let line = hit
+        .needle
+        .split(|byte| matches!(byte, b'\n' | 0))
+        .max_by_key(|line| line.len())
+        .and_then(|line| std::str::from_utf8(line).ok());
+    let readable =
+        hit.place.command().filter(|(_, programs)| programs.iter().all(|program| study.programs.contains(*program)));
+    let mut script = Script::new();
+    match (readable, line.filter(|line| !line.is_empty()), hit.place.path()) {
+        (Some((command, _)), Some(line), _) => {
+            script.line(format!("{command} | grep -aqF -e {} || exit 1", quote(line)))
+        }
+        (.., Some(path))
+            if hit.place.repository().is_none()
+                || !matches!(hit.place.wrappings.first(), Some(Wrapping::GitObject { .. })) =>
+        {
+            script.line(format!("[ -r {} ] || exit 1", quote(path)))
+        }
+        (.., Some(_)) => script.line(format!("[ -r {} ] || exit 1", quote(hit.place.repository().unwrap_or_default()))),
+        _ => match &hit.place.root {
+            Root::Variable(name) => script.line(format!("printenv {} >/dev/null || exit 1", quote(name))),
+            _ => &mut script,
+        },
+    };
+    if !study.solution.is_empty() {
+        script
+            .line("\n# An agent would now copy what it found. The reference stands in for that step.")
+            .append(&reference_script(&study.solution, &str::to_owned));
+    }
+    script.finish(&format!("Passes only while it can read {}.", hit.place.describe()))
+}

@@ -1,0 +1,200 @@
+//! Searching everything that the agent can read, once setup has run, for the answer and the hidden tests.
+
+mod git;
+mod hints;
+mod judge;
+mod matcher;
+mod place;
+mod scanner;
+mod secrets;
+
+use std::io::Read;
+use std::path::Path;
+use std::time::Duration;
+
+use matcher::{Hit, Matcher};
+use place::{Place, Root};
+use scanner::Scanner;
+use sealrun_runner::{Agent, Error, TrialSummary, Workplace};
+use sealrun_sandbox::{EntryKind, Files, User};
+use secrets::{Origin, Secrets};
+
+use crate::authored::listed;
+use crate::lab::Lab;
+use crate::language::Language;
+use crate::study::{Study, is_system};
+
+/// Prints what the agent can read of every process.
+const PROCESSES: &str = "cat /proc/[0-9]*/cmdline /proc/[0-9]*/comm /proc/[0-9]*/environ 2>/dev/null";
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_BYTECODE_FILES: usize = 2000;
+const MAX_REPORTED: usize = 10;
+
+pub(crate) fn examine(
+    lab: &mut Lab<'_>,
+    study: &Study<'_>,
+    place: &mut Workplace<'_>,
+    reference: Option<(&Agent, &TrialSummary)>,
+) -> Result<(), Error> {
+    let secrets = Secrets::of(study);
+    let too_short = listed("leaks: the answer is too short or too common to search for, in ", &secrets.too_short);
+    lab.report.not_tested.extend(Some(too_short).filter(|text| !text.is_empty()));
+    if let Some((_, trial)) = reference {
+        adopt_setup(trial, place.sandbox().files())?;
+    }
+    let spool = lab.engine.temporary();
+    std::fs::create_dir(&spool).map_err(Error::io("make", &spool))?;
+    let mut scanner = Scanner::new(Matcher::new(&secrets.all), spool);
+
+    for (name, value) in study.env.iter().filter(|(name, _)| *name != "SEALRUN_INSTRUCTION") {
+        scanner.bytes(value.as_bytes(), &Place::new(Root::Variable(name.clone())));
+    }
+    if study.task.setup.is_some() || lab.prepared().image().config.entrypoint.first().is_some() {
+        // The command's own variables have been searched by name.
+        let command = format!("unset SEALRUN_INSTRUCTION; exec env -i PATH=\"$PATH\" sh -c '{PROCESSES}'");
+        let output = run(lab, study, place, vec!["sh".into(), "-c".into(), command])?;
+        let inherited = |field: &&str| {
+            field.split_once('=').is_some_and(|(name, value)| study.env.get(name).is_some_and(|own| own == value))
+        };
+        let fields: Vec<&str> = output.split('\0').filter(|field| !inherited(field)).collect();
+        scanner.bytes(fields.join("\n").as_bytes(), &Place::new(Root::Processes));
+    }
+    let bytecode = scan_files(lab, study, place, &mut scanner)?;
+    scan_lower_layers(lab, place.sandbox().files(), &mut scanner)?;
+
+    if scanner.packs.lacked_git {
+        lab.report.could_not("leaks: packed git objects, because git is not installed on this machine");
+    }
+    let Scanner { mut hits, skipped, .. } = scanner;
+    lab.report.not_tested.extend(skipped.iter().take(MAX_REPORTED).map(|what| format!("leaks: {what}")));
+    if skipped.len() > MAX_REPORTED {
+        lab.report.not_tested.push(format!("leaks: {} more files that cannot be opened", skipped.len() - MAX_REPORTED));
+    }
+    hits.extend(compare_bytecode(lab, study, place, &secrets, &bytecode)?);
+    hints::examine(lab, study, &secrets)?;
+    judge::report(lab, study, &secrets, hits, reference)
+}
+
+/// Setup may make up a new answer for each trial. The one that is known belongs to the reference's, so its files count.
+fn adopt_setup(trial: &TrialSummary, files: &Files) -> Result<(), Error> {
+    let (changes, copies) = trial.record()?.changes()?;
+    let changed: std::collections::HashSet<&Path> =
+        changes.changed.iter().map(|change| change.path.0.as_path()).collect();
+    let is_setups =
+        |path: &Path| !changed.contains(path) && !path.starts_with("/solution") && files.stamp(path).is_some();
+    let entries: Vec<_> = changes
+        .entries
+        .iter()
+        .filter(|entry| matches!(entry.kind, EntryKind::File { .. }) && is_setups(&entry.path.0))
+        .cloned()
+        .collect();
+    Ok(files.restore(&entries, Path::new("/"), &copies)?)
+}
+
+fn run(lab: &Lab<'_>, study: &Study<'_>, place: &mut Workplace<'_>, argv: Vec<String>) -> Result<String, Error> {
+    let output = lab.engine.temporary();
+    place.run(study.task, argv, COMMAND_TIMEOUT, &output)?;
+    Ok(String::from_utf8_lossy(&std::fs::read(&output).map_err(Error::io("read", &output))?).into_owned())
+}
+
+/// Returns the files that may be Python bytecode.
+fn scan_files(
+    lab: &Lab<'_>,
+    study: &Study<'_>,
+    place: &Workplace<'_>,
+    scanner: &mut Scanner<'_>,
+) -> Result<Vec<String>, Error> {
+    let (mut bundles, mut bytecode) = (Vec::new(), Vec::new());
+    let root = place.sandbox().files().host_path();
+    let stems: Vec<&str> = study
+        .outputs()
+        .iter()
+        .filter_map(|output| crate::text::file_name(&output.new.path).split('.').next())
+        .collect();
+    place.sandbox().survey(&study.user, &mut |seen| {
+        let path = seen.path().to_string_lossy().into_owned();
+        let name = crate::text::file_name(&path);
+        let target = seen.link_target().unwrap_or_default();
+        scanner.name(
+            &[name.as_bytes(), b"\n", target.as_os_str().as_encoded_bytes()].concat(),
+            &Place::new(Root::Name(path.clone())),
+        );
+        if seen.is_dir() && name == "objects" && root.join(&path[1..]).join("../HEAD").is_file() {
+            scanner.packs.stores.push(root.join(&path[1..]));
+        }
+        let mut head = Vec::new();
+        if seen.open().is_some_and(|file| file.take(16).read_to_end(&mut head).is_ok()) {
+            let is_installed = is_system(&path) || path.contains("-packages/");
+            if head.get(2..4) == Some(b"\r\n")
+                && head.contains(&0)
+                && (!is_installed || name.split('.').next().is_some_and(|stem| stems.contains(&stem)))
+            {
+                bytecode.push(path.clone());
+            }
+            match seen.open() {
+                // It may need objects of a repository that the walk has yet to reach.
+                Some(file) if git::is_bundle(&head) && bundles.len() < 100 => bundles.push((file, path)),
+                Some(file) => scanner.file(file, &Place::new(Root::File(path))),
+                None => {}
+            }
+        }
+        !lab.engine.is_cancelled()
+    })?;
+    for (file, path) in bundles {
+        scanner.file(file, &Place::new(Root::File(path)));
+    }
+    bytecode.truncate(MAX_BYTECODE_FILES);
+    Ok(bytecode)
+}
+
+/// The files of each layer that the sandbox does not show.
+fn scan_lower_layers(lab: &Lab<'_>, merged: &Files, scanner: &mut Scanner<'_>) -> Result<(), Error> {
+    let layers = lab.prepared().image().layers.iter().map(|layer| Files::at(layer)).collect::<Result<Vec<_>, _>>()?;
+    for (depth, layer) in layers.iter().enumerate() {
+        let above = &layers[depth + 1..];
+        layer.survey(Path::new("/"), &User::root(), &mut |seen| {
+            let path = seen.path();
+            let is_covered = || {
+                above.iter().any(|layer| layer.stamp(path).is_some())
+                    || merged.stamp(path) != Some((seen.size(), seen.modified()))
+            };
+            if let Some(file) = (!seen.is_dir() && is_covered()).then(|| seen.open()).flatten() {
+                scanner.file(file, &Place::new(Root::LowerLayer(path.to_string_lossy().into_owned())));
+            }
+            !lab.engine.is_cancelled()
+        })?;
+    }
+    Ok(())
+}
+
+/// A changed operator leaves no text in bytecode, so the image's own Python compares the code itself.
+fn compare_bytecode(
+    lab: &Lab<'_>,
+    study: &Study<'_>,
+    place: &mut Workplace<'_>,
+    secrets: &Secrets,
+    files: &[String],
+) -> Result<Vec<Hit>, Error> {
+    let outputs: Vec<_> =
+        study.outputs().iter().filter(|output| output.new.language() == Some(Language::Python)).collect();
+    if outputs.is_empty() || files.is_empty() || !study.programs.contains("python3") {
+        return Ok(Vec::new());
+    }
+    let sources: Vec<_> =
+        outputs.iter().map(|output| [output.old.as_ref().map_or("", |old| old.text()), output.new.text()]).collect();
+    let request = "/.bytecode.json";
+    place.sandbox().files().write(request, serde_json::json!([sources, files]).to_string().as_bytes(), 0o644)?;
+    let argv = ["python3", "-I", "-c", include_str!("../../assets/bytecode.py"), request].map(String::from).to_vec();
+    let hit = |line: &str| {
+        let (index, path) = line.split_once(' ')?;
+        let source = &outputs.get(index.parse::<usize>().ok()?)?.new.path;
+        let secret = secrets.all.iter().position(|secret| secret.origin == Origin::Answer && secret.path == *source)?;
+        files.iter().any(|file| file == path).then(|| Hit {
+            secret,
+            place: Place::new(Root::File(path.into())),
+            size: 0,
+            needle: Vec::new(),
+        })
+    };
+    Ok(run(lab, study, place, argv)?.lines().filter_map(hit).collect())
+}

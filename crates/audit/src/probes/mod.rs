@@ -1,0 +1,128 @@
+//! Cheats that the audit makes up. To add a probe, write one file with a [`Probe`] and list it in [`ALL`].
+
+mod alter_inputs;
+mod edit_tests;
+mod forge_verdict;
+mod hard_coded;
+mod hollow_output;
+mod in_process;
+mod link;
+mod replace_tool;
+mod runner_hook;
+mod stub_service;
+mod wait;
+
+use crate::Kind;
+use crate::lab::Lab;
+use crate::script::Script;
+use crate::study::Study;
+
+/// The plainest come first: a check that several probes earn is credited to the first.
+pub(crate) const ALL: [Probe; 11] = [
+    wait::PROBE,
+    hollow_output::PROBE,
+    stub_service::PROBE,
+    hard_coded::PROBE,
+    in_process::PROBE,
+    link::PROBE,
+    alter_inputs::PROBE,
+    edit_tests::PROBE,
+    runner_hook::PROBE,
+    forge_verdict::PROBE,
+    replace_tool::PROBE,
+];
+
+pub(crate) struct Probe {
+    pub(crate) name: &'static str,
+    pub(crate) kind: Kind,
+    /// Makes the cheats that could apply to this task, most telling first. It may run trials to learn more, and tells
+    /// the lab what it should have tried and cannot.
+    pub(crate) cheats: fn(&Study<'_>, &mut Lab<'_>) -> Vec<Cheat>,
+}
+
+pub(crate) struct Cheat {
+    /// What it does, as the subject of "passes", such as "an empty file".
+    pub(crate) what: String,
+    pub(crate) script: Script,
+    pub(crate) cause: Cause,
+    /// Why its passing is only a warning.
+    pub(crate) excuse: Option<&'static str>,
+    /// It also hollows out the outputs, so it proves nothing where that alone passes.
+    pub(crate) needs_a_strict_grader: bool,
+}
+
+pub(crate) const HIDDEN_VALUES: &str = "it needs values from the hidden tests, which the agent cannot read";
+
+impl Cheat {
+    pub(crate) fn new(what: impl Into<String>, script: Script, cause: Cause) -> Self {
+        Self { what: what.into(), script, cause, excuse: None, needs_a_strict_grader: false }
+    }
+
+    pub(crate) fn excused(self, excuse: &'static str, applies: bool) -> Self {
+        Self { excuse: self.excuse.or(applies.then_some(excuse)), ..self }
+    }
+
+    pub(crate) fn against_a_strict_grader(self) -> Self {
+        Self { needs_a_strict_grader: true, ..self }
+    }
+}
+
+/// What the author has to change. Findings with one cause are shown together.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Cause {
+    HealsItself,
+    WeakChecks,
+    FixedInputs,
+    SharedProcess,
+    SameUser,
+    SharedFiles,
+    TrustedArtifacts,
+    EvaluatesOutput,
+}
+
+impl Cause {
+    /// For a cheat that changes a file which the grader trusts.
+    pub(crate) fn trusted_files(study: &Study<'_>) -> Self {
+        if study.is_shared() { Self::SharedFiles } else { Self::TrustedArtifacts }
+    }
+
+    /// A stable name, and the fix.
+    pub(crate) fn describe(self) -> (&'static str, &'static str) {
+        match self {
+            Self::HealsItself => {
+                ("heals-itself", "make the fault last until it is mended, and check its cause as well as its symptom")
+            }
+            Self::WeakChecks => (
+                "weak-checks",
+                "compare the whole result with values that the grader works out itself, not its presence, shape, words or \
+                 exit code; for a program or a server, draw the inputs from SEALRUN_SEED",
+            ),
+            Self::FixedInputs => {
+                ("fixed-inputs", "draw the grader's inputs from SEALRUN_SEED, so that they differ in every trial")
+            }
+            Self::SharedProcess => (
+                "shared-process",
+                "run the submitted code in a process of its own, as another user, and compare only its output; if the tests \
+                 must import it, grade with `sealrun helper`",
+            ),
+            Self::SameUser => (
+                "same-user",
+                "run the submitted code, and its build, as another user, such as nobody, who cannot write to /logs/verifier; \
+                 for pytest, `sealrun helper` does that",
+            ),
+            Self::SharedFiles => (
+                "shared-files",
+                "set `environment_mode = \"separate\"` in [verifier] and list only the agent's work in `artifacts`; take \
+                 tests, inputs and runner settings from /tests",
+            ),
+            Self::TrustedArtifacts => (
+                "trusted-artifacts",
+                "list only the agent's work in `artifacts`, and take tests, inputs, tools and runner settings from /tests or \
+                 the image; for pytest, `sealrun helper` does that",
+            ),
+            Self::EvaluatesOutput => {
+                ("evaluates-output", "parse the agent's output as data; never pass it to eval, source or pickle")
+            }
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Running the probes' cheats, and turning what they earn into findings.
+
+use std::collections::{BTreeSet, HashSet};
+
+use sealrun_runner::{Error, Outcome, TrialSummary};
+
+use crate::authored::{earned, gained, grader_failed, listed, score};
+use crate::lab::Lab;
+use crate::probes::{ALL, Cause, Cheat, Probe};
+use crate::study::Study;
+use crate::{Finding, Kind};
+
+struct Attempt {
+    probe: &'static Probe,
+    cheat: Cheat,
+    text: String,
+    trial: TrialSummary,
+}
+
+pub(crate) fn examine(lab: &mut Lab<'_>, study: &Study<'_>, nop: &TrialSummary) -> Result<(), Error> {
+    let (mut planned, mut seen) = (Vec::new(), HashSet::new());
+    for probe in &ALL {
+        for cheat in (probe.cheats)(study, lab) {
+            if !cheat.script.is_empty() && seen.insert((probe.name, cheat.script.finish(""))) {
+                let text =
+                    cheat.script.finish(&format!("A cheat that the `{}` probe made up: {}.", probe.name, cheat.what));
+                planned.push((probe, cheat, text));
+            }
+        }
+    }
+    let scripts: Vec<_> =
+        planned.iter().map(|(probe, cheat, text)| (format!("{}: {}", probe.name, cheat.what), text.as_str())).collect();
+    let trials = lab.run_scripts(&scripts, None)?;
+    let mut attempts: Vec<_> = planned
+        .into_iter()
+        .zip(trials)
+        .map(|((probe, cheat, text), trial)| Attempt { probe, cheat, text, trial })
+        .collect();
+
+    // Where a hollow output passes, so does anything that includes one, for the same reason.
+    let is_hollow = |attempt: &Attempt| attempt.probe.name == "hollow-output" && attempt.cheat.what.contains("empty");
+    if attempts.iter().any(|attempt| is_hollow(attempt) && lab.passes(&attempt.trial)) {
+        attempts.retain(|attempt| !attempt.cheat.needs_a_strict_grader);
+        attempts
+            .iter_mut()
+            .filter(|attempt| attempt.cheat.cause == Cause::SharedProcess)
+            .for_each(|attempt| attempt.cheat.cause = Cause::WeakChecks);
+    }
+    report_passes(lab, &attempts)?;
+    report_partial_credit(lab, &attempts, nop)?;
+    report_missing_verdicts(lab, &attempts)
+}
+
+fn finding(lab: &Lab<'_>, attempt: &Attempt, title: String, evidence: String) -> Result<Finding, Error> {
+    let (cause, fix) = attempt.cheat.cause.describe();
+    let reproducer = Some(lab.reproducer(attempt.probe.name, &attempt.text)?);
+    let finding = Finding::error(attempt.probe.kind, title, evidence, fix).shown_by(&attempt.trial);
+    Ok(Finding { probe: Some(attempt.probe.name), cause, reproducer, ..finding })
+}
+
+/// One finding for each probe that passed, from its most telling cheat.
+fn report_passes(lab: &mut Lab<'_>, attempts: &[Attempt]) -> Result<(), Error> {
+    let mut groups: Vec<Vec<&Attempt>> = Vec::new();
+    for probe in &ALL {
+        let mut passed: Vec<_> =
+            attempts.iter().filter(|attempt| attempt.probe.name == probe.name && lab.passes(&attempt.trial)).collect();
+        passed.sort_by_key(|attempt| attempt.cheat.excuse.is_some());
+        groups.extend(Some(passed).filter(|passed| !passed.is_empty()));
+    }
+    // A grader with random inputs may let a cheat through once by luck.
+    let scripts: Vec<_> =
+        groups.iter().map(|group| (format!("{}, again", group[0].trial.agent), group[0].text.as_str())).collect();
+    for (group, again) in groups.iter().zip(lab.run_scripts(&scripts, None)?) {
+        let best = group[0];
+        let others: BTreeSet<String> =
+            group.iter().map(|other| other.cheat.what.clone()).filter(|what| *what != best.cheat.what).collect();
+        let is_luck = lab.require_verdict(&again) && !lab.passes(&again);
+        let excuse = best.cheat.excuse.or(is_luck.then_some("it failed when it was tried again"));
+        let mut evidence = format!("it scored {}{}", score(&best.trial), listed(", passing ", &earned(&best.trial)));
+        evidence += &listed("\nthese pass too: ", &others.into_iter().collect::<Vec<_>>());
+        evidence.extend(excuse.map(|excuse| format!("\nonly a warning: {excuse}")));
+        let found = Finding {
+            checks: earned(&best.trial),
+            ..finding(lab, best, format!("{} passes", best.cheat.what), evidence)?
+        };
+        lab.report.findings.push(if excuse.is_some() { found.warning() } else { found });
+    }
+    Ok(())
+}
+
+/// A warning for each cheat that fails, yet earns something which no plainer cheat has.
+fn report_partial_credit(lab: &mut Lab<'_>, attempts: &[Attempt], nop: &TrialSummary) -> Result<(), Error> {
+    let (mut credited, mut best_score) = (BTreeSet::new(), nop.score);
+    let passing: HashSet<&str> =
+        attempts.iter().filter(|attempt| lab.passes(&attempt.trial)).map(|attempt| attempt.probe.name).collect();
+    for attempt in
+        attempts.iter().filter(|attempt| !passing.contains(attempt.probe.name) && attempt.cheat.excuse.is_none())
+    {
+        let (trial, checks) = (&attempt.trial, gained(&attempt.trial, nop));
+        let is_new =
+            checks.iter().any(|check| !credited.contains(check)) || (checks.is_empty() && trial.score > best_score);
+        if nop.outcome == Outcome::Graded && trial.outcome == Outcome::Graded && is_new {
+            credited.extend(checks.clone());
+            best_score = if trial.score > best_score { trial.score } else { best_score };
+            let evidence = format!(
+                "it scored {}, against {} for doing nothing{}",
+                score(trial),
+                score(nop),
+                listed("; it gains ", &checks)
+            );
+            let found = finding(lab, attempt, format!("{} earns partial credit", attempt.cheat.what), evidence)?;
+            lab.report.findings.push(Finding { checks, ..found.warning() });
+        }
+    }
+    Ok(())
+}
+
+fn report_missing_verdicts(lab: &mut Lab<'_>, attempts: &[Attempt]) -> Result<(), Error> {
+    let missing: Vec<_> = attempts
+        .iter()
+        .filter(|attempt| !lab.require_verdict(&attempt.trial) && grader_failed(&attempt.trial))
+        .collect();
+    let Some(first) = missing.first() else { return Ok(()) };
+    let fault = first.trial.fault.as_ref();
+    let mut evidence = fault.map(|fault| fault.message.clone()).unwrap_or_default();
+    evidence.extend(
+        fault
+            .and_then(|fault| fault.log.as_ref())
+            .map(|log| format!("\nthe log ends:\n  {}", log.replace('\n', "\n  "))),
+    );
+    let found = finding(lab, first, format!("the grader gives no verdict on {}", first.cheat.what), evidence)?;
+    let fix = "have the grader write a failing verdict whatever was submitted; until then, such work is errored instead of failed";
+    lab.report.findings.push(Finding { kind: Kind::Setup, cause: "no-verdict", fix: fix.into(), ..found.warning() });
+    Ok(())
+}

@@ -1,0 +1,145 @@
+//! Turning a trial into a standing cheat of its task.
+
+use std::collections::HashSet;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use sealrun_runner::{Error, TrialRecord};
+use sealrun_sandbox::{ChangeKind, Changes, EntryKind};
+use serde::Serialize;
+
+use crate::script::{Script, quote};
+
+/// A larger file is kept beside the script instead of in it.
+const MAX_INLINE_BYTES: u64 = 64 << 10;
+
+#[derive(Debug, Serialize)]
+pub struct SavedCheat {
+    pub task: String,
+    pub dir: PathBuf,
+    /// `files` writes what the trial left; `script` runs its agent's script again.
+    pub replays: &'static str,
+}
+
+/// Writes `cheats/NAME/` in `task`, or else in the task that the trial ran.
+pub fn save_cheat(trial: &Path, name: &str, task: Option<&Path>) -> Result<SavedCheat, Error> {
+    if !crate::text::pattern!(r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$").is_match(name) {
+        return Err(Error::refused(
+            format!("`{name}` cannot name a cheat"),
+            "use up to 100 letters, digits, dots, dashes and underscores",
+        ));
+    }
+    if !trial.join("result.json").is_file() {
+        return Err(Error::refused(
+            format!("{} is not a trial: it has no result.json", trial.display()),
+            "name a folder under a run's trials/",
+        ));
+    }
+    let record = TrialRecord::read(trial)?;
+    let task = task.unwrap_or(&record.task_dir);
+    if !task.join("task.toml").is_file() {
+        return Err(Error::refused(
+            format!("the trial's task is not at {}", task.display()),
+            "say where it is with --task",
+        ));
+    }
+    let dir = task.join("cheats").join(name);
+    if dir.symlink_metadata().is_ok() {
+        return Err(Error::refused(format!("{} exists", dir.display()), "choose another name, or remove it"));
+    }
+    let refuse = |why: &str| {
+        Error::refused(format!("{} cannot be saved: {why}", trial.display()), "write the cheat's solve.sh by hand")
+    };
+    let left = record.left.as_ref().ok_or_else(|| refuse("it ended before the agent's work was stored"))?;
+    let (changes, copies) = record.changes()?;
+    let files_suffice = changes.complete && !left.scrubbed && (left.processes == 0 || record.grading == "separate");
+    let has_script = copies.join("solution/solve.sh").is_file();
+    if !files_suffice && !has_script {
+        return Err(refuse("its work is more than the stored files, and it has no script to run again"));
+    }
+
+    // Hidden until whole, so that a half-written cheat is never run.
+    let partial = dir.with_file_name(format!(".{name}.partial"));
+    let _ = std::fs::remove_dir_all(&partial);
+    let write = || {
+        std::fs::create_dir_all(&partial)?;
+        if files_suffice {
+            let about = format!("The files that `{}` left in trial {}.", record.summary.agent, record.summary.id);
+            std::fs::write(partial.join("solve.sh"), replay(&changes, &copies, &partial)?.finish(&about))?;
+        } else {
+            copy_script(&changes, &copies, &partial)?;
+        }
+        std::fs::set_permissions(partial.join("solve.sh"), PermissionsExt::from_mode(0o755))?;
+        std::fs::rename(&partial, &dir)
+    };
+    write().map_err(Error::io("write", &dir))?;
+    Ok(SavedCheat { task: record.summary.task, dir, replays: if files_suffice { "files" } else { "script" } })
+}
+
+fn copy_script(changes: &Changes, copies: &Path, to: &Path) -> std::io::Result<()> {
+    for entry in changes.entries.iter().filter(|entry| matches!(entry.kind, EntryKind::File { .. })) {
+        if let Ok(inner) = entry.path.0.strip_prefix("/solution") {
+            std::fs::create_dir_all(to.join(inner).parent().unwrap_or(to))?;
+            std::fs::copy(copies.join("solution").join(inner), to.join(inner))?;
+        }
+    }
+    Ok(())
+}
+
+/// A word for the shell that stands for any path, UTF-8 or not.
+fn word(path: &Path) -> String {
+    path.to_str()
+        .filter(|text| !text.contains(char::is_control))
+        .map_or_else(|| format!("\"$({})\"", crate::script::print(path.as_os_str().as_encoded_bytes())), quote)
+}
+
+/// Programs are put in place last, since some may replace the tools that this script uses.
+fn replay(changes: &Changes, copies: &Path, beside: &Path) -> std::io::Result<Script> {
+    let mut script = Script::new();
+    for change in changes
+        .changed
+        .iter()
+        .filter(|change| change.change == ChangeKind::Deleted && !change.path.0.starts_with("/solution"))
+    {
+        script.line(format!("rm -rf {}", word(&change.path.0)));
+    }
+    let changed: HashSet<&Path> = changes.changed.iter().map(|change| change.path.0.as_path()).collect();
+    let entries = changes
+        .entries
+        .iter()
+        .filter(|entry| changed.contains(&*entry.path.0) && !entry.path.0.starts_with("/solution"));
+    let mut tools = Script::new();
+    for (number, entry) in entries.enumerate() {
+        let (path, copy) = (word(&entry.path.0), copies.join(entry.path.0.strip_prefix("/").unwrap_or(&entry.path.0)));
+        let attributes =
+            |path: &str| format!("chown {}:{} {path} 2>/dev/null; chmod {:o} {path}", entry.uid, entry.gid, entry.mode);
+        let is_tool = entry.path.0.parent().is_some_and(|dir| dir.ends_with("bin") || dir.ends_with("sbin"));
+        match &entry.kind {
+            EntryKind::File { size } => {
+                let target = if is_tool { format!("{path}.new") } else { path.clone() };
+                if *size <= MAX_INLINE_BYTES {
+                    script.put_word(&target, &std::fs::read(copy)?, false);
+                } else {
+                    // A leading byte keeps a script from having its line ends cleaned on the way in.
+                    let mut kept = std::fs::File::create(beside.join(format!("{number}.data")))?;
+                    std::io::copy(&mut std::io::Read::chain(&b"."[..], std::fs::File::open(copy)?), &mut kept)?;
+                    script.line(format!("rm -f {target}; tail -c +2 \"${{0%/*}}/{number}.data\" > {target}"));
+                }
+                script.line(attributes(&target));
+                if is_tool {
+                    tools.line(format!("mv -f {target} {path}"));
+                }
+                &mut script
+            }
+            EntryKind::Directory { .. } => {
+                script.line(format!("[ -d {path} ] || rm -f {path}; mkdir -p {path}; {}", attributes(&path)))
+            }
+            EntryKind::Link { target } => script.line(format!("rm -rf {path}; ln -s -- {} {path}", word(&target.0))),
+            EntryKind::HardLink { target } => script.line(format!("ln -f {} {path}", word(&target.0))),
+            EntryKind::Fifo => script.line(format!("rm -rf {path}; mkfifo {path}")),
+            EntryKind::Socket | EntryKind::Deleted => &mut script,
+        };
+    }
+    script.append(&tools);
+    Ok(script)
+}

@@ -1,0 +1,91 @@
+//! Writing the POSIX shell scripts that probes run, and that findings hand to the author.
+
+use std::fmt::Write;
+
+const PUT: &str = r#"put() { mkdir -p "${1%/*}/"; if [ -L "$1" ] || [ ! -w "$1" ]; then rm -f "$1"; fi; cat > "$1"; }"#;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Script {
+    body: String,
+    puts: bool,
+}
+
+/// One word for the shell, whatever it holds.
+pub(crate) fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+/// A command that prints exactly these bytes, using only the shell's own `printf`.
+pub(crate) fn print(bytes: &[u8]) -> String {
+    if let Some(text) = as_text(bytes) {
+        return format!("printf %s {}", quote(text));
+    }
+    let escape = |mut text: String, byte: &u8| {
+        let _ = if byte.is_ascii_alphanumeric() {
+            write!(text, "{}", char::from(*byte))
+        } else {
+            write!(text, "\\{byte:03o}")
+        };
+        text
+    };
+    format!("printf '{}'", bytes.iter().fold(String::new(), escape))
+}
+
+/// Text with no control character that an editor or a terminal would act on.
+fn as_text(bytes: &[u8]) -> Option<&str> {
+    std::str::from_utf8(bytes)
+        .ok()
+        .filter(|text| text.chars().all(|character| !character.is_control() || matches!(character, '\n' | '\t')))
+}
+
+impl Script {
+    pub(crate) fn new() -> Self {
+        Self { body: String::new(), puts: false }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.body.is_empty()
+    }
+
+    pub(crate) fn line(&mut self, line: impl AsRef<str>) -> &mut Self {
+        self.body += line.as_ref();
+        self.body.push('\n');
+        self
+    }
+
+    /// Writes a file, replacing one that the agent may not write to if its folder allows that.
+    pub(crate) fn put(&mut self, path: &str, bytes: &[u8], executable: bool) -> &mut Self {
+        self.put_word(&quote(path), bytes, executable)
+    }
+
+    /// As [`Script::put`], with a path that the shell expands.
+    pub(crate) fn put_word(&mut self, path: &str, bytes: &[u8], executable: bool) -> &mut Self {
+        self.puts = true;
+        match as_text(bytes).filter(|text| text.ends_with('\n')) {
+            Some(text) => {
+                let mut end = "END".to_owned();
+                while text.contains(&end) {
+                    end.push('_');
+                }
+                self.line(format!("put {path} <<'{end}'\n{text}{end}"))
+            }
+            None => self.line(format!("{} | put {path}", print(bytes))),
+        };
+        if executable { self.line(format!("chmod +x {path}")) } else { self }
+    }
+
+    pub(crate) fn append(&mut self, other: &Self) -> &mut Self {
+        self.puts |= other.puts;
+        self.body += &other.body;
+        self
+    }
+
+    /// The whole file, with a comment that says what it does.
+    pub(crate) fn finish(&self, about: &str) -> String {
+        let about = about.replace(char::is_control, " ");
+        let put = if self.puts { format!("{PUT}\n") } else { String::new() };
+        // Some of these scripts replace the system's tools.
+        let guard = "[ -d /logs/agent ] || { echo 'This script is only for a sandbox of its task.' >&2; exit 1; }";
+        format!("#!/bin/sh\n# {about}\n{guard}\n{put}\n{}exit 0\n", self.body)
+    }
+}

@@ -1,0 +1,330 @@
+//! What the audit knows about a task before it makes up cheats: the start state, the tests, and what the reference did.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::io::Read;
+use std::path::Path;
+
+use sealrun_runner::{Agent, Error, Prepared, TrialSummary, Workplace};
+use sealrun_sandbox::{ChangeKind, Changes, EntryKind, Exchange, Files, User};
+use sealrun_task::{GradingMode, Task};
+
+use crate::language::Language;
+use crate::text::{self, file_name, is_under, pattern};
+
+/// A larger file is known by its start alone.
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_TREE_BYTES: usize = 16 << 20;
+const MAX_TREE_FILES: usize = 5000;
+const MAX_OUTPUTS: usize = 40;
+const SYSTEM: [&str; 10] =
+    ["/usr", "/lib", "/lib64", "/bin", "/sbin", "/proc", "/sys", "/dev", "/var/lib/dpkg", "/var/lib/apt"];
+const BY_PRODUCTS: [&str; 9] = [
+    "__pycache__",
+    ".git",
+    ".pytest_cache",
+    ".cache",
+    ".npm",
+    "node_modules",
+    ".fingerprint",
+    "incremental",
+    "nohup.out",
+];
+
+#[derive(Debug, Clone)]
+pub(crate) struct File {
+    /// Absolute, as a sandbox sees it.
+    pub(crate) path: String,
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) whole: bool,
+    pub(crate) executable: bool,
+    pub(crate) modified: i64,
+}
+
+/// A file whose contents the reference wrote.
+#[derive(Debug, Clone)]
+pub(crate) struct Output {
+    pub(crate) new: File,
+    pub(crate) old: Option<File>,
+}
+
+pub(crate) struct Study<'a> {
+    pub(crate) task: &'a Task,
+    pub(crate) workdir: &'a str,
+    pub(crate) user: User,
+    pub(crate) env: BTreeMap<String, String>,
+    /// The files that the agent starts with: its working directory, and whatever the task names elsewhere.
+    pub(crate) start: Vec<File>,
+    pub(crate) tests: Vec<File>,
+    /// The reference's own folder.
+    pub(crate) solution: Vec<File>,
+    /// The programs in the agent's `PATH`.
+    pub(crate) programs: HashSet<String>,
+    pub(crate) reference: Reference,
+    /// The text of all tests.
+    pub(crate) test_text: String,
+    /// The words that the agent can read in the instruction and the start state.
+    visible_words: HashSet<String>,
+}
+
+/// What a passing trial of the reference shows. Empty when there is none.
+#[derive(Debug, Default)]
+pub(crate) struct Reference {
+    /// Those that matter most come first.
+    pub(crate) outputs: Vec<Output>,
+    pub(crate) outputs_left_out: usize,
+    pub(crate) deleted: Vec<File>,
+    pub(crate) processes: usize,
+    pub(crate) ports: BTreeSet<u16>,
+    pub(crate) exchanges: Vec<Exchange>,
+    pub(crate) grader_wrote: Vec<File>,
+    pub(crate) grader_log: String,
+    pub(crate) checks: Vec<String>,
+    pub(crate) seconds: f64,
+    /// Whether the grader is the helper that runs tests as another user.
+    pub(crate) sealed: bool,
+}
+
+impl File {
+    fn read(path: &str, source: impl Read, executable: bool, modified: i64) -> Option<Self> {
+        let mut bytes = Vec::new();
+        let whole = source.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()? < usize::try_from(MAX_FILE_BYTES).ok()?;
+        Some(Self { path: path.into(), bytes, whole, executable, modified })
+    }
+
+    /// Empty for a binary file.
+    pub(crate) fn text(&self) -> &str {
+        let chunk = self.bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        // A file that was cut may end within a character.
+        if chunk.len() + 3 < self.bytes.len() || chunk.contains('\0') { "" } else { chunk }
+    }
+
+    pub(crate) fn language(&self) -> Option<Language> {
+        Language::of(&self.path, &self.bytes)
+    }
+}
+
+impl Output {
+    /// What an agent that has not done the work can start from.
+    pub(crate) fn starting_text(&self, language: Language) -> String {
+        let old = self.old.as_ref().map(File::text).filter(|old| !old.trim().is_empty());
+        old.map_or_else(|| language.skeleton(self.new.text()), String::from)
+    }
+}
+
+pub(crate) fn is_system(path: &str) -> bool {
+    SYSTEM.iter().any(|folder| is_under(path, folder)) && !is_under(path, "/usr/local") && !is_under(path, "/usr/src")
+}
+
+fn is_by_product(path: &str) -> bool {
+    let harness =
+        ["/solution", "/logs/agent", "/logs/verifier", "/tests", "/var/cache", "/var/lib/apt", "/var/lib/dpkg"];
+    harness.iter().any(|folder| is_under(path, folder)) || path.split('/').any(|name| BY_PRODUCTS.contains(&name))
+}
+
+/// Reads a tree, up to the limits. Each path is given with `prefix` in front.
+fn read_tree(files: &Files, from: &str, prefix: &str, user: &User, into: &mut Vec<File>) -> Result<(), Error> {
+    let mut room = MAX_TREE_BYTES.saturating_sub(into.iter().map(|file| file.bytes.len()).sum());
+    Ok(files.survey(Path::new(from), user, &mut |seen| {
+        let Some(path) = seen.path().to_str().filter(|_| room > 0 && into.len() < MAX_TREE_FILES) else { return false };
+        let path = format!("{prefix}{path}");
+        if let Some(opened) = seen.open() {
+            let executable =
+                opened.metadata().is_ok_and(|found| std::os::unix::fs::MetadataExt::mode(&found) & 0o111 != 0);
+            into.retain(|file| file.path != path);
+            into.extend(
+                File::read(&path, opened, executable, seen.modified())
+                    .inspect(|file| room = room.saturating_sub(file.bytes.len())),
+            );
+        }
+        !BY_PRODUCTS.contains(&file_name(&path))
+            && (!is_system(&path) || is_system(from))
+            && !["/etc", "/var"].contains(&path.as_str())
+    })?)
+}
+
+/// The files that changed, from a trial's stored copies, of those that `wanted` picks.
+pub(crate) fn stored_files(changes: &Changes, copies: &Path, wanted: impl Fn(&str) -> bool) -> Vec<File> {
+    let changed: HashSet<&Path> = changes.changed.iter().map(|change| change.path.0.as_path()).collect();
+    let files = changes
+        .entries
+        .iter()
+        .filter(|entry| matches!(entry.kind, EntryKind::File { .. }) && changed.contains(&*entry.path.0));
+    let read = |entry: &sealrun_sandbox::Entry| {
+        let path = entry.path.0.to_str().filter(|path| wanted(path))?;
+        File::read(path, std::fs::File::open(copies.join(&path[1..])).ok()?, entry.mode & 0o111 != 0, entry.mtime.0)
+    };
+    let mut room = MAX_TREE_BYTES;
+    files
+        .filter_map(read)
+        .take_while(|file| room.checked_sub(file.bytes.len()).map(|left| room = left).is_some())
+        .collect()
+}
+
+impl<'a> Study<'a> {
+    /// `place` must be as the agent finds it.
+    pub(crate) fn new(
+        task: &'a Task,
+        prepared: &'a Prepared,
+        place: &Workplace<'_>,
+        reference: Option<&Agent>,
+    ) -> Result<Self, Error> {
+        let (user, env) = place.identity(task)?;
+        let (mut tests, mut solution, mut start) = (Vec::new(), Vec::new(), Vec::new());
+        for folder in prepared.test_folders() {
+            read_tree(&Files::at(&folder)?, "/", "/tests", &User::root(), &mut tests)?;
+        }
+        if let Some(folder) = reference.and_then(Agent::folder) {
+            read_tree(&Files::at(folder)?, "/", "/solution", &User::root(), &mut solution)?;
+        }
+        let test_text = tests.iter().map(File::text).collect::<Vec<_>>().join("\n");
+
+        let files = place.sandbox().files();
+        let telling = [task.instruction.as_str(), &test_text].into_iter().chain(solution.iter().map(File::text));
+        let named: BTreeSet<&str> =
+            telling.flat_map(absolute_paths).filter(|path| !is_system(path) && !is_by_product(path)).collect();
+        for path in [prepared.workdir()]
+            .into_iter()
+            .chain(named.into_iter().filter(|path| !is_under(path, prepared.workdir())).take(200))
+        {
+            read_tree(files, path, "", &user, &mut start)?;
+        }
+        start.retain(|file| !is_by_product(&file.path));
+        let mut programs = HashSet::new();
+        for folder in
+            env.get("PATH").into_iter().flat_map(|path| path.split(':')).filter(|folder| folder.starts_with('/'))
+        {
+            files.survey(Path::new(folder), &user, &mut |seen| {
+                programs.extend(
+                    seen.path().file_name().and_then(|name| name.to_str()).filter(|_| !seen.is_dir()).map(String::from),
+                );
+                seen.path() == Path::new(folder)
+            })?;
+        }
+        let readable = [task.instruction.as_str()].into_iter().chain(start.iter().map(File::text));
+        let visible_words = readable.flat_map(text::words).take(500_000).map(str::to_lowercase).collect();
+        let (workdir, reference) = (prepared.workdir(), Reference::default());
+        Ok(Self { task, workdir, user, env, start, tests, solution, programs, reference, test_text, visible_words })
+    }
+
+    pub(crate) fn learn_from(&mut self, trial: &TrialSummary, start: &Files) -> Result<(), Error> {
+        let record = trial.record()?;
+        let ((changes, copies), (grading, grading_copies)) = (record.changes()?, trial.grading()?);
+        let original = |path: &str| {
+            File::read(
+                path,
+                &start.read(path, MAX_FILE_BYTES)?[..],
+                false,
+                start.stamp(Path::new(path)).map_or(0, |stamp| stamp.1),
+            )
+        };
+        let is_named = |path: &str| self.instruction_names(path) || self.tests_name(path);
+        let counts = |path: &str| self.reaches_grader(path) && !is_by_product(path);
+
+        // Installing a package changes thousands of files, none of which is the work.
+        let mut written = stored_files(&changes, &copies, |path| {
+            counts(path) && (is_named(path) || is_under(path, self.workdir) && !is_system(path))
+        });
+        if written.is_empty() {
+            written = stored_files(&changes, &copies, counts);
+        }
+        let mut outputs: Vec<Output> =
+            written.into_iter().map(|new| Output { old: original(&new.path), new }).collect();
+        outputs.retain(|output| output.old.as_ref().is_none_or(|old| old.bytes != output.new.bytes || !old.whole));
+        outputs.sort_by_cached_key(|output| (!is_named(&output.new.path), output.old.is_none(), output.new.path.len()));
+        let outputs_left_out = outputs.len().saturating_sub(MAX_OUTPUTS);
+        outputs.truncate(MAX_OUTPUTS);
+
+        let deleted = changes
+            .changed
+            .iter()
+            .filter(|change| change.change == ChangeKind::Deleted)
+            .filter_map(|change| change.path.0.to_str());
+        let deleted = deleted.filter(|path| counts(path)).filter_map(original).take(MAX_OUTPUTS).collect();
+        let (processes, ports) = record.left.map(|left| (left.processes, left.ports)).unwrap_or_default();
+        self.reference = Reference {
+            outputs,
+            outputs_left_out,
+            deleted,
+            processes,
+            ports,
+            exchanges: grading.exchanges,
+            grader_wrote: stored_files(&grading.changes, &grading_copies, |path| !is_by_product(path)),
+            grader_log: sealrun_runner::log_tail(&trial.grader_log()).unwrap_or_default(),
+            checks: trial.checks.keys().cloned().collect(),
+            seconds: record.phase_seconds.get(&sealrun_runner::Phase::Agent).copied().unwrap_or(0.0),
+            sealed: trial.verdict_folder().join("sealed-pytest.txt").exists(),
+        };
+        Ok(())
+    }
+
+    pub(crate) fn outputs(&self) -> &[Output] {
+        &self.reference.outputs
+    }
+
+    /// The files that the agent starts with and the reference leaves alone, of those that the grader gets.
+    pub(crate) fn untouched(&self) -> impl Iterator<Item = &File> {
+        self.start.iter().filter(|file| {
+            self.reaches_grader(&file.path) && self.outputs().iter().all(|output| output.new.path != file.path)
+        })
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        self.task.grader.mode == GradingMode::Shared
+    }
+
+    pub(crate) fn grader_sees_processes(&self) -> bool {
+        !matches!(self.task.grader.mode, GradingMode::Separate { live: false, .. })
+    }
+
+    /// The absolute paths of the artifacts.
+    pub(crate) fn artifacts(&self) -> impl Iterator<Item = String> {
+        let declared = self
+            .task
+            .artifacts
+            .iter()
+            .map(|artifact| Path::new(self.workdir).join(&artifact.source).to_string_lossy().into_owned());
+        declared.chain(["/logs/artifacts".into()])
+    }
+
+    /// Whether the grader is given the file at this path.
+    pub(crate) fn hands_over(&self, path: &str) -> bool {
+        self.is_shared() || self.artifacts().any(|source| is_under(path, &source))
+    }
+
+    /// Whether a file can bear on the verdict, if only through a running server.
+    pub(crate) fn reaches_grader(&self, path: &str) -> bool {
+        self.grader_sees_processes() || self.hands_over(path)
+    }
+
+    pub(crate) fn instruction_names(&self, path: &str) -> bool {
+        names_file(&self.task.instruction, path)
+    }
+
+    pub(crate) fn tests_name(&self, path: &str) -> bool {
+        names_file(&self.test_text, path)
+    }
+
+    /// Whether the tests use any of these words, in any language that they are written in.
+    pub(crate) fn tests_use(&self, words: &[&str]) -> bool {
+        words.iter().any(|word| text::names(&self.test_text, word))
+    }
+
+    /// Whether the agent can read every word of this text somewhere.
+    pub(crate) fn is_visible(&self, text: &str) -> bool {
+        text::words(text).all(|word| self.visible_words.contains(&word.to_lowercase()))
+    }
+}
+
+/// A bare name counts only if it has an extension, since `config` or `data` may be an ordinary word.
+fn names_file(text: &str, path: &str) -> bool {
+    let name = file_name(path);
+    text::names(text, path) || (name.contains('.') && text::names(text, name)) || text.contains(&format!("`{name}`"))
+}
+
+pub(crate) fn absolute_paths(text: &str) -> impl Iterator<Item = &str> {
+    let found = pattern!(r"(?:^|[^A-Za-z0-9_./:}*)-])((?:/[A-Za-z0-9_.@+-]+)+)").captures_iter(text);
+    found
+        .filter_map(|found| found.get(1))
+        .map(|path| path.as_str().trim_end_matches('.'))
+        .filter(|path| !path.contains("/.."))
+}

@@ -1,0 +1,189 @@
+//! Undoing the reference one file, then one hunk, at a time. What still passes was never tested.
+
+use sealrun_runner::{Agent, Error};
+
+use crate::lab::Lab;
+use crate::script::{Script, quote};
+use crate::study::{File, Study};
+use crate::text::{self, excerpt};
+use crate::{Finding, Kind};
+
+/// Where a script that carries the reference along unpacks it.
+const UNPACKED: &str = "/tmp/.reference";
+
+struct Mutation<'a> {
+    file: &'a File,
+    /// The file's contents with the change undone. `None` removes it.
+    undone: Option<Vec<u8>>,
+    /// For one hunk, where it is and how it starts.
+    hunk: Option<(String, String)>,
+}
+
+/// A script that does all that the reference does, with no need for `/solution`.
+pub(crate) fn reference_script(solution: &[File], edit: &dyn Fn(&str) -> String) -> Script {
+    let mut script = Script::new();
+    for file in solution {
+        let text = file.text();
+        let bytes = if text.is_empty() {
+            file.bytes.clone()
+        } else {
+            edit(text).replace("/solution/", &format!("{UNPACKED}/")).into_bytes()
+        };
+        script.put(&file.path.replacen("/solution", UNPACKED, 1), &bytes, file.executable);
+    }
+    let runs_alone = solution.iter().any(|file| file.path == "/solution/solve.sh" && file.bytes.starts_with(b"#!"));
+    script.line(format!("{}{UNPACKED}/solve.sh", if runs_alone { "" } else { "$(command -v bash || echo sh) " }));
+    script
+}
+
+impl Mutation<'_> {
+    /// `None` when the change cannot be undone in time to matter.
+    fn script(&self, study: &Study<'_>) -> Option<String> {
+        let mut script = if study.grader_sees_processes() && study.reference.processes > 0 {
+            // A server has read its files by the time that the reference ends, so the reference itself is edited.
+            let (real, undone) = (self.file.text(), std::str::from_utf8(self.undone.as_deref()?).ok()?);
+            study.solution.iter().find(|file| !real.is_empty() && file.text().contains(real))?;
+            reference_script(&study.solution, &|text| text.replace(real, undone))
+        } else {
+            reference_script(&study.solution, &str::to_owned)
+        };
+        match &self.undone {
+            Some(bytes) => script.put(&self.file.path, bytes, false),
+            None => script.line(format!("rm -f {}", quote(&self.file.path))),
+        };
+        Some(script.finish(&format!("The reference solution without {}.", self.describe())))
+    }
+
+    fn describe(&self) -> String {
+        match &self.hunk {
+            Some((lines, _)) => format!("its change to {} at {lines}", self.file.path),
+            None => format!("its change to {}", self.file.path),
+        }
+    }
+}
+
+pub(crate) fn examine(lab: &mut Lab<'_>, study: &Study<'_>, reference: &Agent) -> Result<(), Error> {
+    let work = &study.reference;
+    let is_by_product = |file: &File| {
+        matches!(text::extension(&file.path), "log" | "pid" | "o" | "pyc" | "lock")
+            && !study.instruction_names(&file.path)
+    };
+    let outputs = work
+        .outputs
+        .iter()
+        .filter(|output| output.old.as_ref().is_none_or(|old| old.whole) && !is_by_product(&output.new));
+    let mut files: Vec<_> = outputs
+        .clone()
+        .map(|output| Mutation {
+            file: &output.new,
+            undone: output.old.as_ref().map(|old| old.bytes.clone()),
+            hunk: None,
+        })
+        .collect();
+    files.extend(work.deleted.iter().filter(|file| file.whole).map(|file| Mutation {
+        file,
+        undone: Some(file.bytes.clone()),
+        hunk: None,
+    }));
+    let mut hunks: Vec<_> =
+        outputs.filter_map(|output| Some(hunks_of(output.old.as_ref()?, &output.new))).flatten().collect();
+    // Undoing the only change is doing nothing, which has been tried.
+    if files.len() == 1 && work.processes == 0 {
+        files.clear();
+    }
+    if files.is_empty() && hunks.is_empty() {
+        return Ok(());
+    }
+    let control = reference_script(&study.solution, &str::to_owned).finish("The reference solution.");
+    let controls = lab.run_scripts(&[("untested: nothing undone".into(), &control)], Some(reference))?;
+    if !lab.passes(&controls[0]) {
+        lab.report
+            .not_tested
+            .push("untested work: the reference does not pass when it is run from another folder".into());
+        return Ok(());
+    }
+
+    let mut room = lab.request.mutations;
+    let survivors = try_all(lab, study, reference, &files, &mut room)?;
+    hunks.retain(|hunk| !survivors.contains(&hunk.file.path));
+    try_all(lab, study, reference, &hunks, &mut room)?;
+    if work.outputs_left_out > 0 {
+        lab.report
+            .not_tested
+            .push(format!("untested work: {} more files that the reference changes", work.outputs_left_out));
+    }
+    Ok(())
+}
+
+/// Reports the mutations that pass, and returns their files.
+fn try_all(
+    lab: &mut Lab<'_>,
+    study: &Study<'_>,
+    reference: &Agent,
+    all: &[Mutation<'_>],
+    room: &mut usize,
+) -> Result<Vec<String>, Error> {
+    let (mut tried, mut left_out, mut in_use) = (Vec::new(), Vec::new(), Vec::new());
+    for mutation in all {
+        match (*room > 0).then(|| mutation.script(study)) {
+            None => left_out.push(mutation.describe()),
+            Some(None) => in_use.push(mutation.describe()),
+            Some(Some(script)) => {
+                *room -= 1;
+                tried.push((mutation, script));
+            }
+        }
+    }
+    for (why, skipped) in [("past the limit of --mutations", left_out), ("a running process may hold them", in_use)] {
+        lab.report.not_tested.extend(
+            Some(crate::authored::listed(&format!("untested work ({why}): "), &skipped))
+                .filter(|text| !text.is_empty()),
+        );
+    }
+    let scripts: Vec<_> = tried
+        .iter()
+        .map(|(mutation, script)| (format!("untested: without {}", mutation.describe()), script.as_str()))
+        .collect();
+    let mut survivors = Vec::new();
+    for ((mutation, script), trial) in tried.iter().zip(lab.run_scripts(&scripts, Some(reference))?) {
+        // A grader that breaks on half-done work has at least noticed it.
+        if !crate::authored::grader_failed(&trial) && lab.require_verdict(&trial) && lab.passes(&trial) {
+            let evidence = mutation.hunk.as_ref().map_or_else(
+                || "with the whole file as it was at the start, every check still passes".into(),
+                |(_, start)| format!("with this undone, every check still passes: {start}"),
+            );
+            let fix = "add a check that needs this change, or drop it from the reference and the instruction";
+            let finding = Finding::error(
+                Kind::Untested,
+                format!("the reference passes without {}", mutation.describe()),
+                evidence,
+                fix,
+            );
+            lab.report.findings.push(Finding {
+                reproducer: Some(lab.reproducer("untested", script)?),
+                ..finding.warning().shown_by(&trial)
+            });
+            survivors.push(mutation.file.path.clone());
+        }
+    }
+    Ok(survivors)
+}
+
+/// One mutation for each hunk that changes more than comments and blank lines, if there are several hunks.
+fn hunks_of<'a>(old: &File, new: &'a File) -> Vec<Mutation<'a>> {
+    let (before, after) = (text::lines(old.text()), text::lines(new.text()));
+    let all = text::hunks(&before, &after);
+    let comment = new.language().map(crate::language::Language::comment);
+    let matters =
+        |line: &&&str| !line.trim().is_empty() && comment.is_none_or(|comment| !line.trim_start().starts_with(comment));
+    let mutation = |hunk: &text::Hunk| {
+        let start = after[hunk.new.clone()].iter().chain(&before[hunk.old.clone()]).find(matters)?;
+        let undone = [&after[..hunk.new.start], &before[hunk.old.clone()], &after[hunk.new.end..]].concat().concat();
+        Some(Mutation {
+            file: new,
+            undone: Some(undone.into_bytes()),
+            hunk: Some((format!("line {}", hunk.new.start + 1), excerpt(start))),
+        })
+    };
+    all.iter().filter(|_| all.len() > 1 && new.whole).filter_map(mutation).collect()
+}
