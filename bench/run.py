@@ -1,0 +1,152 @@
+#!/usr/bin/env python3
+"""Measures sealrun against its targets. Exits with 1 if one is missed, and with 2 if something cannot be measured."""
+
+import argparse
+import os
+import signal
+import statistics
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import tools
+from commands import BenchError, run, say
+from leftovers import Traces
+from rival import docker_daemon, time_harbor
+from workload import Sealrun, write_task
+
+LEAST_SPEED_UP = 20
+HELP_MILLISECONDS = 10
+SCALE_NOISE = 0.10
+PEAK_MEGABYTES = 50
+WARM_UP_TRIALS = 2
+
+
+@dataclass(frozen=True)
+class Row:
+    what: str
+    figure: str
+    target: str = ""
+    met: bool | None = None
+
+
+def timing(who: str, seconds: float, trials: int) -> Row:
+    return Row(f"{who}, {trials:,} trials", f"{seconds:.2f} s, {seconds / trials * 1000:,.1f} ms each")
+
+
+def harbor(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
+    def warm(time: Callable[[int], float]) -> float:
+        time(WARM_UP_TRIALS)
+        # Else writing back the image that was just unpacked would count against the trials.
+        os.sync()
+        return time(options.trials)
+
+    sealrun.load_image()
+    shared = write_task(sealrun.work / "shared")
+    separate = write_task(sealrun.work / "separate", separate=True)
+    ours = warm(lambda trials: sealrun.time(shared, trials))
+    yield timing("sealrun", ours, options.trials)
+    yield timing("sealrun, separate grader", warm(lambda trials: sealrun.time(separate, trials)), options.trials)
+    with docker_daemon(sealrun.work) as docker:
+        theirs = warm(lambda trials: time_harbor(shared, trials, docker, sealrun.work))
+    yield timing(f"Harbor {tools.HARBOR_VERSION}", theirs, options.trials)
+    yield Row("speed-up", f"{theirs / ours:.1f} times", f"at least {LEAST_SPEED_UP}", theirs / ours >= LEAST_SPEED_UP)
+
+
+def help_time(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
+    median = statistics.median(run([sealrun.binary, "--help"]).seconds for _ in range(options.help_runs)) * 1000
+    target = f"under {HELP_MILLISECONDS} ms"
+    yield Row(f"--help, median of {options.help_runs}", f"{median:.1f} ms", target, median < HELP_MILLISECONDS)
+
+
+def scale(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
+    sealrun.load_image()
+    task = write_task(sealrun.work / "task")
+    sealrun.time(task, WARM_UP_TRIALS)
+    # A direct child would inherit Python's own peak. The figure is that of sealrun or of its largest child.
+    peak_file = sealrun.work / "peak"
+    measured = [tools.program("time"), "--format=%M", f"--output={peak_file}"]
+    each, peaks, left = [], [], set()
+    for trials in options.scale_trials:
+        traces = Traces(sealrun.home)
+        os.sync()
+        seconds = sealrun.time(task, trials, under=measured, watch=traces.watch)
+        # At once, since the next run would sweep up after this one.
+        left.update(traces.left())
+        each.append(seconds / trials)
+        peaks.append(int(peak_file.read_text()) * 1024 / 1e6)
+        yield timing("sealrun", seconds, trials)
+    growth, peak = each[1] / each[0] - 1, max(peaks)
+    yield Row("growth in time per trial", f"{growth:+.1%}", f"none; {SCALE_NOISE:.0%} is noise", growth <= SCALE_NOISE)
+    yield Row("peak RSS", f"{peak:.1f} MB", f"under {PEAK_MEGABYTES} MB", peak < PEAK_MEGABYTES)
+    for thing in sorted(left)[:20]:
+        say(f"left behind: {thing}")
+    yield Row("mounts, cgroups, processes, folders left", str(len(left)), "0", not left)
+
+
+PARTS: dict[str, Callable[[Sealrun, argparse.Namespace], Iterator[Row]]] = {
+    "harbor": harbor,
+    "help": help_time,
+    "scale": scale,
+}
+
+
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--sealrun", type=Path, required=True, metavar="BINARY", help="a release build")
+    add("--only", choices=PARTS, action="append", help="run this part; may be repeated")
+    add("--trials", type=count, default=20, metavar="N", help="for harbor (default: 20)")
+    add("--help-runs", type=count, default=200, metavar="N", help="for help (default: 200)")
+    add("--scale-trials", type=count, nargs=2, default=[200, 2000], metavar=("FEW", "MANY"), help="(default: 200 2000)")
+    options = parser.parse_args()
+    if not (options.sealrun.is_file() and os.access(options.sealrun, os.X_OK)):
+        parser.error(f"{options.sealrun} is not a program; make it with `cargo build --release`")
+    if os.geteuid() != 0 and options.only != ["help"]:
+        parser.error("run this as root")
+    return options
+
+
+def print_table(rows: list[tuple[str, Row]]) -> None:
+    verdicts = {None: "", True: "ok", False: "MISSED"}
+    lines = [("part", "what", "figure", "target", "")]
+    lines += [(part, row.what, row.figure, row.target, verdicts[row.met]) for part, row in rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def main() -> int:
+    options = parse_options()
+    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop, signal.default_int_handler)
+    rows: list[tuple[str, Row]] = []
+    broken = False
+    for name in options.only or PARTS:
+        say(f"measuring {name}")
+        try:
+            # /tmp may be in memory, which would flatter both sides.
+            with tempfile.TemporaryDirectory(prefix="bench-", dir="/var/tmp") as work:
+                rows.extend((name, row) for row in PARTS[name](Sealrun(options.sealrun.resolve(), Path(work)), options))
+        except (BenchError, OSError) as error:
+            say(f"{name} could not be measured: {error}")
+            broken = True
+    print_table(rows)
+    if any(row.met is False for _, row in rows):
+        return 1
+    return 2 if broken else 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)
