@@ -91,11 +91,16 @@ impl From<sealrun_sandbox::Error> for Failure {
 
 /// Prints help, the version, or what is wrong with the arguments.
 pub(crate) fn usage(error: &clap::Error) -> Status {
+    let json = std::env::args_os().take_while(|argument| argument != "--").any(|argument| argument == "--json");
+    if json && !error.use_stderr() {
+        terminal::print_json(&json!({"format": FORMAT, "text": error.to_string().trim_end()}));
+        return Status::Done;
+    }
     let _ = error.print();
     if !error.use_stderr() {
         return Status::Done;
     }
-    if std::env::args_os().take_while(|argument| argument != "--").any(|argument| argument == "--json") {
+    if json {
         let text = error.to_string();
         let message = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
         Failure::new(message, "see `sealrun --help`".to_owned()).print_json();

@@ -10,8 +10,33 @@ pub(crate) fn print(text: &str) {
 }
 
 pub(crate) fn print_json(document: &impl Serialize) {
-    let mut out = BufWriter::new(io::stdout().lock());
+    let mut out = JsonEscaper(BufWriter::new(io::stdout().lock()));
     let _ = serde_json::to_writer_pretty(&mut out, document).map_err(io::Error::from).and_then(|()| writeln!(out));
+}
+
+/// JSON requires escapes only below U+0020, but a terminal also obeys codes above that. The serialiser never splits a
+/// character between two writes.
+struct JsonEscaper<W>(W);
+
+impl<W: Write> Write for JsonEscaper<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let (text, mut done) = (String::from_utf8_lossy(bytes), 0);
+        for (at, character) in text.char_indices().filter(|(_, character)| *character > ' ' && steers(*character)) {
+            write!(self.0, "{}\\u{:04x}", &text[done..at], u32::from(character))?;
+            done = at + character.len_utf8();
+        }
+        self.0.write_all(text[done..].as_bytes()).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+/// Whether this is a control character, or one that reorders text.
+fn steers(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{200E}' | '\u{200F}' | '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
 }
 
 pub(crate) fn note(text: &str) {
@@ -26,11 +51,10 @@ pub(crate) fn warn(text: &str) {
 pub(crate) fn safe(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.replace("\r\n", "\n").chars() {
-        let reorders = matches!(character, '\u{200E}' | '\u{200F}' | '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
         match character {
             '\n' => shown.push('\n'),
             '\t' => shown.push_str("    "),
-            _ if character.is_control() || reorders => shown.extend(character.escape_default()),
+            _ if steers(character) => shown.extend(character.escape_default()),
             _ => shown.push(character),
         }
     }

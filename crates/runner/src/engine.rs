@@ -16,7 +16,7 @@ pub struct Engine {
 }
 
 /// What happens during a command, in order.
-#[derive(Debug)]
+#[derive(Debug, Clone, Copy)]
 pub enum Event<'a> {
     /// A line of progress from building, pulling or unpacking a task's image.
     Image {

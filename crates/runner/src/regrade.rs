@@ -16,6 +16,16 @@ use crate::{Digests, Error, Fault, FaultKind, Phase, TrialRecord, artifacts, gra
 
 impl<'a> Trial<'a> {
     pub(crate) fn regrade(&mut self, earlier: &TrialRecord, places: &mut Workplaces<'a>) -> Result<Verdict, Stop> {
+        self.replay(earlier, places).inspect_err(|_| {
+            // A later regrade of this one may do better, and the earlier run may be gone by then.
+            if !self.dir.join(ARTIFACTS_INDEX).exists() {
+                let _ = std::fs::remove_dir_all(self.dir.join(ARTIFACTS));
+                let _ = link_all(&earlier.summary.dir, self.dir, &[ARTIFACTS, ARTIFACTS_INDEX]);
+            }
+        })
+    }
+
+    fn replay(&mut self, earlier: &TrialRecord, places: &mut Workplaces<'a>) -> Result<Verdict, Stop> {
         let (task, prepared, from) = (self.task, self.prepared, &earlier.summary.dir);
         let refuse = |why: &str| -> Stop {
             let message = format!("trial {} cannot be regraded: {why}", earlier.summary.id);

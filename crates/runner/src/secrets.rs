@@ -7,7 +7,7 @@ use std::path::Path;
 
 use sealrun_task::{EnvValue, Task};
 
-use crate::record::{ARTIFACTS, CHANGES};
+use crate::record::{ARTIFACTS, ARTIFACTS_INDEX, CHANGES, CHANGES_INDEX};
 use crate::{Error, TrialRecord, prepare};
 
 const MARKS: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASSW", "CREDENTIAL", "AUTH"];
@@ -53,28 +53,45 @@ pub(crate) fn scrub_trial(record: &mut TrialRecord, secrets: &[String]) -> Resul
         return Ok(());
     }
     let summary = &mut record.summary;
-    let altered =
-        scrub_folder(&summary.dir.join(CHANGES), secrets)? | scrub_folder(&summary.dir.join(ARTIFACTS), secrets)?;
+    let mut altered = false;
+    for name in [CHANGES, CHANGES_INDEX, ARTIFACTS, ARTIFACTS_INDEX] {
+        altered |= scrub_path(&summary.dir.join(name), secrets)?;
+    }
     if let Some(left) = &mut record.left {
         left.scrubbed |= altered;
     }
-    scrub_folder(&summary.dir, secrets)?;
+    scrub_path(&summary.dir, secrets)?;
     let quoted = summary.fault.iter_mut().flat_map(|fault| [Some(&mut fault.message), fault.log.as_mut()]).flatten();
     for text in quoted.chain(&mut summary.notes) {
-        *text = secrets.iter().fold(text.clone(), |text, secret| text.replace(secret, &"*".repeat(secret.len())));
+        *text = masked(text, secrets);
     }
+    summary.checks = summary.checks.iter().map(|(name, value)| (masked(name, secrets), *value)).collect();
     Ok(())
 }
 
-/// A trial's folder holds no links. Returns whether any file was altered.
-fn scrub_folder(dir: &Path, secrets: &[String]) -> Result<bool, Error> {
-    let mut altered = false;
-    if !dir.exists() {
-        return Ok(false);
+fn masked(text: &str, secrets: &[String]) -> String {
+    secrets.iter().fold(text.into(), |text: String, secret| text.replace(secret, &"*".repeat(secret.len())))
+}
+
+/// Scrubs a file, or the names and contents in a folder. A trial's folder holds no links. Returns whether anything was
+/// altered.
+fn scrub_path(path: &Path, secrets: &[String]) -> Result<bool, Error> {
+    if !path.is_dir() {
+        return if path.exists() { scrub(path, secrets) } else { Ok(false) };
     }
-    for entry in std::fs::read_dir(dir).map_err(Error::io("read", dir))? {
-        let path = entry.map_err(Error::io("read", dir))?.path();
-        altered |= if path.is_dir() { scrub_folder(&path, secrets)? } else { scrub(&path, secrets)? };
+    let mut altered = false;
+    let entries = std::fs::read_dir(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    for entry in entries.map_err(Error::io("read", path))? {
+        altered |= scrub_path(&entry.path(), secrets)?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let mut clean = masked(&name, secrets);
+        if clean != name {
+            while path.join(&clean).exists() {
+                clean.push('*');
+            }
+            std::fs::rename(entry.path(), path.join(clean)).map_err(Error::io("remove secrets from", path))?;
+            altered = true;
+        }
     }
     Ok(altered)
 }

@@ -82,7 +82,10 @@ pub fn write_json(path: &Path, value: &impl Serialize) -> Result<(), Error> {
         file.flush()?;
         std::fs::rename(&partial, path)
     };
-    write().map_err(Error::io("write", path))
+    write().map_err(Error::io("write", path)).inspect_err(|_| {
+        // It would make the folder look used to the next try.
+        let _ = std::fs::remove_file(&partial);
+    })
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {

@@ -76,8 +76,13 @@ impl Sandbox {
                 _ => None,
             };
             let mut chunks = 0..64;
-            open =
-                open && relay(&mut output, screen, |from| chunks.next().is_some() && is_readable(from, Duration::ZERO));
+            if open {
+                match relay(&mut output, screen, |from| chunks.next().is_some() && is_readable(from, Duration::ZERO)) {
+                    Ok(still_open) => open = still_open,
+                    // Nobody reads any more, so the command would block for ever on its full pipe.
+                    Err(_) => return Ok(ended.unwrap_or(Ending::Signalled(rustix::process::Signal::PIPE.as_raw()))),
+                }
+            }
             if let Some(ending) = ended {
                 return Ok(ending);
             }
@@ -97,16 +102,15 @@ impl Sandbox {
     }
 }
 
-/// Copies while `more` says so. Returns false once either side has closed.
-fn relay<R: Read>(mut from: R, to: &mut dyn Write, mut more: impl FnMut(&R) -> bool) -> bool {
+/// Copies while `more` says so. Returns false once `from` has closed, and fails once `to` has.
+fn relay<R: Read>(mut from: R, to: &mut dyn Write, mut more: impl FnMut(&R) -> bool) -> io::Result<bool> {
     let mut chunk = [0; 16 << 10];
     while more(&from) {
-        let Ok(count @ 1..) = from.read(&mut chunk) else { return false };
-        if to.write_all(&chunk[..count]).and_then(|()| to.flush()).is_err() {
-            return false;
-        }
+        let Ok(count @ 1..) = from.read(&mut chunk) else { return Ok(false) };
+        to.write_all(&chunk[..count])?;
+        to.flush()?;
     }
-    true
+    Ok(true)
 }
 
 fn copy_size(terminal: impl AsFd) {

@@ -33,7 +33,7 @@ pub(crate) enum Args {
     /// Show the stored images
     #[command(visible_alias = "ls")]
     List,
-    /// Remove an image by name or id; `gc` then frees its space
+    /// Remove an image by name or id, and free the space that only it needs
     Rm { name: String },
 }
 
