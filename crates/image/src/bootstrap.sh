@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # Makes the Debian root in $1 behave like the official Python image, and removes what it learnt from the host.
 set -eu
 cd "$1"

@@ -1,0 +1,56 @@
+# Each target installs what it lacks, on Debian or Ubuntu, as root or through sudo.
+
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+# Builds inside the tests and the demo need the caller's way to the package mirrors.
+KEPT := CI,SSL_CERT_FILE,SEALRUN_CA_BUNDLE,SEALRUN_APT_MIRROR,PIP_INDEX_URL,http_proxy,https_proxy,no_proxy
+AS_ROOT := $(if $(SUDO),sudo --preserve-env=$(KEPT))
+FILES = git ls-files --cached --others --exclude-standard
+
+.PHONY: demo test lint bench test-cgroup2
+
+# Some machines, such as Ubuntu 24.04 as it comes, give an ordinary user no namespaces. The demo then uses root.
+demo:
+	@scripts/install-packages run
+	cargo build --locked --package sealrun
+	@set -e; \
+	demo="$(TARGET)/demo-$$(id -un)"; root=; \
+	if [ -n "$(SUDO)" ] && ! unshare --map-root-user --map-auto --mount true 2> /dev/null; then \
+	  echo "This account has no user namespace with a range of ids, so the demo runs through sudo."; \
+	  demo="$(TARGET)/demo-root"; root="$(AS_ROOT)"; \
+	fi; \
+	sealrun() { printf '\n$$ sealrun %s\n' "$$*"; $$root env SEALRUN_HOME="$$demo/home" "$(TARGET)/debug/sealrun" "$$@"; }; \
+	$$root rm -rf "$$demo/runs"; \
+	sealrun image bootstrap; \
+	sealrun audit examples/word-count --out "$$demo/runs/word-count"; \
+	status=0; sealrun audit examples/flawed-report --out "$$demo/runs/flawed-report" || status=$$?; \
+	[ $$status = 1 ] || { echo "error: the flawed example's audit should exit with 1, not $$status" >&2; exit 1; }; \
+	printf '\nAs expected, word-count is clean and flawed-report is flawed.\n'
+
+# Many tests need root, and drop to an ordinary user themselves. Only the test programs get it, never the build.
+test:
+	@scripts/install-packages test
+	cargo test --workspace --locked $(if $(SUDO),--config 'target."cfg(unix)".runner="$(AS_ROOT)"')
+
+# mypy takes one folder at a time, since graders in different tasks share file names.
+lint:
+	@scripts/install-linters
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- --deny warnings
+	{ $(FILES) '*.sh'; $(FILES) | xargs -d '\n' awk '/^#!.*[\/ ](ba)?sh( |$$)/ { print FILENAME } { nextfile }'; } \
+	  | sort -u | xargs -d '\n' shellcheck
+	$(FILES) '*.py' | xargs -d '\n' .tools/venv/bin/ruff check
+	$(FILES) 'graders/*.py' 'bench/*.py' 'examples/*/tests/*.py' | xargs -d '\n' dirname | sort -u \
+	  | xargs -d '\n' -n 1 .tools/venv/bin/mypy --strict
+
+bench:
+	@scripts/install-packages run
+	cargo build --release --locked --package sealrun
+	$(AS_ROOT) python3 bench/run.py --sealrun "$(TARGET)/release/sealrun"
+
+test-cgroup2:
+	@scripts/install-packages test
+	cargo build --locked --package sealrun
+	contract=$$(cargo test --locked --package sealrun-sandbox --test contract --no-run --message-format json-render-diagnostics \
+	  | sed -n 's/.*"executable":"\([^"]*\/contract-[^"]*\)".*/\1/p') && [ -n "$$contract" ] \
+	  && $(AS_ROOT) scripts/test-cgroup2 "$$contract" "$(TARGET)/debug/sealrun"
