@@ -48,7 +48,9 @@ def defined_tests(body: list[ast.stmt], scope: str) -> list[str]:
     names: list[str] = []
     for node in body:
         if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)) and node.name.startswith("test"):
-            names.append(f"{scope}::{node.name}")
+            # A fixture such as `test_client` is never run as a test, so nothing could pass if it were required.
+            if not any(ast.unparse(mark).partition("(")[0].endswith("fixture") for mark in node.decorator_list):
+                names.append(f"{scope}::{node.name}")
         elif isinstance(node, ast.ClassDef) and (node.name.startswith("Test") or node.bases):
             names += defined_tests(node.body, f"{scope}::{node.name}")
     return names
