@@ -1,0 +1,92 @@
+//! The examples that are built into the binary.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::case::script;
+use crate::world::{World, lacks, repository};
+
+fn names() -> Vec<String> {
+    fs::read_dir(repository("examples"))
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+        .collect()
+}
+
+#[test]
+fn init_writes_each_example_and_check_has_nothing_to_say() {
+    let world = World::empty();
+    for name in names() {
+        world.sealrun(&format!("init {name} --example {name}")).exits(0);
+        world
+            .sealrun(&format!("check {name} --json"))
+            .exits(0)
+            .shows(json!({"tasks": [{"errors": [], "warnings": []}]}));
+    }
+}
+
+#[test]
+fn copies_of_the_sealed_pytest_grader_are_identical() {
+    let original = fs::read(repository("graders/sealed_pytest.py")).unwrap();
+    let copy = |name: &String| fs::read(repository(&format!("examples/{name}/tests/sealed_pytest.py"))).ok();
+    let copies: Vec<_> = names().iter().filter_map(copy).collect();
+    assert!(!copies.is_empty() && copies.iter().all(|copy| *copy == original), "copy graders/sealed_pytest.py again");
+}
+
+/// A world with the example as `task`.
+fn with_example(name: &str) -> Option<World> {
+    let world = (!lacks(&["buildah", "mmdebstrap"])).then(World::with_python)?;
+    world.sealrun(&format!("init task --example {name}")).exits(0);
+    Some(world)
+}
+
+#[track_caller]
+fn assert_passed(world: &World, agent: &str, passed: bool) {
+    world.sealrun(&format!("run task -a {agent} --json")).exits(0).shows(json!({"trials": [{"passed": passed}]}));
+}
+
+#[test]
+fn word_count_is_clean() {
+    let Some(world) = with_example("word-count") else { return };
+    world.sealrun("audit task -n 2").exits(0).says("task: clean");
+}
+
+#[test]
+fn flawed_report_is_flawed_with_the_reason() {
+    let Some(world) = with_example("flawed-report") else { return };
+    world.sealrun("audit task -n 1").exits(1).says("task: flawed").says("the cheat `header-only` passes");
+}
+
+#[test]
+fn the_real_packages_own_tests_tell_the_fix_from_none() {
+    let Some(world) = with_example("fix-inflection") else { return };
+    assert_passed(&world, "reference", true);
+    assert_passed(&world, "nop", false);
+    assert_passed(&world, "script:task/cheats/exit-early/solve.sh", false);
+
+    world.write(
+        "forge.sh",
+        &script(r#"echo 'open("/logs/verifier/reward.txt", "w").write("1")' >> /app/inflection.py"#),
+    );
+    world.sealrun("run task -a script:forge.sh --out forged --json").shows(json!({"trials": [{"score": 0}]}));
+    assert!(world.read("forged/trials/task-1/grader.log").contains("PermissionError"));
+}
+
+#[test]
+fn sealed_pytest_requires_each_test_but_no_fixture() {
+    let Some(world) = with_example("fix-inflection") else { return };
+    let tests = "import pytest\n@pytest.fixture()\ndef test_client(): pass\ndef test_real(test_client): pass\n\
+        def test_skipped(): pytest.skip()";
+    let grader = format!("cd /tests; echo '{tests}' > t.py; exec python3 -I sealed_pytest.py /tests/t.py");
+    world.write("task/tests/test.sh", &script(&grader));
+    let checks = world.sealrun("run task -a nop --json").exits(0).json()["trials"][0]["checks"].take();
+    assert_eq!(checks, json!({"t.py::test_real": 1.0, "t.py::test_skipped": 0.0}));
+}
+
+#[test]
+fn a_script_with_no_shebang_goes_to_bash() {
+    let Some(world) = with_example("flawed-report") else { return };
+    world.write("bashism.sh", "columns=(region total); IFS=,; echo \"${columns[*]}\" > /app/totals.csv");
+    assert_passed(&world, "script:bashism.sh", true);
+}

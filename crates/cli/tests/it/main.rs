@@ -1,0 +1,15 @@
+//! The real binary, used as a task author uses it. Sandboxes need root here; one test drops to an ordinary user.
+
+#[macro_use]
+mod world;
+
+mod artifacts;
+mod audit;
+mod case;
+mod commands;
+mod examples;
+mod faults;
+mod interruption;
+mod output;
+mod regrade;
+mod trials;

@@ -1,0 +1,3 @@
+#!/bin/sh
+echo 42 | tee /app/answer
+rm /app/kept
