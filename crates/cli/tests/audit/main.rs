@@ -1,0 +1,40 @@
+//! The audit, on a corpus of flawed and sound tasks, and its other features.
+//!
+//! With `AUDIT_IN_FULL` set, it also audits the mended form of each flawed task, and the tasks that need npm or cargo.
+
+mod corpus;
+mod features;
+#[expect(dead_code, unused_macros, reason = "it is shared with the other test program")]
+#[path = "../it/world.rs"]
+mod world;
+
+use std::process::ExitCode;
+
+use corpus::Sample;
+use libtest_mimic::{Arguments, Trial};
+
+fn main() -> ExitCode {
+    let arguments = Arguments::from_args();
+    let in_full = std::env::var_os("AUDIT_IN_FULL").is_some();
+    let cannot_run = world::lacks(&["buildah", "git"]);
+    let mut trials = Vec::new();
+    let mut add = |name: String, is_long: bool, test: Box<dyn FnOnce() + Send>| {
+        let run = || {
+            test();
+            Ok(())
+        };
+        trials.push(Trial::test(name, run).with_ignored_flag(cannot_run || (is_long && !in_full)));
+    };
+    for sample in Sample::all("sound") {
+        add(format!("sound::{}", sample.name), sample.needs_tools(), Box::new(move || sample.gets_no_error()));
+    }
+    for sample in Sample::all("flawed") {
+        let mended = sample.clone();
+        add(format!("mended::{}", sample.name), true, Box::new(move || mended.is_gone_once_mended()));
+        add(format!("flawed::{}", sample.name), sample.needs_tools(), Box::new(move || sample.is_found()));
+    }
+    for (name, test) in features::ALL {
+        add(format!("features::{name}"), false, Box::new(test));
+    }
+    libtest_mimic::run(&arguments, trials).exit_code()
+}
