@@ -134,7 +134,7 @@ impl Sandbox {
             if readable[0] {
                 match self.container.receive() {
                     Some((Event::Exited { pid: ended, status }, _)) if ended == pid => {
-                        return if storage.exceeded()? && self.watched.is_none() {
+                        return if storage.exceeded_in_the_end()? && self.watched.is_none() {
                             Ok(self.kill_latest(Ending::StorageFull))
                         } else {
                             Ok(Ending::from_status(status))

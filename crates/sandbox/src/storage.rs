@@ -27,6 +27,12 @@ impl<'a> Watch<'a> {
         Ok(Self { overlay, limit, used, free_then: free_bytes(overlay)?, next_measure: Instant::now() + LONGEST_GAP })
     }
 
+    /// Measures for certain, as no later look will make up for a miss.
+    pub(crate) fn exceeded_in_the_end(&mut self) -> Result<bool, Error> {
+        self.next_measure = Instant::now();
+        self.exceeded()
+    }
+
     pub(crate) fn exceeded(&mut self) -> Result<bool, Error> {
         let free = free_bytes(self.overlay)?;
         let started = Instant::now();
