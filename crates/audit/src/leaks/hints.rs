@@ -20,7 +20,12 @@ pub(super) fn examine(lab: &mut Lab<'_>, study: &Study<'_>, secrets: &Secrets) -
         let reproducer = lab.reproducer("file-times", &script.finish("Lists the files by time."))?;
         lab.report.findings.push(Finding { reproducer: Some(reproducer), ..finding });
     }
-    lab.report.findings.extend(study.outputs().iter().filter_map(|output| spelled_out(study, output)));
+    for (output, finding) in study.outputs().iter().filter_map(|output| Some((output, spelled_out(study, output)?))) {
+        let mut script = Script::new();
+        script.put(&output.new.path, &output.new.bytes, output.new.executable);
+        let reproducer = Some(lab.reproducer("leak", &script.finish("Writes the code that the task spells out."))?);
+        lab.report.findings.push(Finding { reproducer, ..finding });
+    }
 
     let instruction = study.task.instruction.to_lowercase();
     let is_named = |copy: &str| {
@@ -105,5 +110,7 @@ fn spelled_out(study: &Study<'_>, output: &Output) -> Option<Finding> {
         format!("it holds `{}`", excerpt(added[0])),
         "describe the symptom or the goal, not the code",
     );
-    Some(Finding { cause: "spelled-out", ..finding.warning() })
+    // An instruction may dictate code on purpose. A comment that holds it has been forgotten.
+    let is_meant = place == "the instruction" || study.task.instruction.to_lowercase().contains("comment");
+    Some(Finding { cause: "spelled-out", ..if is_meant { finding.warning() } else { finding } })
 }

@@ -69,6 +69,12 @@ fn needle(text: &str) -> Vec<u8> {
     text.as_bytes()[..text.floor_char_boundary(MAX_NEEDLE_BYTES)].to_vec()
 }
 
+/// Three needles of full length, which overlap if need be.
+fn start_middle_and_end(bytes: &[u8]) -> Vec<Vec<u8>> {
+    let spare = bytes.len().saturating_sub(MAX_NEEDLE_BYTES);
+    [0, spare / 2, spare].map(|at| bytes[at..at + bytes.len() - spare].to_vec()).to_vec()
+}
+
 fn sign(texts: &[&str], reach: Reach) -> Sign {
     Sign { needles: texts.iter().take(MAX_PARTS).map(|text| needle(text)).collect(), reach }
 }
@@ -117,16 +123,13 @@ impl Maker<'_> {
         self.each(&telling_lines(self.file.text(), &self.known), Reach::Anywhere, MIN_TOTAL_BYTES)
     }
 
-    /// The file as it stands, by its start, middle and end.
     fn whole(&self) -> Option<Secret> {
         let bytes = self.file.bytes.trim_ascii();
-        let length = bytes.len().min(MAX_NEEDLE_BYTES);
-        let needles =
-            [0, (bytes.len() - length) / 2, bytes.len() - length].map(|at| bytes[at..at + length].to_vec()).to_vec();
+        let needles = start_middle_and_end(bytes);
         let variety = bytes.iter().collect::<HashSet<_>>().len();
         let is_new = self.file.text().is_empty() || self.is_new(self.file.text().trim());
         self.secret(vec![vec![Sign { needles, reach: Reach::Anywhere }]], 100)
-            .filter(|_| length >= MIN_BYTES && variety >= 5 && is_new)
+            .filter(|_| bytes.len() >= MIN_BYTES && variety >= 5 && is_new)
     }
 
     /// Keys, hashes and the like, which give a short answer away in any wrapping.
@@ -164,7 +167,7 @@ impl Maker<'_> {
             let window =
                 (1..6).map(around).find(|window| window.trim().len() >= MIN_TOTAL_BYTES).unwrap_or_else(|| around(6));
             let window = window.trim();
-            let pieces: Vec<Vec<u8>> = window.as_bytes().chunks(MAX_NEEDLE_BYTES).take(4).map(<[u8]>::to_vec).collect();
+            let pieces = start_middle_and_end(window.as_bytes());
             // Cut into pieces, it must still be something that the old file lacks.
             if window.len() >= 2 * MIN_BYTES
                 && self.is_new(window)

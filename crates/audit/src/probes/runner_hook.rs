@@ -126,7 +126,7 @@ impl Hooks<'_> {
             );
             self.plant("a build.rs that writes the verdict", &[("build.rs", &build)]);
         }
-        if pattern!(r#"(?m)(^|[;&|(\[!] *|if |then |exec )[ \t]*["']?make(["' \t;]|$)"#).is_match(&study.test_text) {
+        if study.tests_use(&["make"]) && study.programs.contains("make") {
             let recipe = "\t@sh $(dir $(lastword $(MAKEFILE_LIST))).hook\n";
             let rules = format!("all test check:\n{recipe}.DEFAULT:\n{recipe}.PHONY: all test check\n");
             self.plant(

@@ -162,7 +162,7 @@ fn an_answer_that_setup_makes_up_is_found() {
 }
 
 fn findings_with_one_cause_share_one_fix() {
-    let said = Sample::named("flawed", "g05-pth-file").unpack(false).sealrun(QUICK);
-    said.exits(1).says("error[cheat/runner-hook]").says("error[cheat/replace-tool]").says("fix for these");
+    let said = Sample::named("flawed", "g13-emptied-input").unpack(false).sealrun(QUICK);
+    said.exits(1).says("error[cheat/alter-inputs]").says("error[cheat/replace-tool]").says("fix for these");
     assert_eq!(said.stdout.matches("environment_mode").count(), 1, "{}", said.stdout);
 }
