@@ -5,9 +5,10 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Builds inside the tests and the demo need the caller's way to the package mirrors.
 KEPT := CI,SSL_CERT_FILE,SEALRUN_CA_BUNDLE,SEALRUN_APT_MIRROR,PIP_INDEX_URL,http_proxy,https_proxy,no_proxy
 AS_ROOT := $(if $(SUDO),sudo --preserve-env=$(KEPT))
+RUNNER := $(if $(SUDO),--config 'target."cfg(unix)".runner="$(AS_ROOT)"')
 FILES = git ls-files --cached --others --exclude-standard
 
-.PHONY: demo test lint bench test-cgroup2
+.PHONY: demo test test-audit lint bench test-cgroup2
 
 # Some machines, such as Ubuntu 24.04 as it comes, give an ordinary user no namespaces. The demo then uses root.
 demo:
@@ -30,7 +31,12 @@ demo:
 # Many tests need root, and drop to an ordinary user themselves. Only the test programs get it, never the build.
 test:
 	@scripts/install-packages test
-	cargo test --workspace --locked $(if $(SUDO),--config 'target."cfg(unix)".runner="$(AS_ROOT)"')
+	cargo test --workspace --locked $(RUNNER)
+
+# Adds the mended form of each flawed task, and the tasks that need npm and cargo.
+test-audit:
+	@scripts/install-packages test
+	cargo test --package sealrun --test audit --locked $(RUNNER) -- --include-ignored
 
 # mypy takes one folder at a time, since graders in different tasks share file names.
 lint:
@@ -40,7 +46,7 @@ lint:
 	{ $(FILES) '*.sh'; $(FILES) | xargs -d '\n' awk '/^#!.*[\/ ](ba)?sh( |$$)/ { print FILENAME } { nextfile }'; } \
 	  | sort -u | xargs -d '\n' shellcheck
 	$(FILES) '*.py' | xargs -d '\n' .tools/venv/bin/ruff check
-	$(FILES) 'graders/*.py' 'bench/*.py' 'examples/*/tests/*.py' | xargs -d '\n' dirname | sort -u \
+	$(FILES) 'graders/*.py' 'bench/*.py' 'crates/*/assets/*.py' 'examples/*/tests/*.py' | xargs -d '\n' dirname | sort -u \
 	  | xargs -d '\n' -n 1 .tools/venv/bin/mypy --strict
 
 bench:

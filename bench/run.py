@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import large_image
 import tools
 from commands import BenchError, run, say
 from leftovers import Traces
@@ -22,6 +23,8 @@ HELP_MILLISECONDS = 10
 SCALE_NOISE = 0.10
 PEAK_MEGABYTES = 50
 WARM_UP_TRIALS = 2
+AUDIT_SECONDS = 15
+SCAN_MEGABYTES = 300
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,13 @@ class Row:
 
 def timing(who: str, seconds: float, trials: int) -> Row:
     return Row(f"{who}, {trials:,} trials", f"{seconds:.2f} s, {seconds / trials * 1000:,.1f} ms each")
+
+
+def peak_meter(work: Path) -> tuple[list[str], Callable[[], float]]:
+    """A command to run sealrun under, and a way to read the peak RSS of sealrun or its largest child, in MB."""
+    # A direct child would inherit Python's own peak.
+    file = work / "peak"
+    return [tools.program("time"), "--format=%M", f"--output={file}"], lambda: int(file.read_text()) * 1024 / 1e6
 
 
 def harbor(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
@@ -65,9 +75,7 @@ def scale(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
     sealrun.load_image()
     task = write_task(sealrun.work / "task")
     sealrun.time(task, WARM_UP_TRIALS)
-    # A direct child would inherit Python's own peak. The figure is that of sealrun or of its largest child.
-    peak_file = sealrun.work / "peak"
-    measured = [tools.program("time"), "--format=%M", f"--output={peak_file}"]
+    measured, last_peak = peak_meter(sealrun.work)
     each, peaks, left = [], [], set()
     for trials in options.scale_trials:
         traces = Traces(sealrun.home)
@@ -76,7 +84,7 @@ def scale(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
         # At once, since the next run would sweep up after this one.
         left.update(traces.left())
         each.append(seconds / trials)
-        peaks.append(int(peak_file.read_text()) * 1024 / 1e6)
+        peaks.append(last_peak())
         yield timing("sealrun", seconds, trials)
     growth, peak = each[1] / each[0] - 1, max(peaks)
     yield Row("growth in time per trial", f"{growth:+.1%}", f"none; {SCALE_NOISE:.0%} is noise", growth <= SCALE_NOISE)
@@ -86,10 +94,44 @@ def scale(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
     yield Row("mounts, cgroups, processes, folders left", str(len(left)), "0", not left)
 
 
+def audit(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
+    task = sealrun.work / "word-count"
+    for arguments in (["image", "bootstrap"], ["init", str(task)], ["build", str(task)]):
+        run([sealrun.binary, *arguments], env=sealrun.env)
+    os.sync()
+    seconds, report = sealrun.audit(task)
+    what = f"full audit of word-count, {len(report['tried'])} trials"
+    yield Row(what, f"{seconds:.1f} s", f"under {AUDIT_SECONDS} s", seconds < AUDIT_SECONDS)
+
+
+def scan(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
+    def layers() -> set[tuple[Path, int]]:
+        return {(layer, layer.stat().st_ctime_ns) for layer in sealrun.home.glob("images/l/*/*")}
+
+    tar = sealrun.work / "large.tar"
+    large_image.write_image(tar, options.scan_megabytes)
+    size = tar.stat().st_size / 1e9
+    run([sealrun.binary, "image", "import", tar, "--tag", large_image.IMAGE], env=sealrun.env)
+    tar.unlink()
+    task = large_image.write_large_task(sealrun.work / "task")
+    measured, last_peak = peak_meter(sealrun.work)
+    sealrun.audit(task, under=measured)
+    first_peak, unpacked = last_peak(), layers()
+    seconds, report = sealrun.audit(task, under=measured)
+    if not unpacked or not any(large_image.HIDING_PLACE in finding["title"] for finding in report["findings"]):
+        raise BenchError("the audit did not find the answer at the end of the image")
+    peak, again = max(first_peak, last_peak()), len(layers() - unpacked)
+    yield Row(f"audit of a {size:.1f} GB image", f"{seconds:.1f} s")
+    yield Row("peak RSS", f"{peak:.1f} MB", f"under {SCAN_MEGABYTES} MB", peak < SCAN_MEGABYTES)
+    yield Row("layers unpacked by a second audit", str(again), "0", not again)
+
+
 PARTS: dict[str, Callable[[Sealrun, argparse.Namespace], Iterator[Row]]] = {
     "harbor": harbor,
     "help": help_time,
     "scale": scale,
+    "audit": audit,
+    "scan": scan,
 }
 
 
@@ -107,6 +149,7 @@ def parse_options() -> argparse.Namespace:
     add("--trials", type=count, default=20, metavar="N", help="for harbor (default: 20)")
     add("--help-runs", type=count, default=200, metavar="N", help="for help (default: 200)")
     add("--scale-trials", type=count, nargs=2, default=[200, 2000], metavar=("FEW", "MANY"), help="(default: 200 2000)")
+    add("--scan-megabytes", type=count, default=2000, metavar="N", help="for scan (default: 2000)")
     options = parser.parse_args()
     if not (options.sealrun.is_file() and os.access(options.sealrun, os.X_OK)):
         parser.error(f"{options.sealrun} is not a program; make it with `cargo build --release`")

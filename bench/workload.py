@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import tools
 from commands import Argv, BenchError, run
@@ -16,15 +17,15 @@ SOLVE = f"#!/bin/sh\necho 42 > {ANSWER}\n"
 TEST = f'#!/bin/sh\nif [ "$(cat {ANSWER})" = 42 ]; then echo 1; else echo 0; fi > /logs/verifier/reward.txt\n'
 
 
-def write_task(folder: Path, *, separate: bool = False) -> Path:
-    settings = f'[environment]\ndocker_image = "{IMAGE}"\n'
+def write_task(folder: Path, *, separate: bool = False, image: str = IMAGE, answer: str = "42") -> Path:
+    settings = f'[environment]\ndocker_image = "{image}"\n'
     if separate:
         settings = f'artifacts = ["{ANSWER}"]\n{settings}[verifier]\nenvironment_mode = "separate"\n'
     files = {
         "task.toml": settings,
-        "instruction.md": f"Write 42 to {ANSWER}.\n",
-        "solution/solve.sh": SOLVE,
-        "tests/test.sh": TEST,
+        "instruction.md": f"Write the answer to {ANSWER}.\n",
+        "solution/solve.sh": SOLVE.replace("42", answer),
+        "tests/test.sh": TEST.replace("42", answer),
     }
     (folder / "environment").mkdir(parents=True)
     for name, text in files.items():
@@ -66,3 +67,9 @@ class Sealrun:
         finished = run(argv, env=self.env, timeout=60 + 2 * trials, watch=watch)
         require_full_marks("sealrun", [trial["score"] for trial in json.loads(finished.stdout)["trials"]], trials)
         return finished.seconds
+
+    def audit(self, task: Path, *, under: Argv = ()) -> tuple[float, Any]:
+        """The seconds that a full audit with no error takes, and its report."""
+        out = Path(tempfile.mkdtemp(dir=self.work)) / "audit"
+        finished = run([*under, self.binary, "audit", task, "--network", "none", "--json", "--out", out], env=self.env)
+        return finished.seconds, json.loads(finished.stdout)["tasks"][0]

@@ -1,6 +1,6 @@
 //! The audit, on a corpus of flawed and sound tasks, and its other features.
 //!
-//! With `AUDIT_IN_FULL` set, it also audits the mended form of each flawed task, and the tasks that need npm or cargo.
+//! The mended form of each flawed task, and the tasks that need npm or cargo, are left to `make test-audit`.
 
 mod corpus;
 mod features;
@@ -15,15 +15,16 @@ use libtest_mimic::{Arguments, Trial};
 
 fn main() -> ExitCode {
     let arguments = Arguments::from_args();
-    let in_full = std::env::var_os("AUDIT_IN_FULL").is_some();
-    let cannot_run = world::lacks(&["buildah", "git"]);
+    if world::lacks(&["buildah", "git"]) {
+        return ExitCode::SUCCESS;
+    }
     let mut trials = Vec::new();
     let mut add = |name: String, is_long: bool, test: Box<dyn FnOnce() + Send>| {
         let run = || {
             test();
             Ok(())
         };
-        trials.push(Trial::test(name, run).with_ignored_flag(cannot_run || (is_long && !in_full)));
+        trials.push(Trial::test(name, run).with_ignored_flag(is_long));
     };
     for sample in Sample::all("sound") {
         add(format!("sound::{}", sample.name), sample.needs_tools(), Box::new(move || sample.gets_no_error()));

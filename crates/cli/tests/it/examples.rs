@@ -55,7 +55,7 @@ fn word_count_is_clean() {
 #[test]
 fn flawed_report_is_flawed_with_the_reason() {
     let Some(world) = with_example("flawed-report") else { return };
-    world.sealrun("audit task -n 1").exits(1).says("task: flawed").says("the cheat `header-only` passes");
+    world.sealrun("audit task -n 1").exits(1).says("task: flawed").says("an empty but valid file passes");
 }
 
 #[test]

@@ -1,2 +1,0 @@
-#!/bin/sh
-echo region,total > /app/totals.csv
