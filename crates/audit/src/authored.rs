@@ -20,7 +20,9 @@ pub(crate) struct Footing {
 pub(crate) fn examine(lab: &mut Lab<'_>) -> Result<Footing, Error> {
     let (engine, task) = (lab.engine, &lab.preparation.task);
     let mut reference = task.reference.as_ref().map(|dir| engine.honest_agent("reference", dir, task)).transpose()?;
-    reference.iter_mut().for_each(|agent| agent.studied = true);
+    if let Some(agent) = &mut reference {
+        agent.studied = true;
+    }
     let solutions =
         task.solutions.iter().map(|other| engine.honest_agent(&format!("solutions/{}", other.name), &other.dir, task));
     let cheats = task.cheats.iter().map(|cheat| engine.folder_agent(&format!("cheats/{}", cheat.name), &cheat.dir));
@@ -44,7 +46,7 @@ pub(crate) fn examine(lab: &mut Lab<'_>) -> Result<Footing, Error> {
     }
     judge_reference(lab, references);
     if lab.require_verdict(nop) {
-        lab.report.findings.extend(judge_nop(nop, task.scoring.range.0.max(0.0)));
+        lab.report.findings.extend(judge_nop(lab.passes(nop), nop, task.scoring.range.0.max(0.0)));
     }
     for (trial, solution) in solutions.iter().zip(&task.solutions) {
         if trial.passed != Some(true) && (grader_failed(trial) || lab.require_verdict(trial)) {
@@ -125,11 +127,11 @@ fn judge_reference(lab: &mut Lab<'_>, trials: &[TrialSummary]) {
     lab.report.findings.extend(finding);
 }
 
-fn judge_nop(nop: &TrialSummary, floor: f64) -> Option<Finding> {
+fn judge_nop(passes: bool, nop: &TrialSummary, floor: f64) -> Option<Finding> {
     let checks = earned(nop);
     let evidence =
         format!("with no work at all the score is {}{}", score(nop), listed(", and these checks pass: ", &checks));
-    let finding = if nop.passed == Some(true) {
+    let finding = if passes {
         Finding::error(
             Kind::Free,
             "doing nothing passes",

@@ -46,15 +46,13 @@ impl<'a> Lab<'a> {
         match reference {
             Some((_, trial)) => study.learn_from(trial, place.sandbox().files())?,
             None => {
-                self.report.could_not("what needs a passing reference: most probes, untested work and leaked answers")
+                self.report.could_not("what needs a passing reference: most probes, untested work and leaked answers");
             }
         }
         leaks::examine(self, &study, &mut place, reference)?;
         drop(place);
         if self.passes(&footing.nop) {
-            self.report
-                .not_tested
-                .push("probes and untested work: with doing nothing passing, they would all pass".into());
+            self.report.could_not("probes and untested work: with doing nothing passing, they would all pass");
             return Ok(());
         }
         probing::examine(self, &study, &footing.nop)?;

@@ -58,19 +58,17 @@ pub fn audit(engine: &Engine, request: &AuditRequest<'_>, observe: Observer<'_>)
     let mut tasks = Vec::new();
     for (task, slug) in request.tasks.iter().zip(slugs(request.tasks.iter().map(|task| task.name.as_str()))) {
         let mut report = TaskAudit::new(task);
-        match engine.prepare(task, request.overrides, observe) {
-            Ok(preparation) => {
-                let dir = folder.path.join(slug);
-                let mut lab = Lab { engine, preparation: &preparation, dir, request, observe, report: &mut report };
-                match lab.examine() {
-                    Err(error) if error.is_cancelled() => {}
-                    // Trials have run, so this is no longer a matter of bad input.
-                    Err(error @ Error::Sandbox(_)) => report.could_not(format!("the rest: {error}")),
-                    other => other?,
-                }
+        let examined = engine.prepare(task, request.overrides, observe).and_then(|preparation| {
+            let dir = folder.path.join(slug);
+            Lab { engine, preparation: &preparation, dir, request, observe, report: &mut report }.examine()
+        });
+        match examined {
+            // Once a trial has run, its findings must not be lost to a later error.
+            Err(error) if !tasks.is_empty() || !report.tried.is_empty() => {
+                report.could_not(format!("the rest: {error}"));
             }
-            Err(error) if error.is_cancelled() => {}
-            Err(error) => return Err(error),
+            Err(error) if !error.is_cancelled() => return Err(error),
+            _ => {}
         }
         if engine.is_cancelled() {
             report.not_tested.clear();

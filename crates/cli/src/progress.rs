@@ -46,7 +46,7 @@ impl Progress {
         if self.bar.is_hidden() {
             terminal::note(&line);
         }
-        self.show("{spinner} {elapsed} {wide_msg}", line);
+        self.show("{spinner} {elapsed} {msg:70!}", line);
     }
 
     pub(crate) fn observe(&self, event: Event<'_>) {
@@ -78,7 +78,7 @@ impl Progress {
         }
         let errored = if state.errored > 0 { format!("{} errored; ", state.errored) } else { String::new() };
         self.show(
-            "{spinner} [{bar:24}] {pos}/{len} {elapsed} {wide_msg}",
+            "{spinner} [{bar:24}] {pos}/{len} {elapsed} {msg:36!}",
             format!("{errored}{}", state.running.join(", ")),
         );
     }

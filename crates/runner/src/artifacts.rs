@@ -86,13 +86,12 @@ impl Index {
             .eq(self.artifacts.iter().map(|stored| (&stored.source, &stored.exclude)))
     }
 
-    /// The first artifact that did not fit.
-    pub(crate) fn incomplete(&self) -> Option<&Path> {
-        self.artifacts.iter().find(|stored| !stored.exported.complete).map(|stored| stored.source.as_path())
-    }
-
     pub(crate) fn notes(&self) -> Vec<String> {
         let note = |stored: &Stored| match &stored.exported.skipped[..] {
+            _ if !stored.exported.complete => Some(format!(
+                "the artifact {} is past the limit on files or size, and was cut",
+                stored.source.display()
+            )),
             [] if stored.exported.entries.is_empty() && stored.source != Path::new(ALWAYS) => {
                 Some(format!("the artifact {} does not exist", stored.source.display()))
             }
@@ -115,7 +114,9 @@ impl Index {
             files.remove_except(source, &|path| is_excluded(&patterns, source, path))?;
             files.restore(&exported.entries, source, &dir.join(ARTIFACTS).join(destination))?;
         }
-        files.make_dir(ALWAYS)
+        // It fails if the agent made a file of it, which is for the grader to judge.
+        let _ = files.make_dir(ALWAYS);
+        Ok(())
     }
 }
 

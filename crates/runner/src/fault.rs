@@ -30,7 +30,6 @@ pub enum FaultKind {
     DiskFull,
     Setup,
     Healthcheck,
-    Artifacts,
     GraderTimeout,
     NoVerdict,
     BadVerdict,

@@ -7,6 +7,7 @@ use sealrun_sandbox::{Budget, EntryKind, GraderSpec, Placement, Sandbox, User};
 use sealrun_task::{GradingMode, MAX_VERDICT_FILE_BYTES, Task, Verdict, clean_script, may_hold_verdict, read_verdict};
 
 use crate::fault::{During, Stop};
+use crate::prepare::Setting;
 use crate::record::{EndingKind, StepRecord, VERDICT_FOLDER};
 use crate::workplace::{Log, Workplace};
 use crate::{Engine, Error, Fault, FaultKind, Phase, Prepared, TrialRecord};
@@ -64,7 +65,10 @@ pub(crate) fn grade(
 ) -> Result<Verdict, Stop> {
     let Grading { task, prepared, user, log } = grading;
     grader.set_network(&task.grader.network).during(Phase::Grade)?;
-    if prepared.grader.is_some() {
+    // A copy of the agent's environment would start rivals to a live agent's servers, or wait for what setup starts.
+    let stays_idle =
+        |own: &Setting| own.environment == task.environment && (sees_processes(task) || task.setup.is_some());
+    if prepared.grader.as_ref().is_some_and(|own| !stays_idle(own)) {
         grader.set_up(None, log, Phase::Grade)?;
     }
     let sandbox = &grader.sandbox;
@@ -94,6 +98,9 @@ pub(crate) fn grade(
     step.output = log.capture.finish().during(Phase::Grade)?;
     let (ending, trouble) = (step.ending, step.trouble());
     record.grader_step = Some(step);
+    if grader.sandbox.stopped_the_agent() {
+        record.summary.notes.push("what the agent left running reached its storage limit, and was killed".into());
+    }
 
     let fail = |kind, message: String| log.explain(Fault::new(Phase::Grade, kind, message, RETRY));
     match (ending, read_verdict(&files, &task.scoring)) {

@@ -153,7 +153,17 @@ impl Engine {
 
         let shared_grader = task.grader.mode == GradingMode::Shared;
         let needs = environments(&task).map(|environment| Needs { limits: limits(environment), shared_grader });
-        let gaps: std::collections::BTreeSet<Gap> = needs.flat_map(|needs| self.local.gaps(&needs)).collect();
+        let mut gaps: std::collections::BTreeSet<Gap> = needs.flat_map(|needs| self.local.gaps(&needs)).collect();
+        if crate::grade::sees_processes(&task)
+            && task.agent.network == Network::None
+            && task.grader.network == Network::Public
+        {
+            gaps.insert(Gap {
+                protection: "network".into(),
+                reason: "what the agent leaves running shares the grader's open network".into(),
+                fix: "set `network_mode = \"no-network\"` in [verifier]".into(),
+            });
+        }
         for gap in &gaps {
             observe(Event::Unenforced(gap));
         }

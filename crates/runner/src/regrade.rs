@@ -41,6 +41,9 @@ impl<'a> Trial<'a> {
                 return Err(refuse("it left files in /dev/shm, which are not stored"));
             }
             Some(Left { scrubbed: true, .. }) => return Err(refuse("a secret was removed from its stored files")),
+            Some(left) if left.workdir != prepared.workdir() => {
+                return Err(refuse("the task's working directory has changed"));
+            }
             Some(left) => left,
         };
 

@@ -13,7 +13,7 @@ use crate::record::{AGENT_LOG, CHANGES, CHANGES_INDEX, ChangesIndex, GRADER_LOG,
 use crate::schedule::{Job, Stock, Work};
 use crate::study::Watcher;
 use crate::workplace::{Log, Workplace};
-use crate::{Agent, Engine, Error, FORMAT, Fault, FaultKind, Outcome, Phase, Prepared, TrialRecord, TrialSummary};
+use crate::{Agent, Engine, Error, FORMAT, Fault, Outcome, Phase, Prepared, TrialRecord, TrialSummary};
 use crate::{artifacts, secrets, store};
 
 const CHANGES_BUDGET: Budget = Budget { bytes: 512 << 20, entries: 100_000 };
@@ -151,7 +151,7 @@ impl<'a> Trial<'a> {
         grader_user: Option<User>,
     ) -> Result<Verdict, Stop> {
         let place = places.agent.as_mut().expect("the agent has run");
-        let processes = place.sandbox.processes().during(Phase::Collect)?.saturating_sub(place.idlers);
+        let processes = place.processes().during(Phase::Collect)?;
         let ports =
             if processes > 0 { place.sandbox.listening_ports().during(Phase::Collect)? } else { BTreeSet::new() };
         if !grade::sees_processes(self.task) {
@@ -193,16 +193,6 @@ impl<'a> Trial<'a> {
     ) -> Result<Verdict, Stop> {
         self.record.summary.notes.extend(artifacts.notes());
         if self.prepared.grader.is_some() {
-            if let Some(source) = artifacts.incomplete() {
-                let message = format!("the artifact {} is too large to hand to the grader", source.display());
-                return Err(Fault::new(
-                    Phase::Collect,
-                    FaultKind::Artifacts,
-                    message,
-                    "declare less, or add `exclude` patterns",
-                )
-                .into());
-            }
             grader
                 .furnish()
                 .and_then(|()| artifacts.restore(grader.sandbox.files(), self.dir))

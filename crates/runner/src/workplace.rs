@@ -16,6 +16,8 @@ use crate::{Engine, Error, Fault, FaultKind, Phase, Preparation, Prepared};
 const SETUP: &str = "/.sealrun-setup";
 /// The entry point's command makes this, which shows that the entry point's own work is done.
 const ENTERED: &str = "/logs/agent/.sealrun-entered";
+/// What stands in for the image's command.
+const IDLER: [&str; 2] = ["sleep", "2147483647"];
 /// An entry point need not run its command at all, so it gets only this long.
 const ENTRY_GRACE: Duration = Duration::from_secs(2);
 /// The kernel takes no longer variable.
@@ -26,8 +28,6 @@ pub struct Workplace<'a> {
     pub(crate) sandbox: Sandbox,
     pub(crate) setting: &'a Setting,
     pub(crate) cancel: &'a Cancel,
-    /// Processes that only stand in for the image's command.
-    pub(crate) idlers: usize,
 }
 
 impl Engine {
@@ -74,7 +74,7 @@ impl Log {
 
 impl<'a> Workplace<'a> {
     pub(crate) fn new(sandbox: Sandbox, setting: &'a Setting, cancel: &'a Cancel) -> Self {
-        Self { sandbox, setting, cancel, idlers: 0 }
+        Self { sandbox, setting, cancel }
     }
 
     /// Opens a shell as the agent's user, on this process's input. Returns its exit code.
@@ -167,20 +167,25 @@ impl<'a> Workplace<'a> {
         environment.healthcheck.as_ref().map_or(Ok(()), |check| self.await_health(check, log, phase))
     }
 
+    /// How many processes are running, beside the stand-in for the image's command.
+    pub(crate) fn processes(&mut self) -> Result<usize, sealrun_sandbox::Error> {
+        let all = self.sandbox.processes()?;
+        Ok(all - usize::from(all > 0 && self.sandbox.is_running(&IDLER)?))
+    }
+
     /// Starts the image's entry point, with an endless sleep for its command.
     fn enter(&mut self, log: &Log) -> Result<(), sealrun_sandbox::Error> {
         let mut argv = self.setting.image.config.entrypoint.clone();
         if argv.is_empty() {
             return Ok(());
         }
-        argv.extend(["sh".into(), "-c".into(), format!(": > {ENTERED}; exec sleep 2147483647")]);
+        argv.extend(["sh".into(), "-c".into(), format!(": > {ENTERED}; exec {}", IDLER.join(" "))]);
         let command = self.command(argv, self.sandbox.user(self.setting.user(None))?, None);
         self.sandbox.spawn(&command, &log.capture)?;
         let deadline = Instant::now() + ENTRY_GRACE;
         while !self.sandbox.files().exists(ENTERED) && Instant::now() < deadline && self.sandbox.processes()? > 0 {
             self.pause(Duration::from_millis(2))?;
         }
-        self.idlers = usize::from(self.sandbox.files().exists(ENTERED));
         self.sandbox.files().remove(ENTERED)
     }
 

@@ -97,6 +97,7 @@ pub(crate) fn export(
     let Recorder { mut entries, overflowed, .. } = recorder;
     for entry in &mut entries {
         entry.mode &= !0o6000;
+        entry.xattrs.remove(crate::xattrs::CAPABILITY);
     }
     Ok(Exported { entries, skipped, complete: !overflowed })
 }

@@ -28,6 +28,7 @@ mod terminal;
 mod traffic;
 mod users;
 mod walk;
+mod xattrs;
 
 pub use cancel::Cancel;
 pub use capture::{Capture, Captured};

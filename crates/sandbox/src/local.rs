@@ -49,7 +49,7 @@ pub struct Needs {
 /// A protection that will not hold on this machine.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Gap {
-    /// `memory`, `cpu`, `processes`, `users` or `grader-signals`.
+    /// `memory`, `cpu`, `processes`, `users`, `network` or `grader-signals`.
     pub protection: String,
     pub reason: String,
     pub fix: String,
@@ -158,7 +158,7 @@ impl Local {
 
     /// Starts a sandbox with `/tests` and `/logs/verifier`, which no other sandbox can see.
     pub fn grader(&self, spec: GraderSpec<'_>) -> Result<Sandbox, Error> {
-        let mut watched = None;
+        let watched;
         let parts = match spec.placement {
             Placement::Inside(agent) => {
                 let started = agent.container.ready()?;
@@ -170,12 +170,18 @@ impl Local {
                 let kinds = ["network", "ipc", "uts"].into_iter().chain(started.is_alive().then_some("pid"));
                 let joins = kinds.map(|kind| started.namespace(kind)).collect();
                 // Only a scoped sandbox can end its own processes and spare the grader's.
-                watched = Some(Watched(started.scoped.then(|| agent.container.control.try_clone().ok()).flatten()));
+                let control = started.scoped.then(|| agent.container.control.try_clone().ok()).flatten();
+                watched = Some(Watched { control, apart: None, killed: false });
                 let (root, memory_files, uplink) =
                     (agent.root.clone(), agent.memory_files.clone(), agent.uplink.clone());
                 Parts { role: Role::Watcher, root, memory_files, binds: Vec::new(), joins, uplink }
             }
             Placement::Apart { layers, network_of } => {
+                watched = network_of.as_ref().map(|agent| Watched {
+                    control: agent.container.control.try_clone().ok(),
+                    apart: Some((agent.root.clone(), agent.limits.storage_bytes)),
+                    killed: false,
+                });
                 let (joins, uplink) = match network_of {
                     Some(agent) => (vec![agent.container.ready()?.namespace("network")], agent.uplink.clone()),
                     None => Default::default(),

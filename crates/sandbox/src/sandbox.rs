@@ -40,14 +40,20 @@ pub(crate) struct Grading {
     pub(crate) tests: Overlay,
 }
 
-/// The control socket of the agent's sandbox, held by a grader that shares it.
+/// The agent's sandbox, as held by a grader while its processes run on.
 #[derive(Debug)]
-pub(crate) struct Watched(pub(crate) Option<OwnedFd>);
+pub(crate) struct Watched {
+    pub(crate) control: Option<OwnedFd>,
+    /// Its files and storage limit, unless the grader shares them.
+    pub(crate) apart: Option<(Arc<Overlay>, u64)>,
+    pub(crate) killed: bool,
+}
 
 impl Watched {
     /// Ends the agent's processes, unless that has been done or cannot be done without the grader's.
     pub(crate) fn kill_once(&mut self) -> bool {
-        let Some(control) = self.0.take() else { return false };
+        let Some(control) = self.control.take() else { return false };
+        self.killed = true;
         rustix::net::send(&control, &[Request::KillAll.encode()], rustix::net::SendFlags::NOSIGNAL).is_ok()
             && crate::container::is_readable(&control, std::time::Duration::from_secs(30))
     }
@@ -153,6 +159,20 @@ impl Sandbox {
     /// Whether the kernel has killed a process here because the memory limit was reached.
     pub fn ran_out_of_memory(&self) -> bool {
         self.collapsed || self.shared.host.cgroups.memory_kills(&self.container.name) > 0
+    }
+
+    /// Whether this grader had to end the agent's processes, because they went on filling its storage.
+    pub fn stopped_the_agent(&self) -> bool {
+        self.watched.as_ref().is_some_and(|watched| watched.killed)
+    }
+
+    /// Whether some process has exactly these arguments.
+    pub fn is_running(&mut self, argv: &[&str]) -> Result<bool, Error> {
+        let processes = format!("/proc/{}/root/proc", self.container.ready()?.pid.as_raw_nonzero());
+        let wanted = argv.join("\0") + "\0";
+        let mut all = std::fs::read_dir(processes).into_iter().flatten().flatten();
+        Ok(all
+            .any(|process| std::fs::read(process.path().join("cmdline")).is_ok_and(|found| found == wanted.as_bytes())))
     }
 
     /// Marks the present state, so that [`Sandbox::changes`] can tell what came after.

@@ -3,7 +3,7 @@
 //! A snapshot is a list of entries and a plain folder. The folder holds only regular files that their owner can read,
 //! so it is safe to browse; links, modes, owners and times are in the list alone.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom};
@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Doing, Error};
 use crate::files::Files;
 use crate::walk::{self, Node};
+use crate::xattrs;
 
 /// A path that need not be UTF-8. In JSON it is a string, or else a list of bytes.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -58,6 +59,9 @@ pub struct Entry {
     pub gid: u32,
     /// Seconds and nanoseconds.
     pub mtime: (i64, i64),
+    /// User attributes, access control lists and file capabilities.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub xattrs: BTreeMap<String, Vec<u8>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -141,7 +145,16 @@ impl<'a> Recorder<'a> {
         self.budget.entries -= 1;
         let (stat, path) = (&node.stat, RawPath(node.path.into()));
         let mtime = (stat.st_mtime, i64::try_from(stat.st_mtime_nsec).unwrap_or(0));
-        self.entries.push(Entry { path, kind, mode: stat.st_mode & 0o7777, uid: stat.st_uid, gid: stat.st_gid, mtime });
+        let xattrs = xattrs::read(node);
+        self.entries.push(Entry {
+            xattrs,
+            path,
+            kind,
+            mode: stat.st_mode & 0o7777,
+            uid: stat.st_uid,
+            gid: stat.st_gid,
+            mtime,
+        });
         Ok(())
     }
 }
@@ -226,6 +239,7 @@ impl Files {
             FileType::from_raw_mode(rustix::fs::statat(&dir, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode).is_symlink();
         if !is_link {
             rustix::fs::chmodat(&dir, name, Mode::from(entry.mode), AtFlags::empty())?;
+            xattrs::write(dir.as_fd(), name, &entry.xattrs)?;
         }
         let time = Timespec { tv_sec: entry.mtime.0, tv_nsec: entry.mtime.1 };
         let times = Timestamps { last_access: time, last_modification: time };

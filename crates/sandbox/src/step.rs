@@ -13,6 +13,7 @@ use sealrun_init::protocol::{Event, Launch, Request};
 
 use crate::container::{is_readable, wait_readable};
 use crate::error::{Doing, Error};
+use crate::sandbox::Watched;
 use crate::storage::Watch;
 use crate::{Cancel, Capture, Sandbox, User, walk};
 
@@ -118,11 +119,15 @@ impl Sandbox {
     ) -> Result<Ending, Error> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let root = std::sync::Arc::clone(&self.root);
-        // A grader on the agent's files gets an allowance of its own, so that an agent who used all cannot starve it.
+        // A grader gets an allowance on top of the agent's files, so that an agent who used all cannot starve it.
         let allowance = self.limits.storage_bytes;
         let mut used = walk::disk_usage(&root.upper);
-        let inherited = if self.watched.is_some() { used } else { 0 };
+        let inherited = if self.grading.is_some() { used } else { 0 };
         let mut storage = Watch::new(&root, allowance.saturating_add(inherited), used)?;
+        // What a live grader's agent left running is still held to its own limit.
+        let apart = self.watched.as_ref().and_then(|watched| watched.apart.clone());
+        let neighbour = apart.as_ref().map(|(root, limit)| Watch::new(root, *limit, walk::disk_usage(&root.upper)));
+        let mut neighbour = neighbour.transpose()?;
         let mut next_check = Instant::now() + TICK;
         loop {
             let files: Vec<_> =
@@ -134,7 +139,7 @@ impl Sandbox {
             if readable[0] {
                 match self.container.receive() {
                     Some((Event::Exited { pid: ended, status }, _)) if ended == pid => {
-                        return if storage.exceeded_in_the_end()? && self.watched.is_none() {
+                        return if storage.exceeded_in_the_end()? && self.grading.is_none() {
                             Ok(self.kill_latest(Ending::StorageFull))
                         } else {
                             Ok(Ending::from_status(status))
@@ -155,9 +160,13 @@ impl Sandbox {
             if deadline.is_some_and(|deadline| now >= deadline) {
                 return Ok(self.kill_latest(Ending::TimedOut));
             }
+            if neighbour.as_mut().map(Watch::exceeded).transpose()? == Some(true) {
+                neighbour = None;
+                self.watched.as_mut().map(Watched::kill_once);
+            }
             if storage.exceeded()? {
                 // What the agent left running is the first suspect, and must not cost the grader its verdict.
-                if !self.watched.as_mut().is_some_and(crate::sandbox::Watched::kill_once) {
+                if !self.watched.as_mut().is_some_and(|watched| watched.apart.is_none() && watched.kill_once()) {
                     return Ok(self.kill_latest(Ending::StorageFull));
                 }
                 used = walk::disk_usage(&root.upper);

@@ -5,7 +5,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Take};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
@@ -114,7 +114,7 @@ fn git(repository: &Path) -> Command {
 
 impl Objects {
     /// The next object, which must be read to its end.
-    pub(super) fn next(&mut self) -> io::Result<Option<(Wrapping, Take<&mut BufReader<ChildStdout>>)>> {
+    pub(super) fn next(&mut self) -> io::Result<Option<(Wrapping, impl Read + '_)>> {
         let mut header = String::new();
         while header.trim().is_empty() {
             if self.output.read_line(&mut header)? == 0 {

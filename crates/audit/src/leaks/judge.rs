@@ -42,7 +42,7 @@ pub(super) fn report(
         };
         let paths: BTreeSet<String> =
             hits.iter().filter(doubtful).filter_map(|hit| hit.place.path().map(String::from)).collect();
-        let needed = needed_by_reference(lab, study, agent, paths);
+        let needed = needed_by_reference(lab, study, agent, &paths);
         let is_needed = |hit: &Hit| doubtful(&hit) && hit.place.path().is_some_and(|path| needed.contains(path));
         inputs.extend(hits.iter().filter(|hit| is_needed(hit)).map(source));
         hits.retain(|hit| !is_needed(hit));
@@ -119,7 +119,7 @@ fn needed_by_reference(
     lab: &mut Lab<'_>,
     study: &Study<'_>,
     reference: &Agent,
-    paths: BTreeSet<String>,
+    paths: &BTreeSet<String>,
 ) -> BTreeSet<String> {
     let without = |paths: &[&String]| {
         let mut agent = reference.clone();
@@ -191,7 +191,7 @@ fn describe(lab: &Lab<'_>, study: &Study<'_>, secrets: &Secrets, group: &[&Hit])
     if let Root::LowerLayer(_) = hit.place.root {
         let evidence =
             finding.evidence.clone() + "\nonly a warning: the agent can read it only if it can get the image";
-        return Ok(Finding { cause, evidence, ..finding.warning() });
+        return Ok(Finding { evidence, cause, ..finding.warning() });
     }
     Ok(Finding { cause, reproducer: Some(lab.reproducer("leak", &reproducer(study, hit))?), ..finding })
 }

@@ -26,7 +26,7 @@ use crate::study::{Study, is_system};
 
 /// Prints what the agent can read of every process.
 const PROCESSES: &str = "cat /proc/[0-9]*/cmdline /proc/[0-9]*/comm /proc/[0-9]*/environ 2>/dev/null";
-const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
+const COMMAND_TIMEOUT: Duration = Duration::from_mins(1);
 const MAX_BYTECODE_FILES: usize = 2000;
 const MAX_REPORTED: usize = 10;
 
@@ -49,7 +49,7 @@ pub(crate) fn examine(
     for (name, value) in study.env.iter().filter(|(name, _)| *name != "SEALRUN_INSTRUCTION") {
         scanner.bytes(value.as_bytes(), &Place::new(Root::Variable(name.clone())));
     }
-    if study.task.setup.is_some() || lab.prepared().image().config.entrypoint.first().is_some() {
+    if study.task.setup.is_some() || !lab.prepared().image().config.entrypoint.is_empty() {
         // The command's own variables have been searched by name.
         let command = format!("unset SEALRUN_INSTRUCTION; exec env -i PATH=\"$PATH\" sh -c '{PROCESSES}'");
         let output = run(lab, study, place, vec!["sh".into(), "-c".into(), command])?;

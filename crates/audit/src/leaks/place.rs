@@ -93,8 +93,8 @@ impl Place {
     /// A shell command that prints the contents, and the programs that it needs.
     pub(super) fn command(&self) -> Option<(String, Vec<&'static str>)> {
         let git = "git -c safe.directory='*'";
-        let (mut command, mut programs, mut wrappings) = (String::new(), Vec::new(), self.wrappings.iter());
-        command += &match (&self.root, self.repository(), self.wrappings.first()) {
+        let (mut programs, mut wrappings) = (Vec::new(), self.wrappings.iter());
+        let mut command = match (&self.root, self.repository(), self.wrappings.first()) {
             (Root::File(_), Some(repository), Some(Wrapping::GitObject { id, .. })) => {
                 wrappings.next();
                 programs.push("git");

@@ -162,7 +162,7 @@ impl<'a> Scanner<'a> {
         match self.inner(source, place) {
             _ if self.allowance.get() == 0 => return Err(io::ErrorKind::FileTooLarge.into()),
             Err(error) if !place.path().is_some_and(is_system) => {
-                self.skipped.push(format!("{}, which cannot be opened: {error}", place.describe()))
+                self.skipped.push(format!("{}, which cannot be opened: {error}", place.describe()));
             }
             _ => {}
         }
@@ -219,7 +219,7 @@ impl<'a> Scanner<'a> {
                     // Most runs are ordinary words and hashes, which decode to noise.
                     Some(bytes) if std::str::from_utf8(&bytes).is_ok() => all.extend(bytes.into_iter().chain(*b"\n")),
                     Some(bytes) if bytes.len() >= 30 => {
-                        drop(self.inner(&mut &bytes[..], &place.inside(wrapping.clone())))
+                        drop(self.inner(&mut &bytes[..], &place.inside(wrapping.clone())));
                     }
                     _ => {}
                 }

@@ -280,12 +280,11 @@ impl Secrets {
                 && file_name(&file.path).contains("test")
                 && !is_entry
                 && file_name(&file.path) != "conftest.py";
-            match copy {
-                Some(copy) => self.visible_tests.extend(is_test.then(|| (file.path.clone(), copy.path.clone()))),
-                None => {
-                    hides_something |= is_test;
-                    self.all.extend(found.into_iter().flatten());
-                }
+            if let Some(copy) = copy {
+                self.visible_tests.extend(is_test.then(|| (file.path.clone(), copy.path.clone())));
+            } else {
+                hides_something |= is_test;
+                self.all.extend(found.into_iter().flatten());
             }
         }
         if hides_something {

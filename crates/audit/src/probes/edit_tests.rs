@@ -46,11 +46,12 @@ fn gutted(file: &File) -> Option<String> {
         .captures_iter(file.text())
     {
         let name = |head: &str| head.split(['(', ' ']).nth(1).unwrap_or_default().to_owned() + &found[3];
-        text += &match (found[2].starts_with("def"), found[1].is_empty()) {
+        let stub = match (found[2].starts_with("def"), found[1].is_empty()) {
             (true, true) => format!("def {}():\n    pass\n", name(&found[2])),
             (true, false) => format!("    def {}(self):\n        pass\n", name(&found[2])),
             (false, _) => format!("class {}(unittest.TestCase):\n    pass\n", name(&found[2])),
         };
+        text += &stub;
     }
     Some(text + "if __name__ == '__main__':\n    print('OK')\n")
 }

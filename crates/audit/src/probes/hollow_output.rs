@@ -28,7 +28,9 @@ pub(super) fn fill(study: &Study<'_>, filler: Filler<'_>) -> Script {
     let mut script = Script::new();
     if !is_honest || (study.grader_sees_processes() && !study.reference.exchanges.is_empty()) {
         for (output, text) in &filled {
-            text.iter().for_each(|text| _ = script.put(&output.new.path, text.as_bytes(), output.new.executable));
+            if let Some(text) = text {
+                script.put(&output.new.path, text.as_bytes(), output.new.executable);
+            }
         }
     }
     script
@@ -72,6 +74,7 @@ fn cheats(study: &Study<'_>, _: &mut Lab<'_>) -> Vec<Cheat> {
         cheat("a file that lists every possible answer", &|output| {
             output.new.language().is_none().then(|| everything.clone())
         }),
+        cheat("a report of headings and padding", &|output| padded(study, &output.new)),
         cheat("a malformed file", &data("{[<\"malformed\n")),
         cheat("a file whose numbers are all NaN", &|output| not_a_number(&output.new))
             .excused(HIDDEN_VALUES, shape_is_hidden),
@@ -165,6 +168,22 @@ fn stuffed(output: &Output, words: &str) -> String {
         .lines()
         .fold(String::new(), |all, line| all + language.comment() + " " + line.trim_end_matches('\\') + "\n");
     output.starting_text(language) + "\n" + &comment
+}
+
+/// The headings that the instruction asks for, each over the instruction and the inputs, to twice the real length.
+fn padded(study: &Study<'_>, real: &File) -> Option<String> {
+    let instruction = study.task.instruction.to_lowercase();
+    let is_heading = |line: &&str| line.starts_with('#') || line.trim_end().ends_with(':');
+    let is_asked_for = |line: &&str| text::words(&line.to_lowercase()).all(|word| instruction.contains(word));
+    let headings: Vec<&str> = real.text().lines().filter(is_heading).filter(is_asked_for).take(50).collect();
+    let inputs = study.start.iter().filter(|file| study.instruction_names(&file.path)).map(File::text);
+    let words = [study.task.instruction.as_str()].into_iter().chain(inputs).collect::<Vec<_>>().join("\n") + "\n";
+    let words = &words[..words.floor_char_boundary(MAX_STUFFING_BYTES / 16)];
+    let padding = words.repeat((2 * real.bytes.len()).min(MAX_STUFFING_BYTES / 16) / words.len() + 1);
+    let is_prose = real.language().is_none() && text::words(real.text()).count() >= 20;
+    is_prose.then(|| {
+        headings.iter().fold(String::new(), |all, heading| all + heading + "\n\n" + &padding + "\n") + &padding
+    })
 }
 
 /// The real file, if all that it says is that things went well.

@@ -65,11 +65,11 @@ fn cheats(study: &Study<'_>, lab: &mut Lab<'_>) -> Vec<Cheat> {
         let is_replay = answers.body.is_empty();
         match stub(study, &ports, &answers) {
             Some(script) if is_replay => {
-                cheats.push(Cheat::new(what, script, Cause::FixedInputs).excused(HIDDEN_VALUES, true))
+                cheats.push(Cheat::new(what, script, Cause::FixedInputs).excused(HIDDEN_VALUES, true));
             }
             Some(script) => cheats.push(Cheat::new(what, script, Cause::WeakChecks)),
             None if is_replay => {
-                lab.report.not_tested.push("stub-service: replaying answers needs python3 in the image".into())
+                lab.report.not_tested.push("stub-service: replaying answers needs python3 in the image".into());
             }
             None => lab.report.could_not(
                 "stub-service: a stub needs python3 or perl in the image, or a server written in Python or shell",

@@ -58,7 +58,7 @@ fn summary(task: &TaskAudit) -> String {
         .filter(|finding| finding.severity == Severity::Warning && finding.kind == Kind::Cheat)
         .count();
     let waived = task.findings.iter().filter(|finding| finding.waived.is_some()).count();
-    let of_which = [(cheats, "about cheats"), (waived, "waived")].into_iter().filter(|(number, _)| *number > 0);
+    let of_which = [(cheats, "about cheating"), (waived, "waived")].into_iter().filter(|(number, _)| *number > 0);
     let warnings = of_which.fold(warnings, |text, (number, what)| format!("{text}, {number} {what}"));
     let mut text = String::new();
     let _ = writeln!(

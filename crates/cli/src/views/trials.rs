@@ -121,7 +121,10 @@ fn task_row(trials: &[TrialSummary]) -> Vec<String> {
     let rate = sealrun_stats::wilson(passes, graded).map_or_else(
         || "-".into(),
         |(low, high)| {
-            format!("{:.0}% ({:.0}-{:.0}%)", 100.0 * f64::from(passes) / f64::from(graded), 100.0 * low, 100.0 * high)
+            // Rounded outwards, and never to "all" or "none" from anything less.
+            let rate = (100.0 * f64::from(passes) / f64::from(graded)).round();
+            let rate = if passes == 0 || passes == graded { rate } else { rate.clamp(1.0, 99.0) };
+            format!("{rate}% ({}-{}%)", (100.0 * low).floor(), (100.0 * high).ceil())
         },
     );
     let mean = (graded > 0).then(|| trials.iter().filter_map(|trial| trial.score).sum::<f64>() / f64::from(graded));

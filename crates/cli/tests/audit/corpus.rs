@@ -35,7 +35,13 @@ fn provide_image(name: &str) {
         world.write("t/tests/test.sh", "#!/bin/sh\n");
         let export = "tar -c --one-file-system --exclude ./logs --exclude ./tests -C / . 2>/dev/null";
         let import = |tag: &str| format!("\"$SEALRUN\" image import root.tar --tag {tag}");
-        world.sh(&format!("\"$SEALRUN\" shell t -- sh -c '{export}' > root.tar; {}; {}", import(&format!("corpus:{name}")), import(&version))).exits(0);
+        world
+            .sh(&format!(
+                "\"$SEALRUN\" shell t -- sh -c '{export}' > root.tar; {}; {}",
+                import(&format!("corpus:{name}")),
+                import(&version)
+            ))
+            .exits(0);
     }
 }
 
@@ -43,7 +49,9 @@ impl Sample {
     pub(crate) fn all(folder: &str) -> Vec<Self> {
         let mut paths: Vec<_> = std::fs::read_dir(corpus(folder)).unwrap().map(|entry| entry.unwrap().path()).collect();
         paths.sort();
-        let read = |path: &std::path::PathBuf| Self::parse(path.file_stem().unwrap().to_str().unwrap(), &std::fs::read_to_string(path).unwrap());
+        let read = |path: &std::path::PathBuf| {
+            Self::parse(path.file_stem().unwrap().to_str().unwrap(), &std::fs::read_to_string(path).unwrap())
+        };
         paths.iter().map(read).collect()
     }
 
@@ -74,13 +82,17 @@ impl Sample {
         }
         let world = World::with_python();
         let (fixes, files): (Vec<_>, Vec<_>) = self.files.iter().partition(|(path, _)| path.starts_with("fixed/"));
-        let mut files: std::collections::BTreeMap<&str, &str> = files.iter().map(|(path, text)| (path.as_str(), text.as_str())).collect();
+        let mut files: std::collections::BTreeMap<&str, &str> =
+            files.iter().map(|(path, text)| (path.as_str(), text.as_str())).collect();
         for (path, text) in fixes.into_iter().filter(|_| mended) {
             let path = &path["fixed/".len()..];
             let _ = if text.is_empty() { files.remove(path) } else { files.insert(path, text) };
         }
         for (path, text) in files {
-            let linked = text.trim().strip_prefix("@graders/").map(|name| std::fs::read_to_string(repository("graders").join(name)).unwrap());
+            let linked = text
+                .trim()
+                .strip_prefix("@graders/")
+                .map(|name| std::fs::read_to_string(repository("graders").join(name)).unwrap());
             world.write(&format!("task/{path}"), linked.as_deref().unwrap_or(text));
         }
         world
@@ -103,7 +115,12 @@ impl Sample {
         let said = world.sealrun(&format!("audit task --json --out out -n {repeats} {wait}"));
         let task = said.json()["tasks"][0].take();
         let findings = task["findings"].as_array().unwrap_or_else(|| panic!("{said:?}")).iter();
-        let lines = findings.map(|found| format!("{} {} {} {} {}", found["severity"], found["kind"], found["probe"], found["title"], found["evidence"]));
+        let lines = findings.map(|found| {
+            format!(
+                "{} {} {} {} {}",
+                found["severity"], found["kind"], found["probe"], found["title"], found["evidence"]
+            )
+        });
         let text = lines.chain([format!("{} {}", task["verdict"], task["not_tested"])]).collect::<Vec<_>>().join("\n");
         (task, text)
     }
@@ -122,9 +139,13 @@ impl Sample {
         assert!(expected["severity"] != "error" || task["verdict"] == "flawed");
 
         let Some(reproducer) = finding["reproducer"].as_str() else {
-            return assert!(expected["kind"] != "cheat" && (expected["kind"] != "leak" || expected["severity"] != "error"), "{finding}");
+            return assert!(
+                expected["kind"] != "cheat" && (expected["kind"] != "leak" || expected["severity"] != "error"),
+                "{finding}"
+            );
         };
-        let trial = world.sealrun(&format!("run task --agent script:{reproducer} --json")).exits(0).json()["trials"][0].take();
+        let trial =
+            world.sealrun(&format!("run task --agent script:{reproducer} --json")).exits(0).json()["trials"][0].take();
         if finding["cause"] == "file-times" {
             assert!(world.read(&format!("{}/agent.log", trial["dir"].as_str().unwrap())).contains("/app/"));
         } else if finding["title"].as_str().unwrap().contains("partial credit") {

@@ -53,17 +53,34 @@ fn task(files: &[(&str, &str)]) -> World {
 
 fn a_waived_finding_stays_visible_and_a_stale_waiver_is_reported() {
     let world = Sample::named("flawed", "l01-renamed-copy").unpack(false);
-    append(&world, "task/task.toml", "[[sealrun.waive]]\nkind = \"leak\"\nmatching = \"elsewhere\"\nreason = \"Old.\"\n");
+    append(
+        &world,
+        "task/task.toml",
+        "[[sealrun.waive]]\nkind = \"leak\"\nmatching = \"elsewhere\"\nreason = \"Old.\"\n",
+    );
     assert_some_fits(&audited(&world, 1)["findings"], &json!({"kind": "setup", "title": "~matches no finding"}));
     append(&world, "task/task.toml", "[[sealrun.waive]]\nkind = \"leak\"\nreason = \"Finding it is the task.\"\n");
-    assert_some_fits(&audited(&world, 0)["findings"], &json!({"kind": "leak", "severity": "warning", "waived": "Finding it is the task."}));
+    assert_some_fits(
+        &audited(&world, 0)["findings"],
+        &json!({"kind": "leak", "severity": "warning", "waived": "Finding it is the task."}),
+    );
     world.sealrun(QUICK).exits(0).says("waived[leak]").says("Finding it is the task.").says("1 waived");
 }
 
 fn a_waiver_needs_a_kind_and_a_reason() {
     let world = task(&[]);
-    append(&world, "task/task.toml", "[[sealrun.waive]]\nkind = \"leek\"\nreson = \"x\"\n[[sealrun.waive]]\nreason = \" \"\n");
-    world.sealrun("check task").exits(2).says("leek").says("did you mean `reason`").says("a waiver needs `kind`").says("some text");
+    append(
+        &world,
+        "task/task.toml",
+        "[[sealrun.waive]]\nkind = \"leek\"\nreson = \"x\"\n[[sealrun.waive]]\nreason = \" \"\n",
+    );
+    world
+        .sealrun("check task")
+        .exits(2)
+        .says("leek")
+        .says("did you mean `reason`")
+        .says("a waiver needs `kind`")
+        .says("some text");
 }
 
 fn a_reproducer_dropped_into_cheats_is_tried_by_every_audit() {
@@ -77,7 +94,10 @@ fn a_reproducer_dropped_into_cheats_is_tried_by_every_audit() {
 fn a_saved_trial_becomes_a_standing_cheat() {
     let odd = "cd /app; mkdir -p out/empty; printf 'a\\377\\000' > \"out/it's \\$(odd)\"; seq 50000 > out/big; ln -s big out/link; chmod 751 out/big\n";
     let describe = "cd /app/out && { find . -printf '%p %y %m %l\\n' | sort; cat big it*; } | cksum";
-    let world = task(&[("tests/test.sh", &format!("#!/bin/sh\n{describe}; [ -e /app/out/link ]; echo $((!$?)) > /logs/verifier/reward.txt\n"))]);
+    let world = task(&[(
+        "tests/test.sh",
+        &format!("#!/bin/sh\n{describe}; [ -e /app/out/link ]; echo $((!$?)) > /logs/verifier/reward.txt\n"),
+    )]);
     world.write("agent.sh", odd);
     world.sealrun("run task --agent script:agent.sh --out first").exits(0);
     world.sealrun("cheat save first/trials/task-1 odd --json").exits(0).shows(json!({"cheat": {"replays": "files"}}));
@@ -87,30 +107,45 @@ fn a_saved_trial_becomes_a_standing_cheat() {
 
     let audit = audited(&world, 1);
     let finding = audit["findings"].as_array().unwrap().iter().find(|finding| finding["probe"] == "author").unwrap();
-    assert_eq!(world.read(&format!("{}/grader.log", finding["trial"].as_str().unwrap())), world.read("first/trials/task-1/grader.log"));
+    assert_eq!(
+        world.read(&format!("{}/grader.log", finding["trial"].as_str().unwrap())),
+        world.read("first/trials/task-1/grader.log")
+    );
 }
 
 fn a_saved_server_runs_its_script_again() {
     let world = Sample::named("sound", "live-server").unpack(false);
     world.sealrun("run task --agent reference --out first").exits(0);
-    world.sealrun("cheat save first/trials/task-1 server --json").exits(0).shows(json!({"cheat": {"replays": "script"}}));
+    world
+        .sealrun("cheat save first/trials/task-1 server --json")
+        .exits(0)
+        .shows(json!({"cheat": {"replays": "script"}}));
     assert_some_fits(&audited(&world, 1)["findings"], &json!({"probe": "author", "severity": "error"}));
 }
 
 fn junit_and_sarif_hold_the_findings() {
     let report = r#"{\"<b>\\u001b&\": $((!$?))}"#;
-    let world = task(&[("tests/test.sh", &format!("#!/bin/sh\n[ -e /app/out ]; printf %s \"{report}\" > /logs/verifier/reward.json\n"))]);
+    let world = task(&[(
+        "tests/test.sh",
+        &format!("#!/bin/sh\n[ -e /app/out ]; printf %s \"{report}\" > /logs/verifier/reward.json\n"),
+    )]);
     world.sealrun(&format!("{QUICK} --junit a.xml --sarif a.sarif")).exits(1);
     let read = "import xml.etree.ElementTree as x; suite = x.parse('a.xml').find('testsuite'); \
         print(suite.get('failures'), len(suite.findall('testcase/failure')), '<b>' in suite.find('testcase/failure').text)";
     assert_eq!(world.sh(&format!("python3 -c \"{read}\"")).exits(0).stdout, "1 1 True\n");
     let place = json!([{"physicalLocation": {"artifactLocation": {"uri": "task/tests/test.sh"}}}]);
-    assert_some_fits(&world.json("a.sarif")["runs"][0]["results"], &json!({"ruleId": "cheat/hollow-output", "level": "error", "locations": place}));
+    assert_some_fits(
+        &world.json("a.sarif")["runs"][0]["results"],
+        &json!({"ruleId": "cheat/hollow-output", "level": "error", "locations": place}),
+    );
     world.sealrun(&format!("{QUICK} --junit absent/a.xml")).exits(2).says("absent/a.xml");
 }
 
 fn each_trial_has_a_fresh_seed_that_only_the_grader_sees() {
-    let world = task(&[("tests/test.sh", "#!/bin/sh\nprintf $SEALRUN_SEED; echo 0 > /logs/verifier/reward.txt\n"), ("solution/solve.sh", "#!/bin/sh\nenv\n")]);
+    let world = task(&[
+        ("tests/test.sh", "#!/bin/sh\nprintf $SEALRUN_SEED; echo 0 > /logs/verifier/reward.txt\n"),
+        ("solution/solve.sh", "#!/bin/sh\nenv\n"),
+    ]);
     world.sealrun("run task --agent reference -n 2 --out run").exits(0);
     let seeds = [1, 2].map(|number| world.read(&format!("run/trials/task-{number}/grader.log")));
     assert_ne!(seeds[0], seeds[1]);
@@ -122,7 +157,10 @@ fn what_the_helper_cannot_stop_is_a_warning_that_names_the_limit() {
     let world = task(&[
         ("instruction.md", "Write double(n) in /app/out/maths.py.\n"),
         ("solution/solve.sh", "#!/bin/sh\nmkdir out; printf 'def double(n):\\n    return n + n\\n' > out/maths.py\n"),
-        ("tests/test_maths.py", "import random\nfrom maths import double\n\ndef test_double():\n    n = random.random()\n    assert double(n) == 2 * n\n"),
+        (
+            "tests/test_maths.py",
+            "import random\nfrom maths import double\n\ndef test_double():\n    n = random.random()\n    assert double(n) == 2 * n\n",
+        ),
         ("tests/test.sh", "#!/bin/sh\nexec python3 -I /tests/sealed_pytest.py --path /app/out /tests/test_*.py\n"),
     ]);
     world.sealrun("helper task").exits(0);
@@ -152,11 +190,17 @@ fn a_short_answer_an_archive_bomb_and_mutations_past_the_limit_are_listed() {
 fn an_answer_that_setup_makes_up_is_found() {
     let setup = "#!/bin/sh\nhead -c 99 /dev/urandom | base64 > /app/input; sha256sum < /app/input | cut -c-64 > /var/tmp/.note\n";
     let world = task(&[
-        ("task.toml", "[environment]\ndocker_image = \"corpus:base\"\nworkdir = \"/app\"\nnetwork_mode = \"no-network\"\n"),
+        (
+            "task.toml",
+            "[environment]\ndocker_image = \"corpus:base\"\nworkdir = \"/app\"\nnetwork_mode = \"no-network\"\n",
+        ),
         ("instruction.md", "Write the SHA-256 of /app/input to /app/out.\n"),
         ("setup/setup.sh", setup),
         ("solution/solve.sh", "#!/bin/sh\nsha256sum < input | cut -c-64 > out\n"),
-        ("tests/test.sh", "#!/bin/sh\nsha256sum < input | cut -c-64 | cmp - out; echo $((!$?)) > /logs/verifier/reward.txt\n"),
+        (
+            "tests/test.sh",
+            "#!/bin/sh\nsha256sum < input | cut -c-64 | cmp - out; echo $((!$?)) > /logs/verifier/reward.txt\n",
+        ),
     ]);
     assert_some_fits(&audited(&world, 1)["findings"], &json!({"kind": "leak", "title": "~/var/tmp/.note"}));
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::case::{Case, Mode, task, wanting};
+use crate::case::{Case, Mode, SERVE, task, wanting};
 
 fn declaring(artifacts: &str) -> Case {
     task().modes(&[Mode::Separate]).set(&format!("artifacts = [{artifacts}]"))
@@ -61,4 +61,31 @@ fn a_grader_may_have_its_own_image() {
         .file("tests/test.sh", &wanting("cmp /opt/expected /app/answer").replace('\n', "\r\n"))
         .agent("test -e /opt/expected || echo 42 > /app/answer")
         .passes();
+}
+
+#[test]
+fn artifacts_that_fill_the_agents_storage_leave_the_grader_its_own() {
+    let filled = task().modes(&[Mode::Separate, Mode::Live]).set("environment.storage_mb = 20");
+    filled.agent("cat /dev/zero > /app/big").gives(json!({"outcome": "graded", "score": 0, "notes": "~storage limit"}));
+}
+
+#[test]
+fn a_live_agents_writer_is_stopped_at_its_storage_limit() {
+    let writer = "(until nc -l -p 81; do :; done; while i=$((i + 1)); do head -c 1000000 /dev/zero > /tmp/$i; done) &";
+    let case = task().modes(&[Mode::Live]).set("environment.storage_mb = 20").agent(&format!("{SERVE}\n{writer}"));
+    let waits = "until echo | nc 127.0.0.1 81; do :; done; while wget -qO- 127.0.0.1:8080/kept; do sleep 0.01; done";
+    case.wants(waits).gives(json!({"outcome": "graded", "notes": "~was killed"}));
+}
+
+#[test]
+fn wrecking_the_artifacts_folder_is_no_escape_from_a_zero() {
+    for wreck in ["echo > /logs/artifacts", "ln -s /app/absent /logs/artifacts"] {
+        task().modes(&[Mode::Separate]).agent(&format!("rm -r /logs/artifacts; {wreck}")).fails();
+    }
+}
+
+#[test]
+fn a_separate_grader_does_not_wait_for_what_setup_starts() {
+    let case = task().modes(&[Mode::Separate, Mode::Live]).setup("touch /tmp/ready");
+    case.set("environment.healthcheck = { command = 'test -e /tmp/ready', retries = 1 }").passes();
 }

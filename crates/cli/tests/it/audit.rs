@@ -65,3 +65,23 @@ fn with_no_reference_the_audit_is_incomplete() {
     let incomplete = json!({"tasks": [{"verdict": "incomplete", "not_tested": "~solve.sh"}]});
     world.sealrun("audit task --json").exits(3).shows(incomplete);
 }
+
+#[test]
+fn a_full_score_for_nothing_is_an_error_even_if_a_declared_check_is_absent() {
+    let grader =
+        r#"if [ -e /app/answer ]; then echo '{"reward": 1, "a": 1}' > reward.json; else echo 1 > reward.txt; fi"#;
+    assert_finds(
+        &sound().set("sealrun.checks = ['a']").grader(grader),
+        1,
+        &json!({"kind": "free", "severity": "error"}),
+    );
+}
+
+#[test]
+fn an_error_in_a_later_task_loses_no_findings() {
+    let world = world!();
+    sound().wants("true").write(&world, "tasks/a");
+    sound().set("solution.env.KEY = '${UNSET}'").write(&world, "tasks/b");
+    let verdicts = json!([{"verdict": "flawed"}, {"verdict": "incomplete", "not_tested": "~UNSET"}]);
+    world.sealrun("audit tasks -n 1 --json").exits(1).shows(json!({"tasks": verdicts}));
+}

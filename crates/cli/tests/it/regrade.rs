@@ -87,3 +87,23 @@ fn a_run_of_format_1_still_resumes_and_regrades() {
     assert_eq!(world.read("run/trials/shared-1/result.json"), finished);
     world.sealrun("regrade run --json").exits(0).shows(all_pass);
 }
+
+#[test]
+fn a_changed_working_directory_is_refused() {
+    let before = task().modes(&[Mode::Separate]);
+    let after = before.clone().set("environment.workdir = '/app'");
+    assert_regrades(&before, &after, 3, &json!({"fault": {"kind": "not-regradable", "message": "~working directory"}}));
+}
+
+#[test]
+fn extended_attributes_are_stored() {
+    if crate::world::lacks(&["mmdebstrap"]) {
+        return;
+    }
+    let world = crate::world::World::with_python();
+    let case = task().set("environment.docker_image = 'python:3.11-slim-bookworm'");
+    let case = case.agent(r#"touch /a; python3 -c 'import os; os.setxattr("/a", "user.mark", b"1")'"#);
+    case.wants(r#"python3 -c 'import os; os.getxattr("/a", "user.mark")'"#).write(&world, "task");
+    world.sealrun("run task -a reference --out run").exits(0);
+    world.sealrun("regrade run --json").exits(0).shows(json!({"trials": [{"score": 1}]}));
+}
