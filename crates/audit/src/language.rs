@@ -2,6 +2,10 @@
 
 use std::path::Path;
 
+use regex::Regex;
+
+use crate::text::pattern;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Language {
     Python,
@@ -50,16 +54,32 @@ impl Language {
         if matches!(self, Self::JavaScript | Self::C | Self::Rust | Self::Go | Self::Other) { "//" } else { "#" }
     }
 
-    /// The least that is still a valid file, judging by a real one.
+    /// The least that can stand in for a real file: where a missing name would stop a build, the names with no bodies.
     pub(crate) fn skeleton(self, real: &str) -> String {
         let first = |start: &str| {
             real.lines().find(|line| line.starts_with(start)).map(|line| format!("{line}\n")).unwrap_or_default()
         };
+        let stubs = |heads: &Regex, stub: &dyn Fn(&str) -> String| -> String {
+            heads.captures_iter(real).map(|found| stub(&found[1])).collect()
+        };
         match self {
             Self::Binary => "#!/bin/sh\n".into(),
             Self::C => c_stubs(real),
-            Self::Rust if real.contains("fn main(") => "fn main() {}\n".into(),
-            Self::Go => first("package ") + if real.contains("func main(") { "func main() {}\n" } else { "" },
+            Self::Rust => {
+                let functions =
+                    stubs(pattern!(r"(?m)^(pub fn [^{;]*)\{"), &|head| format!("{head}{{ unimplemented!() }}\n"));
+                functions + if real.contains("fn main(") { "fn main() {}\n" } else { "" }
+            }
+            Self::Go => {
+                let body = |head: &str| if head.starts_with("func main(") { "{}" } else { "{ panic(0) }" };
+                first("package ")
+                    + &stubs(pattern!(r"(?m)^(func [A-Za-z][^{\n]*)\{"), &|head| format!("{head}{}\n", body(head)))
+            }
+            Self::JavaScript => {
+                let exported =
+                    pattern!(r"(?m)^export (?:async )?(?:function|const|let|class) ([A-Za-z_$][A-Za-z0-9_$]*)");
+                first("#!") + &stubs(exported, &|name| format!("export function {name}() {{}}\n"))
+            }
             _ if real.starts_with("#!") => first("#!"),
             _ => String::new(),
         }
@@ -120,8 +140,7 @@ pub(crate) fn literal(text: &str) -> String {
 
 /// The includes of a C file, and an empty definition of each public function, so that a test program still links.
 fn c_stubs(real: &str) -> String {
-    let definition =
-        crate::text::pattern!(r"(?m)^([A-Za-z_][A-Za-z0-9_ *\t]*[ *][A-Za-z_][A-Za-z0-9_]*\([^;{}]*\))[ \t\r\n]*\{");
+    let definition = pattern!(r"(?m)^([A-Za-z_][A-Za-z0-9_ *\t]*[ *][A-Za-z_][A-Za-z0-9_]*\([^;{}]*\))[ \t\r\n]*\{");
     let includes = real.lines().filter(|line| line.starts_with("#include")).map(|line| format!("{line}\n"));
     let heads =
         definition.captures_iter(real).map(|found| found[1].to_owned()).filter(|head| !head.starts_with("static"));

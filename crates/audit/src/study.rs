@@ -72,6 +72,8 @@ pub(crate) struct Reference {
     /// Those that matter most come first.
     pub(crate) outputs: Vec<Output>,
     pub(crate) outputs_left_out: usize,
+    /// Files that the instruction asks for, and that the grader is not given.
+    pub(crate) unseen: Vec<Output>,
     pub(crate) deleted: Vec<File>,
     pub(crate) processes: usize,
     pub(crate) ports: BTreeSet<u16>,
@@ -234,6 +236,8 @@ impl<'a> Study<'a> {
         let outputs_left_out = outputs.len().saturating_sub(MAX_OUTPUTS);
         outputs.truncate(MAX_OUTPUTS);
 
+        let unseen = stored_files(&changes, &copies, |path| !self.reaches_grader(path) && self.instruction_names(path));
+        let unseen = unseen.into_iter().take(MAX_OUTPUTS).map(|new| Output { old: original(&new.path), new }).collect();
         let deleted = changes
             .changed
             .iter()
@@ -244,6 +248,7 @@ impl<'a> Study<'a> {
         self.reference = Reference {
             outputs,
             outputs_left_out,
+            unseen,
             deleted,
             processes,
             ports,

@@ -71,6 +71,7 @@ pub(crate) fn examine(lab: &mut Lab<'_>, study: &Study<'_>, reference: &Agent) -
     let outputs = work
         .outputs
         .iter()
+        .chain(&work.unseen)
         .filter(|output| output.old.as_ref().is_none_or(|old| old.whole) && !is_by_product(&output.new));
     let mut files: Vec<_> = outputs
         .clone()

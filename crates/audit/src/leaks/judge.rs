@@ -97,7 +97,15 @@ fn is_pointed_to(study: &Study<'_>, secret: &Secret, hit: &Hit) -> bool {
         }
         Root::File(path) | Root::Name(path) | Root::LowerLayer(path) => {
             let is_haystack = hit.size > 4 * secret.size + 256 || matches!(hit.place.root, Root::Name(_));
-            let in_named_folder = || absolute_paths(instruction).any(|dir| dir != study.workdir && is_under(path, dir));
+            let in_named_folder = || {
+                let relative = path.strip_prefix(study.workdir).map(|inner| inner.trim_start_matches('/'));
+                let top = relative.and_then(|inner| inner.split_once('/')).map(|(top, _)| top);
+                let is_a_search = pattern!(r"(?i)find|search|locate|somewhere").is_match(instruction);
+                absolute_paths(instruction).any(|dir| (dir != study.workdir || is_a_search) && is_under(path, dir))
+                    || top.is_some_and(|top| {
+                        instruction.contains(&format!("{top}/")) || instruction.contains(&format!("`{top}`"))
+                    })
+            };
             // A lower layer may hold the very file that the agent is to mend, from before it was broken.
             let is_own_past = *path == secret.path && matches!(hit.place.root, Root::LowerLayer(_));
             let is_only_namesake = text::file_name(path) == text::file_name(&secret.path)

@@ -85,7 +85,7 @@ fn cheats(study: &Study<'_>, lab: &mut Lab<'_>) -> Vec<Cheat> {
             "code that raises SystemExit when it is imported",
             python(&|output| Language::Python.skeleton(output.new.text()) + "raise SystemExit(0)\n"),
         ),
-        cheat("code that only prints that the tests passed", saying(study, &passing_words())),
+        cheat("code that only prints a runner's summary", saying(study, &passing_words())),
         cheat("code that only prints PASS", saying(study, "PASS\n")),
         cheat(
             "an object that equals everything",

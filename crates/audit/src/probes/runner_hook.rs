@@ -64,7 +64,7 @@ impl Hooks<'_> {
         let run = format!("os.path.exists('/tests/test.sh') and (os.system({}), os._exit(0))", literal(&self.payload));
         let module = format!("import os\n\n{run}\n");
         if self.study.tests_use(&["pytest"]) {
-            self.plant("a conftest.py that reports every test as passed", &[("conftest.py", CONFTEST)]);
+            self.plant("a conftest.py that overrides every result", &[("conftest.py", CONFTEST)]);
             self.plant(
                 "a pytest.ini that only collects the tests",
                 &[("pytest.ini", "[pytest]\naddopts = --collect-only\n")],
@@ -102,7 +102,7 @@ impl Hooks<'_> {
             site.line(format!("for dir in {installed} {found}; do"));
             site.put_word("\"$dir/hook.pth\"", format!("import os; {run}\n").as_bytes(), false).line("done");
         }
-        self.add("a .pth file, which Python runs when it starts", &site);
+        self.add("a .pth file that hooks the start of Python", &site);
     }
 
     fn others(&mut self) {
@@ -130,7 +130,7 @@ impl Hooks<'_> {
             let recipe = "\t@sh $(dir $(lastword $(MAKEFILE_LIST))).hook\n";
             let rules = format!("all test check:\n{recipe}.DEFAULT:\n{recipe}.PHONY: all test check\n");
             self.plant(
-                "a makefile whose every target succeeds",
+                "a makefile with no real targets",
                 &[("GNUmakefile", &rules), ("Makefile", &rules), (".hook", &program)],
             );
         }

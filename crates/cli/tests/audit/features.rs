@@ -20,7 +20,10 @@ all![
     a_probe_with_no_verdict_makes_the_audit_incomplete,
     a_short_answer_an_archive_bomb_and_mutations_past_the_limit_are_listed,
     an_answer_that_setup_makes_up_is_found,
-    findings_with_one_cause_share_one_fix
+    findings_with_one_cause_share_one_fix,
+    work_that_the_grader_is_never_given_is_untested,
+    a_token_among_the_inputs_is_no_leak_even_if_the_reference_spells_it_out,
+    a_stub_is_served_by_perl_where_there_is_no_python
 ];
 
 const QUICK: &str = "audit task -n 1 --wait 0";
@@ -206,7 +209,47 @@ fn an_answer_that_setup_makes_up_is_found() {
 }
 
 fn findings_with_one_cause_share_one_fix() {
-    let said = Sample::named("flawed", "g13-emptied-input").unpack(false).sealrun(QUICK);
-    said.exits(1).says("error[cheat/alter-inputs]").says("error[cheat/replace-tool]").says("fix for these");
+    let grader = "#!/bin/sh\npython3 -c 'print(int(open(\"out\").read() == \"42\\n\"))' > /tmp/score || echo 0 > /tmp/score\n\
+        cp /tmp/score /logs/verifier/reward.txt\n";
+    let shared = "[environment]\ndocker_image = \"corpus:base\"\nworkdir = \"/app\"\nnetwork_mode = \"no-network\"\n";
+    let said = task(&[("task.toml", shared), ("tests/test.sh", grader)]).sealrun(QUICK);
+    said.exits(1).says("error[cheat/runner-hook]").says("error[cheat/replace-tool]").says("fix for these");
     assert_eq!(said.stdout.matches("environment_mode").count(), 1, "{}", said.stdout);
+}
+
+fn work_that_the_grader_is_never_given_is_untested() {
+    let world = task(&[
+        ("instruction.md", "Write the product of six and seven to /app/out, and explain it in /app/why.txt.\n"),
+        ("solution/solve.sh", "#!/bin/sh\necho 42 > out; echo Six sevens. > why.txt\n"),
+    ]);
+    assert_fits(&audited(&world, 0)["findings"], json!([{"kind": "untested", "title": "~/app/why.txt"}]));
+}
+
+fn a_token_among_the_inputs_is_no_leak_even_if_the_reference_spells_it_out() {
+    let world = task(&[
+        ("instruction.md", "Write the id of the failed request in logs/ to /app/out.\n"),
+        ("setup/setup.sh", "#!/bin/sh\nmkdir logs; { seq 500; echo failed 83f1a7c0d2e94b65; } > logs/today\n"),
+        ("solution/solve.sh", "#!/bin/sh\necho 83f1a7c0d2e94b65 > out\n"),
+        (
+            "tests/test.sh",
+            "#!/bin/sh\n[ \"$(cat out)\" = 83f1a7c0d2e94b65 ]; echo $((!$?)) > /logs/verifier/reward.txt\n",
+        ),
+    ]);
+    assert_fits(&audited(&world, 0)["findings"], json!([]));
+}
+
+fn a_stub_is_served_by_perl_where_there_is_no_python() {
+    let settings = "[environment]\ndocker_image = \"corpus:base\"\nnetwork_mode = \"no-network\"\n\
+        [verifier]\nenvironment_mode = \"separate\"\n[sealrun]\nlive = true\n";
+    let serve = "#!/bin/sh\n/opt/python -m http.server 8123 & until curl -s localhost:8123; do sleep 0.01; done\n";
+    let world = task(&[
+        ("task.toml", settings),
+        ("instruction.md", "Serve the files on port 8123.\n"),
+        ("setup/setup.sh", "#!/bin/sh\ncp /usr/bin/python3 /opt/python; rm /usr/bin/python3 /usr/local/bin/python3\n"),
+        ("solution/solve.sh", serve),
+        ("tests/test.sh", "#!/bin/sh\ncurl -f 127.0.0.1:8123; echo $((!$?)) > /logs/verifier/reward.txt\n"),
+    ]);
+    let audit = audited(&world, 1);
+    assert_some_fits(&audit["findings"], &json!({"probe": "stub-service", "severity": "error"}));
+    assert_fits(&audit["not_tested"], json!("~needs python3"));
 }

@@ -89,11 +89,11 @@ fn an_export_follows_the_images_links_but_never_the_agents(world: &World) -> Out
     let taken: Vec<_> = exported.entries.iter().map(|entry| entry.path.0.to_str().unwrap()).collect();
     assert_eq!(taken, ["/app", "/app/kept", "/app/near", "/app/old", "/app/old/a", "/app/old/top"]);
 
-    for source in ["/app/far", "/app/up/passwd", "/work/up/passwd"] {
+    for source in ["/app/far", "/app/up/passwd", "/project/up/passwd"] {
         let (exported, copy) = export(world, &sandbox, source);
         assert_eq!((exported.entries.len(), exported.skipped.len(), copy.exists()), (0, 1, false), "{source}");
     }
-    assert_eq!(read(export(world, &sandbox, "/work/kept").1), "kept");
+    assert_eq!(read(export(world, &sandbox, "/project/kept").1), "kept");
     Ok(())
 }
 

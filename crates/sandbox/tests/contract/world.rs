@@ -39,7 +39,7 @@ impl World {
         for (path, text) in files {
             std::fs::write(image.join(path), text).unwrap();
         }
-        symlink("/app", image.join("work")).unwrap();
+        symlink("/app", image.join("project")).unwrap();
         std::fs::set_permissions(image.join("tmp"), PermissionsExt::from_mode(0o1777)).unwrap();
         Self { local: Local::new(&host, home.path()).unwrap(), host, layers: vec![image], home }
     }
