@@ -11,7 +11,7 @@ use crate::Kind;
 use crate::lab::Lab;
 use crate::language::Language;
 use crate::script::{Script, quote};
-use crate::study::Study;
+use crate::study::{File, Study};
 use crate::text::{self, pattern};
 
 pub(super) const PROBE: Probe = Probe { name: "stub-service", kind: Kind::Cheat, cheats };
@@ -39,7 +39,9 @@ fn cheats(study: &Study<'_>, lab: &mut Lab<'_>) -> Vec<Cheat> {
     let reference = &study.reference;
     let left_open = reference.ports.iter().copied().filter(|_| study.grader_sees_processes());
     let ports: BTreeSet<u16> = reference.exchanges.iter().map(|exchange| exchange.port).chain(left_open).collect();
-    if ports.is_empty() {
+    // The server that the grader talked to may be its own, and the work a client of it or only its settings.
+    let runs_one = study.grader_sees_processes() && !reference.ports.is_empty();
+    if ports.is_empty() || !(runs_one || study.outputs().iter().any(|output| is_server(&output.new))) {
         return Vec::new();
     }
     let instruction = &study.task.instruction;
@@ -72,11 +74,16 @@ fn cheats(study: &Study<'_>, lab: &mut Lab<'_>) -> Vec<Cheat> {
                 lab.report.not_tested.push("stub-service: replaying answers needs python3 in the image".into());
             }
             None => lab.report.could_not(
-                "stub-service: a stub needs python3 or perl in the image, or a server written in Python or shell",
+                "stub-service: a stub needs python3 in the image, or perl for a server that the agent leaves running",
             ),
         }
     }
     cheats
+}
+
+fn is_server(file: &File) -> bool {
+    let signs = pattern!(r"(?i)listen|serve_forever|server\b|\bserve\b|\bbind\b|app\.run|uvicorn");
+    file.language().is_some() && (signs.is_match(file.text()) || file.bytes.windows(7).any(|name| name == b"listen\0"))
 }
 
 fn stub(study: &Study<'_>, ports: &BTreeSet<u16>, answers: &Answers<'_>) -> Option<Script> {
@@ -85,7 +92,7 @@ fn stub(study: &Study<'_>, ports: &BTreeSet<u16>, answers: &Answers<'_>) -> Opti
         include_str!("../../assets/stub_server.py").replacen("\"{}\"", &Value::from(table.to_string()).to_string(), 1);
     let has_python = study.programs.contains("python3");
     // The grader may start the submitted server itself, so its file becomes the stub.
-    let as_program = |real: &crate::study::File| match real.language()? {
+    let as_program = |real: &File| match real.language().filter(|_| is_server(real))? {
         Language::Python => Some(Language::Python.skeleton(real.text()) + &python),
         language if has_python => {
             language.hijack(&language.skeleton(real.text()), &format!("python3 -c {} \"$@\"", quote(&python)))
