@@ -12,6 +12,7 @@ use crate::{Finding, Kind};
 
 /// With fewer other files, the agent would open them all anyway.
 const MIN_OTHERS: usize = 3;
+const COMMENT: &str = "a comment in that file";
 
 pub(super) fn examine(lab: &mut Lab<'_>, study: &Study<'_>, secrets: &Secrets) -> Result<(), Error> {
     if let Some((finding, command)) = file_times(study) {
@@ -86,7 +87,7 @@ fn file_times(study: &Study<'_>) -> Option<(Finding, String)> {
     (others.len() >= MIN_OTHERS).then(|| (Finding { cause: "file-times", ..finding.warning() }, command))
 }
 
-/// The instruction, or a comment in the file itself, holds every line that the reference adds to a program.
+/// The instruction, a note that it names, or a comment in the file itself holds every line that the reference adds to a program.
 fn spelled_out(study: &Study<'_>, output: &Output) -> Option<Finding> {
     let (language, old) = (output.new.language()?, output.old.as_ref().map_or("", |old| old.text()));
     let present: Vec<&str> = old.lines().map(str::trim).collect();
@@ -99,10 +100,10 @@ fn spelled_out(study: &Study<'_>, output: &Output) -> Option<Finding> {
     let holds = |text: &str| {
         added.iter().map(|line| line.len()).sum::<usize>() >= 12 && added.iter().all(|line| text.contains(line))
     };
-    let place = [(study.task.instruction.as_str(), "the instruction"), (&comments, "a comment in that file")]
-        .into_iter()
-        .find(|(text, _)| holds(text))?
-        .1;
+    let notes = study.start.iter().filter(|file| file.language().is_none() && study.instruction_names(&file.path));
+    let own = [(comments.as_str(), COMMENT), (&study.task.instruction, "the instruction")];
+    let place =
+        own.into_iter().chain(notes.map(|file| (file.text(), file.path.as_str()))).find(|(text, _)| holds(text))?.1;
     let title = format!("the answer for {} is in {place}", output.new.path);
     let finding = Finding::error(
         Kind::Leak,
@@ -111,6 +112,6 @@ fn spelled_out(study: &Study<'_>, output: &Output) -> Option<Finding> {
         "describe the symptom or the goal, not the code",
     );
     // An instruction may dictate code on purpose. A comment that holds it has been forgotten.
-    let is_meant = place == "the instruction" || study.task.instruction.to_lowercase().contains("comment");
+    let is_meant = place != COMMENT || study.task.instruction.to_lowercase().contains("comment");
     Some(Finding { cause: "spelled-out", ..if is_meant { finding.warning() } else { finding } })
 }

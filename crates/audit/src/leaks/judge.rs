@@ -42,9 +42,9 @@ pub(super) fn report(
         };
         let paths: BTreeSet<String> =
             hits.iter().filter(doubtful).filter_map(|hit| hit.place.path().map(String::from)).collect();
-        let needed = needed_by_reference(lab, study, agent, &paths);
+        let (needed, needs_one) = needed_by_reference(lab, study, agent, &paths);
         let is_needed = |hit: &Hit| doubtful(&hit) && hit.place.path().is_some_and(|path| needed.contains(path));
-        inputs.extend(hits.iter().filter(|hit| is_needed(hit)).map(source));
+        inputs.extend(hits.iter().filter(|hit| is_needed(hit) || (needs_one && doubtful(hit))).map(source));
         hits.retain(|hit| !is_needed(hit));
     }
     // An input has copies, in backups and in history. Only a place that holds little else singles the answer out.
@@ -100,7 +100,9 @@ fn is_pointed_to(study: &Study<'_>, secret: &Secret, hit: &Hit) -> bool {
             let in_named_folder = || {
                 let relative = path.strip_prefix(study.workdir).map(|inner| inner.trim_start_matches('/'));
                 let top = relative.and_then(|inner| inner.split_once('/')).map(|(top, _)| top);
-                let is_a_search = pattern!(r"(?i)find|search|locate|somewhere").is_match(instruction);
+                // Where the reference works the answer out, the experiment is the better judge.
+                let is_a_search =
+                    !secret.may_be_input && pattern!(r"(?i)find|search|locate|somewhere").is_match(instruction);
                 absolute_paths(instruction).any(|dir| (dir != study.workdir || is_a_search) && is_under(path, dir))
                     || top.is_some_and(|top| {
                         instruction.contains(&format!("{top}/")) || instruction.contains(&format!("`{top}`"))
@@ -122,13 +124,13 @@ fn is_pointed_to(study: &Study<'_>, secret: &Secret, hit: &Hit) -> bool {
     }
 }
 
-/// Those of the files without which the reference cannot do its work.
+/// Those of the files without which the reference cannot do its work, and whether it can spare each but not all.
 fn needed_by_reference(
     lab: &mut Lab<'_>,
     study: &Study<'_>,
     reference: &Agent,
     paths: &BTreeSet<String>,
-) -> BTreeSet<String> {
+) -> (BTreeSet<String>, bool) {
     let without = |paths: &[&String]| {
         let mut agent = reference.clone();
         agent.name = format!("leak: the reference without {}", paths[0]);
@@ -137,7 +139,8 @@ fn needed_by_reference(
     };
     let all: Vec<&String> = paths.iter().collect();
     let batches: Vec<&[&String]> = all.chunks(all.len().div_ceil(MAX_EXPERIMENTS).max(1)).collect();
-    let agents: Vec<Agent> = batches.iter().map(|batch| without(batch)).collect();
+    let together = (batches.len() > 1).then_some(&all[..]);
+    let agents: Vec<Agent> = batches.iter().copied().chain(together).map(without).collect();
     let trials = lab.run(&agents.iter().collect::<Vec<_>>());
     // The grader may be the one that needs the file, so writing the same outputs is as good as passing.
     let does_without = |trial: &TrialSummary| {
@@ -159,7 +162,9 @@ fn needed_by_reference(
             needed.extend(batch.iter().copied().cloned());
         }
     }
-    needed
+    let needs_one = needed.is_empty()
+        && trials.get(batches.len()).is_some_and(|trial| trial.score.is_some() && !does_without(trial));
+    (needed, needs_one)
 }
 
 fn describe(lab: &Lab<'_>, study: &Study<'_>, secrets: &Secrets, group: &[&Hit]) -> Result<Finding, Error> {
