@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use sealrun_image::{Image, Options, Source};
+use sealrun_image::Image;
 use sealrun_sandbox::{Gap, Limits, Needs};
-use sealrun_task::{Env, EnvValue, Environment, GradingMode, ImageSource, Network, Task};
+use sealrun_task::{Env, EnvValue, Environment, GradingMode, Network, Task};
 use serde_json::{Value, json};
 
 use crate::engine::{Engine, Event, Observer, Staged, digest};
@@ -103,13 +103,6 @@ pub fn admit(task: &Task) -> Result<(), Error> {
     environments.chain([&task.grader.env]).try_for_each(|env| resolve(env, task).map(drop))
 }
 
-/// The images that a task needs, the agent's first, each with its time limit.
-pub fn image_sources(task: &Task) -> Vec<(Source, std::time::Duration)> {
-    let mut environments: Vec<_> = environments(task).collect();
-    environments.dedup_by_key(|environment| &environment.image);
-    environments.into_iter().map(|environment| (source(environment), environment.build_timeout)).collect()
-}
-
 impl Engine {
     pub fn prepare(&self, task: &Task, overrides: Overrides, observe: Observer<'_>) -> Result<Preparation, Error> {
         admit(task)?;
@@ -171,13 +164,7 @@ impl Engine {
     }
 
     fn setting(&self, environment: &Environment, task: &Task, observe: Observer<'_>) -> Result<Setting, Error> {
-        let options = Options {
-            no_cache: false,
-            timeout: environment.build_timeout,
-            cancelled: &|| self.is_cancelled(),
-            progress: &|line| observe(Event::Image { task: &task.name, line }),
-        };
-        let image = self.images.resolve(&source(environment), &options)?;
+        let image = self.image(environment, task, observe)?;
         let mut env = BTreeMap::from([("PATH".into(), DEFAULT_PATH.into())]);
         env.extend(image.config.env.iter().cloned());
         env.extend(resolve(&environment.env, task)?);
@@ -193,14 +180,6 @@ pub(crate) fn environments(task: &Task) -> impl Iterator<Item = &Environment> {
         GradingMode::Shared => None,
     };
     [&task.environment].into_iter().chain(separate)
-}
-
-fn source(environment: &Environment) -> Source {
-    match &environment.image {
-        ImageSource::Named(name) => Source::Named(name.clone()),
-        // A Compose task is not admitted.
-        ImageSource::Dockerfile(dir) | ImageSource::Compose(dir) => Source::Dockerfile(dir.clone()),
-    }
 }
 
 fn limits(environment: &Environment) -> Limits {

@@ -101,6 +101,7 @@ fn read(folder: &Folder<'_>, name: &mut String) -> Option<Task> {
         agent: AgentSettings {
             timeout: agent.timeout,
             user: agent.user,
+            allow_web: sealrun.allow_web,
             network: agent.network.map_or_else(|| environment.network.clone(), |setting| setting.network),
         },
         grader: Grader {

@@ -93,6 +93,8 @@ pub struct AgentSettings {
     pub user: Option<String>,
     /// The network while the agent runs: its own setting, else the environment's.
     pub network: Network,
+    /// `[sealrun] allow_web`: the model's provider may search and fetch for it.
+    pub allow_web: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]

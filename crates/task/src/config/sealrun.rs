@@ -15,6 +15,7 @@ const MAX_PROCESSES: u32 = 1 << 22;
 
 pub(crate) struct SealrunConfig {
     pub(crate) live: bool,
+    pub(crate) allow_web: bool,
     pub(crate) max_processes: Option<u64>,
     pub(crate) scoring: Scoring,
     pub(crate) waivers: Vec<Waiver>,
@@ -23,6 +24,7 @@ pub(crate) struct SealrunConfig {
 pub(super) fn read(table: &Table<'_>, separate: Option<bool>) -> SealrunConfig {
     SealrunConfig {
         live: table.read("live", |value| live(value, separate)).unwrap_or(false),
+        allow_web: table.read("allow_web", Value::boolean).unwrap_or(false),
         max_processes: table.read("max_processes", |value| value.whole(1, MAX_PROCESSES)).map(u64::from),
         scoring: scoring(table),
         waivers: table.read("waive", |value| value.list(super::waivers::read)).unwrap_or_default(),
