@@ -4,12 +4,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use sealrun_runner::{
-    Agent, Engine, Error, Job, Observer, Outcome, Preparation, Prepared, RunFolder, TrialSummary, Work, slugs,
+    Agent, Engine, Error, FaultKind, Job, Observer, Outcome, Preparation, Prepared, RunFolder, TrialSummary, Work,
+    slugs,
 };
 
 use crate::script::Script;
 use crate::study::Study;
-use crate::{AuditRequest, TaskAudit, Tried, authored, leaks, probing, untested};
+use crate::{AuditRequest, Finding, Kind, TaskAudit, Tried, authored, leaks, probing, untested};
 
 pub(crate) struct Lab<'a> {
     pub(crate) engine: &'a Engine,
@@ -25,6 +26,13 @@ impl<'a> Lab<'a> {
     pub(crate) fn examine(&mut self) -> Result<(), Error> {
         match &self.preparation.ready {
             Ok(prepared) => self.report.stand_ins = prepared.stand_ins(),
+            Err(fault) if fault.kind == FaultKind::Unsealed => {
+                let (title, fix) = ("the answer is in the image", fault.hint.as_deref().unwrap_or_default());
+                let finding = Finding::error(Kind::Leak, title, &fault.message, fix);
+                self.report.findings.push(Finding { cause: "unsealed", ..finding });
+                self.report.could_not("everything else: an image whose seal does not hold is never run");
+                return Ok(());
+            }
             Err(fault) => {
                 let hint = fault.hint.as_ref().map(|hint| format!("\nhint: {hint}")).unwrap_or_default();
                 self.report.could_not(format!("everything: {}{hint}", fault.message));

@@ -23,6 +23,7 @@ use std::path::{Path, PathBuf};
 
 pub use finding::{Finding, Kind, Severity, TaskAudit, Tried, Verdict};
 use lab::Lab;
+pub use leaks::seal::{FixedFile, Search, search_image};
 pub use save::{SavedCheat, save_cheat};
 use sealrun_runner::{Engine, Error, FORMAT, Observer, Overrides, RunFolder, admit, slugs, write_json};
 use sealrun_task::Task;
@@ -30,6 +31,12 @@ use serde::Serialize;
 
 /// The grader helper for tests that must import the submitted code.
 pub const SEALED_PYTEST: &str = include_str!("../../../graders/sealed_pytest.py");
+
+/// A grader that runs tests as another user, and needs each to be seen to pass, writes this in `/logs/verifier`.
+pub const SEALED_MARK: &str = "sealed-tests.txt";
+
+/// In the `tests/` of a repository task: the names of the tests that must pass.
+pub const REQUIRED_TESTS: &str = "required.txt";
 
 pub struct AuditRequest<'a> {
     pub tasks: &'a [Task],

@@ -87,7 +87,7 @@ pub(crate) struct Reference {
 }
 
 impl File {
-    fn read(path: &str, source: impl Read, executable: bool, modified: i64) -> Option<Self> {
+    pub(crate) fn read(path: &str, source: impl Read, executable: bool, modified: i64) -> Option<Self> {
         let mut bytes = Vec::new();
         let whole = source.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()? < usize::try_from(MAX_FILE_BYTES).ok()?;
         Some(Self { path: path.into(), bytes, whole, executable, modified })
@@ -257,7 +257,9 @@ impl<'a> Study<'a> {
             grader_log: sealrun_runner::log_tail(&trial.grader_log()).unwrap_or_default(),
             checks: trial.checks.keys().cloned().collect(),
             seconds: record.phase_seconds.get(&sealrun_runner::Phase::Agent).copied().unwrap_or(0.0),
-            sealed: trial.verdict_folder().join("sealed-pytest.txt").exists(),
+            sealed: ["sealed-pytest.txt", crate::SEALED_MARK]
+                .iter()
+                .any(|mark| trial.verdict_folder().join(mark).exists()),
         };
         Ok(())
     }

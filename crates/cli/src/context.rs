@@ -1,12 +1,12 @@
 //! What commands share: where state lives, how to stop, and how to answer.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use sealrun_image::Store;
 use sealrun_runner::{Engine, Overrides};
 use sealrun_sandbox::{Cancel, Host};
-use sealrun_task::{Loaded, Severity, Task};
+use sealrun_task::{App, Diagnostic, DiscoverError, Loaded, Severity, Task};
 use serde::Serialize;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
@@ -58,7 +58,11 @@ impl Context {
     }
 
     pub(crate) fn engine(&self) -> Result<Engine, Failure> {
-        Ok(Engine::open(&self.enter()?, &home()?, self.cancel.clone())?)
+        self.engine_on(&self.enter()?)
+    }
+
+    pub(crate) fn engine_on(&self, host: &Host) -> Result<Engine, Failure> {
+        Ok(Engine::open(host, &home()?, self.cancel.clone())?.with_app_builder(sealrun_repo::build))
     }
 
     /// The tasks at these paths and an engine to run them. What is wrong with the tasks is said first.
@@ -67,7 +71,8 @@ impl Context {
         let host = self.enter();
         let tasks = load_valid(paths)?;
         tasks.iter().try_for_each(sealrun_runner::admit)?;
-        Ok((Engine::open(&host?, &home()?, self.cancel.clone())?, tasks))
+        sealrun_repo::admit(&tasks)?;
+        Ok((self.engine_on(&host?)?, tasks))
     }
 
     pub(crate) fn store(&self) -> Result<Store, Failure> {
@@ -93,8 +98,24 @@ pub(crate) fn parallel(asked: Option<NonZeroUsize>) -> NonZeroUsize {
 }
 
 pub(crate) fn load_all(paths: &[PathBuf]) -> Result<Vec<Loaded>, Failure> {
-    let dirs = sealrun_task::discover(paths).map_err(|error| Failure::new(error.to_string(), error.hint()))?;
-    Ok(dirs.iter().map(|dir| sealrun_task::load(dir)).collect())
+    let refuse = |error: DiscoverError| Failure::new(error.to_string(), error.hint());
+    let all: Vec<_> =
+        sealrun_task::discover(paths).map_err(refuse)?.iter().map(|dir| sealrun_task::load(dir)).collect();
+    // Of a task that does not load, the app is not known.
+    if let Some(tasks) = all.iter().map(|loaded| loaded.task.as_ref()).collect::<Option<Vec<_>>>() {
+        sealrun_task::require_tasks_of_apps(paths, tasks).map_err(refuse)?;
+    }
+    Ok(all)
+}
+
+pub(crate) fn load_app(path: &Path) -> Result<App, Failure> {
+    sealrun_task::load_app(path).map_err(nothing_ran)
+}
+
+fn nothing_ran(errors: Vec<Diagnostic>) -> Failure {
+    let mut failure = Failure::new(format!("nothing ran, because of {} above", count(errors.len(), "error")), None);
+    failure.problems = errors;
+    failure
 }
 
 /// The tasks at these paths, if all of them load.
@@ -103,11 +124,7 @@ pub(crate) fn load_valid(paths: &[PathBuf]) -> Result<Vec<Task>, Failure> {
         load_all(paths)?.into_iter().map(|loaded| (loaded.task, loaded.diagnostics)).unzip();
     let (errors, warnings): (Vec<_>, Vec<_>) =
         problems.into_iter().flatten().partition(|problem| problem.severity == Severity::Error);
-    let Some(tasks) = tasks.into_iter().collect() else {
-        let mut failure = Failure::new(format!("nothing ran, because of {} above", count(errors.len(), "error")), None);
-        failure.problems = errors;
-        return Err(failure);
-    };
+    let Some(tasks) = tasks.into_iter().collect() else { return Err(nothing_ran(errors)) };
     // These say that a file was not taken as written. The rest is advice, which would drown a run's output.
     let (told, advice): (Vec<_>, Vec<_>) =
         warnings.iter().partition(|warning| warning.code.starts_with("script-") || warning.code == "unknown-key");

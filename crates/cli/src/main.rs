@@ -10,7 +10,7 @@ mod views;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{audit, build, cheat, check, doctor, gc, helper, image, init, regrade, resume, run, shell};
+use commands::{audit, build, cheat, check, doctor, gc, helper, image, init, plant, regrade, resume, run, shell};
 use context::Context;
 use failure::{Failure, Status};
 
@@ -39,6 +39,8 @@ struct Cli {
 enum Command {
     /// Write a small, sound task to start from
     Init(init::Args),
+    /// Make tasks from the fixes in a git repository
+    Plant(Box<plant::Args>),
     /// Report all problems in tasks' files; starts nothing
     Check(check::Args),
     /// Build or pull tasks' images
@@ -75,6 +77,7 @@ fn main() -> ExitCode {
     let context = Context::new(cli.json);
     let result = match cli.command {
         Command::Init(args) => init::run(&args, &context),
+        Command::Plant(args) => plant::run(&args, &context),
         Command::Check(args) => check::run(&args, &context),
         Command::Build(args) => build::run(&args, &context),
         Command::Run(args) => run::run(args, &context),

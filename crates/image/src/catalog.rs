@@ -25,6 +25,8 @@ pub struct Summary {
     pub size: u64,
     /// Whether it is a stand-in or is built on one.
     pub stand_in: bool,
+    /// Whether it holds the code of an app.
+    pub private: bool,
 }
 
 /// In `names/`, under the digest of the full name.
@@ -88,9 +90,11 @@ impl Home {
         self.put(&self.path(Area::Builds, key), &BuildRecord { image, folder: folder.to_string_lossy().into() })
     }
 
-    /// Notes which build a folder uses now. Writes only when that has changed.
-    pub(crate) fn set_latest(&self, folder: &Path, key: &Digest) -> Result<()> {
-        let path = self.path(Area::Folders, &Digest::of(folder.as_os_str().as_bytes()));
+    /// Notes which build a folder uses now, in a role that is empty for a Dockerfile's. Writes only what has changed.
+    pub(crate) fn set_latest(&self, folder: &Path, role: &str, key: &Digest) -> Result<()> {
+        let separator: &[u8] = if role.is_empty() { b"" } else { b"\0" };
+        let path =
+            self.path(Area::Folders, &Digest::of([folder.as_os_str().as_bytes(), separator, role.as_bytes()].concat()));
         if read::<FolderRecord>(&path)?.is_some_and(|record| record.build == *key) {
             return Ok(());
         }
@@ -135,6 +139,7 @@ impl Home {
             names: Vec::new(),
             built_from: None,
             size: layers.filter_map(|layer| fs::metadata(self.path(Area::Blobs, layer)).ok()).map(|m| m.len()).sum(),
+            private: document.as_ref().is_some_and(Document::is_private),
             stand_in: document.is_some_and(|document| !document.stand_ins().is_empty()),
         }
     }

@@ -38,6 +38,10 @@ pub enum Error {
     Pull { name: String, output: String },
     #[error("the build of {} failed:\n{output}", context.display())]
     Build { context: PathBuf, output: String, heredoc_rejected: bool },
+    #[error("the seal of {} does not hold:\n  {}", task.display(), leaks.join("\n  "))]
+    Unsealed { task: PathBuf, leaks: Vec<String> },
+    #[error("the build needs about {} MB in {}, and {} MB are free", needed >> 20, path.display(), free >> 20)]
+    NoRoom { path: PathBuf, needed: u64, free: u64 },
     #[error("cannot bootstrap {BASE_IMAGE}:\n{output}")]
     Bootstrap { output: String },
     #[error("the image was not ready within {limit:?}{}{output}", if output.is_empty() { "" } else { ":\n" })]
@@ -51,6 +55,11 @@ impl Error {
     pub fn hint(&self) -> Option<String> {
         let hint = match self {
             Self::Io { cause, .. } if cause.kind() == io::ErrorKind::StorageFull => "free space with `sealrun gc`",
+            Self::NoRoom { .. } => "free space with `sealrun gc`, or set SEALRUN_HOME to a folder on a larger disk",
+            Self::Unsealed { .. } => {
+                "keep released copies of the app out of its image and its `install`, and list a committed copy in \
+                 `neutralise`; a match that gives nothing away can be waived as a `leak` in task.toml"
+            }
             Self::NewerStore { .. } => "upgrade sealrun, or set SEALRUN_HOME to another folder",
             Self::Damaged { .. } => "remove the image with `sealrun image rm`, then import or build it again",
             Self::BadName { .. } => "a name looks like `my-base:1.0` or `team/my-base`",

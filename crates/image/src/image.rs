@@ -16,6 +16,7 @@ use crate::lock::Lock;
 use crate::manifest::architecture;
 
 const STAND_INS_LABEL: &str = "sealrun.stand-ins";
+const PRIVATE_LABEL: &str = "sealrun.private";
 
 /// An unpacked image. Its layers stay on disk while any clone lives.
 #[derive(Clone, Debug)]
@@ -27,6 +28,8 @@ pub struct Image {
     pub config: Config,
     /// The names of the stand-in images that this one is, or is built on.
     pub stand_ins: Vec<String>,
+    /// It holds someone's own code, and must never be sent to a registry.
+    pub private: bool,
     /// True if nothing had to be pulled or built.
     pub cached: bool,
     pub(crate) _lease: Arc<Lock>,
@@ -92,15 +95,27 @@ impl Document {
         label.split_whitespace().map(str::to_owned).collect()
     }
 
-    pub(crate) fn with_stand_ins(mut self, names: impl IntoIterator<Item = String>) -> Self {
+    pub(crate) fn with_stand_ins(self, names: impl IntoIterator<Item = String>) -> Self {
         let names: BTreeSet<_> = names.into_iter().chain(self.stand_ins()).collect();
         if names.is_empty() {
             return self;
         }
+        self.labelled(STAND_INS_LABEL, &Vec::from_iter(names).join(" "))
+    }
+
+    pub(crate) fn is_private(&self) -> bool {
+        !self.settings["Labels"][PRIVATE_LABEL].is_null()
+    }
+
+    pub(crate) fn into_private(self) -> Self {
+        self.labelled(PRIVATE_LABEL, "true")
+    }
+
+    fn labelled(mut self, label: &str, value: &str) -> Self {
         if !self.settings["Labels"].is_object() {
             self.settings["Labels"] = json!({});
         }
-        self.settings["Labels"][STAND_INS_LABEL] = Vec::from_iter(names).join(" ").into();
+        self.settings["Labels"][label] = value.into();
         Self::new(self.settings, self.layers)
     }
 

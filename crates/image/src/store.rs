@@ -159,13 +159,14 @@ impl Store {
         self.home.set_name(name, document.id())
     }
 
-    fn unpacked(&self, Found { document, cached }: &Found, job: &Job) -> Result<Image> {
+    pub(crate) fn unpacked(&self, Found { document, cached }: &Found, job: &Job) -> Result<Image> {
         let id = document.id();
         Ok(Image {
             id: id.to_string(),
             layers: layer::unpack_all(self, &document.layers, job)?,
             config: document.config(),
             stand_ins: document.stand_ins(),
+            private: document.is_private(),
             cached: *cached,
             _lease: self.lease(id, job)?,
         })

@@ -12,6 +12,7 @@ pub struct Engine {
     pub(crate) images: Store,
     pub(crate) local: Local,
     pub(crate) cancel: Cancel,
+    pub(crate) app_builder: Option<crate::AppBuilder>,
     temporaries: AtomicU64,
 }
 
@@ -38,7 +39,13 @@ pub type Observer<'a> = &'a (dyn Fn(Event<'_>) + Sync);
 
 impl Engine {
     pub fn open(host: &Host, home: &Path, cancel: Cancel) -> Result<Self, Error> {
-        Ok(Self { images: Store::open(home)?, local: Local::new(host, home)?, cancel, temporaries: AtomicU64::new(0) })
+        Ok(Self {
+            images: Store::open(home)?,
+            local: Local::new(host, home)?,
+            cancel,
+            app_builder: None,
+            temporaries: AtomicU64::new(0),
+        })
     }
 
     pub fn is_cancelled(&self) -> bool {

@@ -26,6 +26,8 @@ pub enum Phase {
 #[serde(rename_all = "kebab-case")]
 pub enum FaultKind {
     Image,
+    /// The image of a repository task holds its answer.
+    Unsealed,
     Sandbox,
     DiskFull,
     Setup,
@@ -70,6 +72,7 @@ impl Fault {
             {
                 FaultKind::DiskFull
             }
+            Error::Image(sealrun_image::Error::Unsealed { .. }) => FaultKind::Unsealed,
             Error::Image(_) => FaultKind::Image,
             _ => FaultKind::Sandbox,
         };

@@ -1,19 +1,38 @@
 //! From a task's environments to images in the store.
 
-use sealrun_image::{Image, Options, Source};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use sealrun_image::{Image, Options, Source, Store};
+use sealrun_sandbox::{Capture, Command, Ending, Limits, User};
 use sealrun_task::{Environment, ImageSource, Task};
 
-use crate::prepare::environments;
+use crate::prepare::{DEFAULT_PATH, environments};
 use crate::{Engine, Error, Event, Observer};
 
-/// The images that a task needs, the agent's first, each with its time limit.
-pub fn image_sources(task: &Task) -> Vec<(Source, std::time::Duration)> {
+const INSPECTION_TIMEOUT: Duration = Duration::from_mins(1);
+
+/// Makes the image of a repository task. Proving its seal takes the audit, which lies above this crate.
+pub type AppBuilder = fn(&Engine, &Task, &Options<'_>) -> Result<Image, Error>;
+
+/// The images that a task needs, the agent's first, each with its time limit. For an app, that is its base image.
+pub fn image_sources(task: &Task) -> Vec<(Source, Duration)> {
     let mut environments: Vec<_> = environments(task).collect();
     environments.dedup_by_key(|environment| &environment.image);
     environments.into_iter().map(|environment| (source(environment), environment.build_timeout)).collect()
 }
 
 impl Engine {
+    #[must_use]
+    pub fn with_app_builder(mut self, builder: AppBuilder) -> Self {
+        self.app_builder = Some(builder);
+        self
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.images
+    }
+
     pub(crate) fn image(&self, environment: &Environment, task: &Task, observe: Observer<'_>) -> Result<Image, Error> {
         let options = Options {
             no_cache: false,
@@ -21,7 +40,34 @@ impl Engine {
             cancelled: &|| self.is_cancelled(),
             progress: &|line| observe(Event::Image { task: &task.name, line }),
         };
-        Ok(self.images.resolve(&source(environment), &options)?)
+        match (&environment.image, self.app_builder) {
+            (ImageSource::Repository(_), Some(build)) => build(self, task, &options),
+            (ImageSource::Repository(_), None) => Err(Error::refused(
+                format!("{} names an app, and this engine cannot build one", task.dir.display()),
+                "open the engine with an app builder",
+            )),
+            _ => Ok(self.images.resolve(&source(environment), &options)?),
+        }
+    }
+
+    /// A user as the image's own files define it.
+    pub fn user_in(&self, image: &Image, name: &str) -> Result<User, Error> {
+        Ok(self.local.agent(&image.layers, Limits::default(), false)?.user(name)?)
+    }
+
+    /// Runs one command as root in a throw-away sandbox that also holds `file`. Returns its output if it exits with 0.
+    pub fn run_in(&self, image: &Image, file: (&str, &[u8]), argv: Vec<String>) -> Result<Option<String>, Error> {
+        let mut sandbox = self.local.agent(&image.layers, Limits::default(), false)?;
+        sandbox.files().write(file.0, file.1, 0o644)?;
+        let mut env = BTreeMap::from([("PATH".into(), DEFAULT_PATH.into())]);
+        env.extend(image.config.env.iter().cloned());
+        let command = Command { argv, env, workdir: "/".into(), user: User::root(), timeout: Some(INSPECTION_TIMEOUT) };
+        let output = self.temporary();
+        let capture = Capture::create(&output)?;
+        let ending = sandbox.run(&command, &capture, &self.cancel)?;
+        capture.finish()?;
+        let bytes = std::fs::read(&output).map_err(Error::io("read", &output))?;
+        Ok((ending == Ending::Exited(0)).then(|| String::from_utf8_lossy(&bytes).into_owned()))
     }
 }
 
@@ -30,5 +76,6 @@ fn source(environment: &Environment) -> Source {
         ImageSource::Named(name) => Source::Named(name.clone()),
         // A Compose task is not admitted.
         ImageSource::Dockerfile(dir) | ImageSource::Compose(dir) => Source::Dockerfile(dir.clone()),
+        ImageSource::Repository(repository) => Source::Named(repository.app.image.clone()),
     }
 }

@@ -27,7 +27,7 @@ pub use doctor::{Diagnosis, Health, diagnose};
 pub use engine::{Engine, Event, Observer};
 pub use error::Error;
 pub use fault::{Fault, FaultKind, Phase, log_tail};
-pub use images::image_sources;
+pub use images::{AppBuilder, image_sources};
 pub use prepare::{Overrides, Preparation, Prepared, admit};
 pub use record::{Digests, EndingKind, Outcome, StepRecord, TrialRecord, TrialSummary};
 pub use run::{RunRequest, RunResult};

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::engine::{Engine, Event, Observer, Staged, digest};
 use crate::{Digests, Error, Fault, Phase};
 
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub(crate) const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// What the command line changes in a task.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]

@@ -5,6 +5,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use crate::{APP_FILE, Task, text};
+
 const MAX_DEPTH: usize = 32;
 
 #[derive(Debug, thiserror::Error)]
@@ -15,6 +17,8 @@ pub enum DiscoverError {
     NotAFolder { path: PathBuf },
     #[error("there is no task in `{}`", path.display())]
     NoTasks { path: PathBuf },
+    #[error("the app `{}` has no tasks", path.display())]
+    IdleApp { path: PathBuf },
     #[error("`{}` is more than {MAX_DEPTH} folders deep", path.display())]
     TooDeep { path: PathBuf },
     #[error("cannot read `{}`: {source}", path.display())]
@@ -31,6 +35,9 @@ impl DiscoverError {
                 "a task is a folder that holds task.toml, and `sealrun init DIR` makes one; \
                  hidden folders, target, node_modules and run folders are not searched"
             }
+            Self::IdleApp { .. } => {
+                "make some with `sealrun plant --app`, or, if its tasks are elsewhere, name their folder too"
+            }
             Self::TooDeep { .. } => "name a folder that is nearer to the tasks",
             Self::Unreadable { .. } => "check its permissions, or name the task folders themselves",
         }
@@ -45,14 +52,34 @@ pub fn discover(paths: &[PathBuf]) -> Result<Vec<PathBuf>, DiscoverError> {
     let mut seen = HashSet::new();
     let mut tasks = Vec::new();
     for path in paths {
-        let found = search(&starting_folder(path)?)?;
+        let Found { tasks: found, mut apps } = search(&starting_folder(path)?)?;
         if found.is_empty() {
-            return Err(DiscoverError::NoTasks { path: path.clone() });
+            return Err(match apps.pop() {
+                None => DiscoverError::NoTasks { path: path.clone() },
+                Some(path) if paths.len() == 1 => DiscoverError::IdleApp { path },
+                // Its tasks may be under another of the paths.
+                Some(_) => continue,
+            });
         }
         tasks.extend(found.into_iter().filter_map(|(dir, real)| seen.insert(real).then_some(dir)));
     }
     tasks.sort();
     Ok(tasks)
+}
+
+/// Refuses an app under `paths` that none of `tasks` names, since a run would leave it out without a word.
+pub fn require_tasks_of_apps<'a>(
+    paths: &[PathBuf],
+    tasks: impl IntoIterator<Item = &'a Task>,
+) -> Result<(), DiscoverError> {
+    let named: HashSet<_> = tasks.into_iter().filter_map(Task::repository).map(|it| &it.app.file).collect();
+    for path in paths {
+        let mut apps = search(&starting_folder(path)?)?.apps.into_iter();
+        if let Some(path) = apps.find(|app| !app.canonicalize().is_ok_and(|real| named.contains(&real))) {
+            return Err(DiscoverError::IdleApp { path });
+        }
+    }
+    Ok(())
 }
 
 fn starting_folder(path: &Path) -> Result<PathBuf, DiscoverError> {
@@ -62,16 +89,22 @@ fn starting_folder(path: &Path) -> Result<PathBuf, DiscoverError> {
     })?;
     if metadata.is_dir() {
         Ok(path.components().collect())
-    } else if path.file_name().is_some_and(is_task_file) {
+    } else if path.file_name().is_some_and(|name| is_task_file(name) || name == APP_FILE) {
         Ok(path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new(".")).to_owned())
     } else {
         Err(DiscoverError::NotAFolder { path: path.to_owned() })
     }
 }
 
-/// Each task under `start`, with its real path.
-fn search(start: &Path) -> Result<Vec<(PathBuf, PathBuf)>, DiscoverError> {
-    let mut found = Vec::new();
+#[derive(Default)]
+struct Found {
+    /// Each with its real path.
+    tasks: Vec<(PathBuf, PathBuf)>,
+    apps: Vec<PathBuf>,
+}
+
+fn search(start: &Path) -> Result<Found, DiscoverError> {
+    let mut found = Found::default();
     let mut visited = HashSet::new();
     let mut queue = VecDeque::from([(start.to_owned(), 0)]);
     while let Some((dir, depth)) = queue.pop_front() {
@@ -85,8 +118,9 @@ fn search(start: &Path) -> Result<Vec<(PathBuf, PathBuf)>, DiscoverError> {
         }
         let names = sorted_names(&dir).map_err(unreadable)?;
         if looks_like_task(&names) {
-            found.push((dir, real));
+            found.tasks.push((dir, real));
         } else if !names.iter().any(|name| name == "run.json") {
+            found.apps.extend(names.iter().any(|name| name == APP_FILE).then(|| dir.join(APP_FILE)).filter(is_app));
             for child in names.iter().filter(|name| is_searched(name)).map(|name| dir.join(name)) {
                 // Links wait until last, so a task that can be reached both ways is listed by its own name.
                 match (child.is_dir(), child.is_symlink()) {
@@ -104,6 +138,13 @@ pub(crate) fn sorted_names(dir: &Path) -> io::Result<Vec<OsString>> {
     let mut names = fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
     names.sort();
     Ok(names)
+}
+
+/// Other programs have files of the same name.
+#[expect(clippy::ptr_arg, reason = "it is a filter on owned paths")]
+fn is_app(file: &PathBuf) -> bool {
+    let head = text::read_head(file, text::MAX_TEXT_BYTES).unwrap_or_default();
+    text::decode_lossy(&head).lines().any(|line| line.trim_start().starts_with("checkout"))
 }
 
 fn is_task_file(name: &std::ffi::OsStr) -> bool {

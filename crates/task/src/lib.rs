@@ -3,6 +3,7 @@
 //! [`discover`] finds task folders and [`load`] checks one, reporting all its problems at once. [`stage`] copies one
 //! of its folders as a sandbox should see it, and [`read_verdict`] turns what a grader wrote into a score.
 
+mod app;
 mod config;
 mod diagnostic;
 mod discover;
@@ -17,8 +18,9 @@ mod stage;
 mod text;
 mod verdict;
 
+pub use app::{APP_FILE, APP_FOLDER, App, Database, Patterns, Repository, Services, load_app};
 pub use diagnostic::{Diagnostic, Severity};
-pub use discover::{DiscoverError, discover};
+pub use discover::{DiscoverError, discover, require_tasks_of_apps};
 pub use env::UnsetVariable;
 pub use load::{Loaded, load};
 pub use model::*;

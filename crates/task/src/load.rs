@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::config::{self, Config, StepConfig};
 use crate::diagnostic::{Diagnostic, Place, Problems};
 use crate::folder::{Folder, image, instruction, solutions};
-use crate::model::{AgentSettings, Grader, GradingMode, ImageSource, Task};
+use crate::model::{AgentSettings, EnvValue, Grader, GradingMode, ImageSource, Task};
 use crate::{lint, text};
 
 /// A task, or the reasons why there is none.
@@ -61,7 +61,9 @@ fn read(folder: &Folder<'_>, name: &mut String) -> Option<Task> {
 
     // Which files are needed depends on a few keys. If one may have been lost, asking for them would mislead.
     let needs_are_unknown = match &text {
-        Some(text) => config.damaged && ["docker_image", "steps", "windows"].iter().any(|word| text.contains(word)),
+        Some(text) => {
+            config.damaged && ["docker_image", "steps", "windows", "app ="].iter().any(|word| text.contains(word))
+        }
         None => folder.has(config::FILE) || folder.misnamed(Path::new(config::FILE)).is_some(),
     };
     if needs_are_unknown {
@@ -93,7 +95,10 @@ fn read(folder: &Folder<'_>, name: &mut String) -> Option<Task> {
         GradingMode::Shared => environment.network.clone(),
         GradingMode::Separate { environment, .. } => environment.network.clone(),
     };
-    let Config { agent, verifier, sealrun, solution_env, .. } = config;
+    let Config { agent, mut verifier, sealrun, solution_env, .. } = config;
+    if let ImageSource::Repository(repository) = &environment.image {
+        verifier.env.0.entry("SEALRUN_TEST".into()).or_insert(EnvValue::Literal(repository.app.test.clone()));
+    }
     Some(Task {
         name: name.clone(),
         dir: folder.root.to_owned(),
@@ -115,6 +120,7 @@ fn read(folder: &Folder<'_>, name: &mut String) -> Option<Task> {
         environment,
         scoring: sealrun.scoring,
         waivers: sealrun.waivers,
+        defect_files: sealrun.defect_files,
         artifacts,
         setup,
         reference,
@@ -133,7 +139,11 @@ fn script(config: &Config, stem: &str) -> String {
 fn require_tests(folder: &Folder<'_>, config: &Config, dirs: &[&str], own_image: Option<&ImageSource>) {
     let scripts: Vec<_> = dirs.iter().map(|dir| Path::new(dir).join(script(config, "test"))).collect();
     if own_image.is_none() && !scripts.iter().any(|script| folder.has_file(script)) {
-        let hint = "add the grader: a script that writes a score from 0 to 1 to /logs/verifier/reward.txt";
+        let hint = if config.sealrun.names_app {
+            "`sealrun plant --app APP --branches` writes the grader and the reference of a task that has a branch"
+        } else {
+            "add the grader: a script that writes a score from 0 to 1 to /logs/verifier/reward.txt"
+        };
         folder.problems.add(folder.missing(&scripts[0], "missing-tests", hint));
     }
 }

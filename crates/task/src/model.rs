@@ -5,6 +5,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::Repository;
+
 /// A task that loaded without errors. Host paths in it are absolute.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Task {
@@ -18,6 +20,8 @@ pub struct Task {
     pub grader: Grader,
     pub scoring: Scoring,
     pub waivers: Vec<Waiver>,
+    /// `[sealrun] defect_files`: where the bug is, from the working directory.
+    pub defect_files: Vec<String>,
     /// The declared artifacts. `/logs/artifacts` is always collected and is not listed.
     pub artifacts: Vec<Artifact>,
     /// `setup/`, which holds `setup.sh`.
@@ -32,6 +36,16 @@ pub struct Task {
     pub cheats: Vec<NamedSolution>,
     /// What the task needs beyond one Linux container, in order and without repeats.
     pub features: Vec<Feature>,
+}
+
+impl Task {
+    /// The app and the commit that the agent works on, if this is a repository task.
+    pub fn repository(&self) -> Option<&Repository> {
+        match &self.environment.image {
+            ImageSource::Repository(repository) => Some(repository),
+            _ => None,
+        }
+    }
 }
 
 /// What a sandbox is made from, and what it may use.
@@ -56,6 +70,8 @@ pub enum ImageSource {
     Dockerfile(PathBuf),
     /// A Compose file that names or builds the image itself.
     Compose(PathBuf),
+    /// One commit of an app's repository.
+    Repository(Box<Repository>),
 }
 
 /// Limits as the task states them; `None` where it is silent.

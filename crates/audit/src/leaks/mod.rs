@@ -1,11 +1,13 @@
 //! Searching everything that the agent can read, once setup has run, for the answer and the hidden tests.
 
+mod bytecode;
 mod git;
 mod hints;
 mod judge;
 mod matcher;
 mod place;
 mod scanner;
+pub(crate) mod seal;
 mod secrets;
 
 use std::io::Read;
@@ -21,13 +23,11 @@ use secrets::{Origin, Secrets};
 
 use crate::authored::listed;
 use crate::lab::Lab;
-use crate::language::Language;
-use crate::study::{Study, is_system};
+use crate::study::Study;
 
 /// Prints what the agent can read of every process.
 const PROCESSES: &str = "cat /proc/[0-9]*/cmdline /proc/[0-9]*/comm /proc/[0-9]*/environ 2>/dev/null";
 const COMMAND_TIMEOUT: Duration = Duration::from_mins(1);
-const MAX_BYTECODE_FILES: usize = 2000;
 const MAX_REPORTED: usize = 10;
 
 pub(crate) fn examine(
@@ -106,11 +106,7 @@ fn scan_files(
 ) -> Result<Vec<String>, Error> {
     let (mut bundles, mut bytecode) = (Vec::new(), Vec::new());
     let root = place.sandbox().files().host_path();
-    let stems: Vec<&str> = study
-        .outputs()
-        .iter()
-        .filter_map(|output| crate::text::file_name(&output.new.path).split('.').next())
-        .collect();
+    let stems = bytecode::stems(study.outputs());
     place.sandbox().survey(&study.user, &mut |seen| {
         let path = seen.path().to_string_lossy().into_owned();
         let name = crate::text::file_name(&path);
@@ -124,11 +120,7 @@ fn scan_files(
         }
         let mut head = Vec::new();
         if seen.open().is_some_and(|file| file.take(16).read_to_end(&mut head).is_ok()) {
-            let is_installed = is_system(&path) || path.contains("-packages/");
-            if head.get(2..4) == Some(b"\r\n")
-                && head.contains(&0)
-                && (!is_installed || name.split('.').next().is_some_and(|stem| stems.contains(&stem)))
-            {
+            if bytecode::may_hold(&stems, &path, &head) {
                 bytecode.push(path.clone());
             }
             match seen.open() {
@@ -143,7 +135,6 @@ fn scan_files(
     for (file, path) in bundles {
         scanner.file(file, &Place::new(Root::File(path)));
     }
-    bytecode.truncate(MAX_BYTECODE_FILES);
     Ok(bytecode)
 }
 
@@ -167,7 +158,6 @@ fn scan_lower_layers(lab: &Lab<'_>, merged: &Files, scanner: &mut Scanner<'_>) -
     Ok(())
 }
 
-/// A changed operator leaves no text in bytecode, so the image's own Python compares the code itself.
 fn compare_bytecode(
     lab: &Lab<'_>,
     study: &Study<'_>,
@@ -175,26 +165,12 @@ fn compare_bytecode(
     secrets: &Secrets,
     files: &[String],
 ) -> Result<Vec<Hit>, Error> {
-    let outputs: Vec<_> =
-        study.outputs().iter().filter(|output| output.new.language() == Some(Language::Python)).collect();
-    if outputs.is_empty() || files.is_empty() || !study.programs.contains("python3") {
-        return Ok(Vec::new());
-    }
-    let sources: Vec<_> =
-        outputs.iter().map(|output| [output.old.as_ref().map_or("", |old| old.text()), output.new.text()]).collect();
-    let request = "/.bytecode.json";
-    place.sandbox().files().write(request, serde_json::json!([sources, files]).to_string().as_bytes(), 0o644)?;
-    let argv = ["python3", "-I", "-c", include_str!("../../assets/bytecode.py"), request].map(String::from).to_vec();
-    let hit = |line: &str| {
-        let (index, path) = line.split_once(' ')?;
-        let source = &outputs.get(index.parse::<usize>().ok()?)?.new.path;
-        let secret = secrets.all.iter().position(|secret| secret.origin == Origin::Answer && secret.path == *source)?;
-        files.iter().any(|file| file == path).then(|| Hit {
-            secret,
-            place: Place::new(Root::File(path.into())),
-            size: 0,
-            needle: Vec::new(),
-        })
+    let comparison = bytecode::Comparison::of(study.outputs(), files).filter(|_| study.programs.contains("python3"));
+    let Some(comparison) = comparison else { return Ok(Vec::new()) };
+    place.sandbox().files().write(bytecode::REQUEST, &comparison.request(), 0o644)?;
+    let hit = |(source, file): (&str, &str)| {
+        let secret = secrets.all.iter().position(|secret| secret.origin == Origin::Answer && secret.path == source)?;
+        Some(Hit { secret, place: Place::new(Root::File(file.into())), size: 0, needle: Vec::new() })
     };
-    Ok(run(lab, study, place, argv)?.lines().filter_map(hit).collect())
+    Ok(comparison.matches(&run(lab, study, place, bytecode::argv())?).filter_map(hit).collect())
 }

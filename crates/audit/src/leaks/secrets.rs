@@ -119,6 +119,15 @@ impl Maker<'_> {
         self.known.iter().all(|known| !known.contains(text))
     }
 
+    /// All that gives away a file which the work makes out of `old`.
+    fn answer(&self, old: &str) -> [Option<Secret>; 4] {
+        if old.trim().is_empty() {
+            [self.whole(), self.lines(), self.tokens(), self.strings()]
+        } else {
+            [self.changes(old), None, self.tokens(), self.strings()]
+        }
+    }
+
     fn lines(&self) -> Option<Secret> {
         self.each(&telling_lines(self.file.text(), &self.known), Reach::Anywhere, MIN_TOTAL_BYTES)
     }
@@ -233,6 +242,22 @@ impl Secrets {
         secrets
     }
 
+    /// What a fix adds to a repository's code and to its tests.
+    pub(super) fn of_fix(code: &[Output], tests: &[Output]) -> Self {
+        let mut secrets = Self::default();
+        let tests = tests.iter().take(MAX_TEST_FILES).map(|output| (Origin::Tests, output));
+        for (origin, output) in code.iter().map(|output| (Origin::Answer, output)).chain(tests) {
+            let old = output.old.as_ref().map_or("", File::text);
+            let maker = Maker { origin, file: &output.new, may_be_input: false, known: vec![old] };
+            let found = if origin == Origin::Answer { maker.answer(old) } else { [maker.lines(), None, None, None] };
+            if origin == Origin::Answer && found.iter().all(Option::is_none) {
+                secrets.too_short.push(output.new.path.clone());
+            }
+            secrets.all.extend(found.into_iter().flatten());
+        }
+        secrets
+    }
+
     fn add_output(&mut self, study: &Study<'_>, output: &Output, given: &[&str]) {
         let old = output.old.as_ref().map_or("", File::text);
         let known: Vec<&str> = given.iter().copied().chain([old]).collect();
@@ -240,11 +265,7 @@ impl Secrets {
         let is_spelled_out = !written.is_empty()
             && study.solution.iter().any(|file| written.iter().all(|line| file.text().contains(line)));
         let maker = Maker { origin: Origin::Answer, file: &output.new, may_be_input: !is_spelled_out, known };
-        let found = if old.trim().is_empty() {
-            [maker.whole(), maker.lines(), maker.tokens(), maker.strings()]
-        } else {
-            [maker.changes(old), None, maker.tokens(), maker.strings()]
-        };
+        let found = maker.answer(old);
         let is_given =
             given.iter().any(|text| text.contains(output.new.text().trim())) && output.new.bytes.len() >= MIN_BYTES;
         if found.iter().all(Option::is_none)
@@ -261,7 +282,10 @@ impl Secrets {
     fn add_tests(&mut self, study: &Study<'_>, given: &[&str]) {
         let speaks_of_tests = study.task.instruction.to_lowercase().contains("test");
         let mut hides_something = false;
-        for file in study.tests.iter().filter(|file| file.text() != crate::SEALED_PYTEST).take(MAX_TEST_FILES) {
+        // A list of names says nothing that the repository's own tests do not.
+        let names = study.task.repository().map(|_| format!("/tests/{}", crate::REQUIRED_TESTS));
+        let is_secret = |file: &&File| file.text() != crate::SEALED_PYTEST && Some(&file.path) != names.as_ref();
+        for file in study.tests.iter().filter(is_secret).take(MAX_TEST_FILES) {
             let (is_entry, is_code) = (file.path == "/tests/test.sh", file.language().is_some());
             let may_have_twin = !is_entry && (is_code || speaks_of_tests || !text::suggests_answer(&file.path));
             let twins = study.start.iter().filter(|other| {

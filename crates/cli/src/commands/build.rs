@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use sealrun_image::{Options, Source};
+use sealrun_image::{Options, Source, Store};
 use sealrun_runner::{Error, FORMAT, image_sources};
 use sealrun_task::{Feature, Task};
 use serde_json::json;
@@ -27,20 +27,25 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args, context: &Context) -> Answer {
-    let store = (!args.print).then(|| context.store());
+    let host = (!args.print).then(|| context.enter());
     let tasks = context::load_valid(&args.paths)?;
     tasks.iter().filter(|task| task.features.contains(&Feature::Compose)).try_for_each(sealrun_runner::admit)?;
-    let Some(store) = store.transpose()? else { return print(&tasks, context) };
+    let Some(host) = host.transpose()? else { return print(&tasks, context) };
+    sealrun_repo::admit(&tasks)?;
+    let store = Store::open(&context::home()?)?;
+    // Only the proof of a seal needs a sandbox.
+    let engine = tasks.iter().any(|task| task.repository().is_some()).then(|| context.engine_on(&host)).transpose()?;
     let (mut images, mut rows) = (Vec::new(), Vec::new());
     for task in &tasks {
         for ((source, timeout), role) in image_sources(task).into_iter().zip(["agent", "grader"]) {
             let display = Progress::new();
             let (cancelled, progress) =
                 (|| context.cancel.is_cancelled(), |line: &str| display.image(&task.name, line));
-            let image = store.resolve(
-                &source,
-                &Options { no_cache: args.no_cache, timeout, cancelled: &cancelled, progress: &progress },
-            )?;
+            let options = Options { no_cache: args.no_cache, timeout, cancelled: &cancelled, progress: &progress };
+            let image = match engine.as_ref().filter(|_| role == "agent" && task.repository().is_some()) {
+                Some(engine) => sealrun_repo::build(engine, task, &options)?,
+                None => store.resolve(&source, &options)?,
+            };
             let state = if image.cached { "cached" } else { "new" };
             rows.push(vec![
                 safe_line(&task.name),
@@ -49,7 +54,7 @@ pub(crate) fn run(args: &Args, context: &Context) -> Answer {
                 state.into(),
                 safe_line(&image.stand_ins.join(", ")),
             ]);
-            images.push(json!({"task": task.name, "for": role, "id": image.id, "cached": image.cached, "stand_ins": image.stand_ins}));
+            images.push(json!({"task": task.name, "for": role, "id": image.id, "cached": image.cached, "stand_ins": image.stand_ins, "private": image.private}));
         }
     }
     context.answer(&json!({"format": FORMAT, "images": images}), || {
@@ -62,9 +67,10 @@ fn print(tasks: &[Task], context: &Context) -> Answer {
     let (mut images, mut text) = (Vec::new(), Vec::new());
     for task in tasks {
         for ((source, _), role) in image_sources(task).into_iter().zip(["agent", "grader"]) {
-            let containerfile = match source {
-                Source::Named(name) => format!("FROM {name}\n"),
-                Source::Dockerfile(dir) => {
+            let containerfile = match (task.repository().filter(|_| role == "agent"), source) {
+                (Some(repository), _) => sealrun_repo::containerfile(&repository.app),
+                (None, Source::Named(name)) => format!("FROM {name}\n"),
+                (None, Source::Dockerfile(dir)) => {
                     let file = dir.join("Dockerfile");
                     String::from_utf8_lossy(&sealrun_task::clean_script(
                         &std::fs::read(&file).map_err(Error::io("read", &file))?,

@@ -20,7 +20,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args, context: &Context) -> Answer {
-    let all = context::load_all(&args.paths)?;
+    let mut all = context::load_all(&args.paths)?;
+    all.iter_mut().for_each(sealrun_repo::check);
     let entry = |loaded: &Loaded| {
         let (errors, warnings) = (problems(loaded, Severity::Error), problems(loaded, Severity::Warning));
         json!({"task": loaded.name, "dir": loaded.dir.to_string_lossy(), "errors": errors, "warnings": warnings})

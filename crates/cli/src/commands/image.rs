@@ -73,7 +73,8 @@ pub(crate) fn run(args: &Args, context: &Context) -> Answer {
 fn describe(image: &Summary) -> String {
     let mut names = image.names.clone();
     names.extend(image.built_from.as_ref().map(|dir| format!("built from {}", dir.display())));
-    safe_line(&names.join(", ")) + if image.stand_in { " (stand-in)" } else { "" }
+    let marks = [(image.stand_in, " (stand-in)"), (image.private, " (private)")];
+    marks.into_iter().filter(|(applies, _)| *applies).fold(safe_line(&names.join(", ")), |text, (_, mark)| text + mark)
 }
 
 pub(crate) fn short(id: &str) -> String {

@@ -9,6 +9,7 @@ pub(crate) mod gc;
 pub(crate) mod helper;
 pub(crate) mod image;
 pub(crate) mod init;
+pub(crate) mod plant;
 pub(crate) mod regrade;
 pub(crate) mod resume;
 pub(crate) mod run;

@@ -2,4 +2,5 @@
 
 pub(crate) mod audit;
 pub(crate) mod diagnostics;
+pub(crate) mod planted;
 pub(crate) mod trials;

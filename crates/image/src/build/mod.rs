@@ -50,7 +50,7 @@ pub(crate) fn find_or_build(store: &Store, folder: &Path, job: &Job) -> Result<F
     let key = inputs.key(&inputs.context.digest(None, job)?);
     let stored = || -> Result<Option<Found>> {
         let Some(document) = store.home.built(&key)?.filter(|_| !job.no_cache()) else { return Ok(None) };
-        store.home.set_latest(folder, &key)?;
+        store.home.set_latest(folder, "", &key)?;
         Ok(Some(Found { document, cached: true }))
     };
     if let Some(found) = stored()? {
@@ -69,8 +69,19 @@ pub(crate) fn find_or_build(store: &Store, folder: &Path, job: &Job) -> Result<F
     let document = build(store, &buildah, &inputs, job)?;
     store.home.add_document(&document, job)?;
     store.home.set_built(&key, folder, document.id())?;
-    store.home.set_latest(folder, &key)?;
+    store.home.set_latest(folder, "", &key)?;
     Ok(Found { document, cached: false })
+}
+
+/// Builds the Dockerfile in `context` with `base` for every image that it names. Errors speak of `shown`.
+pub(crate) fn on_base(store: &Store, context: &Path, base: &Document, shown: &Path, job: &Job) -> Result<Document> {
+    let dockerfile = Dockerfile::read(&context.join("Dockerfile"))?;
+    let bases = dockerfile.images().map(|_| base.clone()).collect();
+    let inputs = Inputs { folder: shown, dockerfile, context: Context::open(context)?, bases };
+    program::require("runc")?;
+    let buildah = Buildah::start(store, job)?;
+    inputs.context.digest(Some(&buildah.path("context")), job)?;
+    build(store, &buildah, &inputs, job)
 }
 
 fn build(store: &Store, buildah: &Buildah, inputs: &Inputs, job: &Job) -> Result<Document> {

@@ -69,7 +69,7 @@ pub(super) fn read(table: &Table<'_>) -> EnvironmentConfig {
     }
 }
 
-fn image_name(value: &Value<'_>) -> Option<String> {
+pub(super) fn image_name(value: &Value<'_>) -> Option<String> {
     let name = value.text()?.trim().to_owned();
     // The name becomes an argument of a builder, where a leading dash would make it an option.
     if name.starts_with('-') || name.contains(|c: char| c.is_whitespace() || c.is_control()) {

@@ -1,7 +1,8 @@
-//! Reads task.toml. Nothing here looks at any other file.
+//! Reads task.toml and app.toml. Nothing here looks at any other file.
 //!
 //! A bad value is reported and replaced by its default, so one pass finds every problem.
 
+pub(crate) mod app;
 mod artifacts;
 mod environment;
 mod mcp;
@@ -48,7 +49,7 @@ pub(crate) fn parse(text: &str, problems: &Problems) -> Config {
     if errors.is_empty() {
         return read(text, tree.get_ref(), problems);
     }
-    let broken_lines = report_syntax(text, &errors, problems);
+    let broken_lines = report_syntax(Path::new(FILE), text, &errors, problems);
     let tentative = Problems::default();
     let config = read(text, tree.get_ref(), &tentative);
     // A broken header or list spills its contents into the wrong table, so what follows it cannot be judged.
@@ -65,7 +66,7 @@ pub(crate) fn parse(text: &str, problems: &Problems) -> Config {
 }
 
 /// Reports the first error of each line, since the rest follow from it, and returns those lines.
-fn report_syntax(text: &str, errors: &[toml::de::Error], problems: &Problems) -> BTreeSet<usize> {
+fn report_syntax(file: &Path, text: &str, errors: &[toml::de::Error], problems: &Problems) -> BTreeSet<usize> {
     let mut lines = BTreeSet::new();
     for error in errors.iter().take(4 * MAX_DIAGNOSTICS) {
         let (line, column) = position(text, error.span().map_or(0, |span| span.start));
@@ -73,7 +74,7 @@ fn report_syntax(text: &str, errors: &[toml::de::Error], problems: &Problems) ->
             continue;
         }
         let mut diagnostic =
-            Place::at(FILE, line, column).error("toml-syntax", format!("invalid TOML: {}", excerpt(error.message())));
+            Place::at(file, line, column).error("toml-syntax", format!("invalid TOML: {}", excerpt(error.message())));
         let source = text.lines().nth(line - 1).unwrap_or_default();
         if error.message().contains("recurs") {
             diagnostic = diagnostic.hint("lists, tables and dotted keys may nest less than 80 deep");
@@ -88,7 +89,7 @@ fn report_syntax(text: &str, errors: &[toml::de::Error], problems: &Problems) ->
 }
 
 fn read(text: &str, tree: &DeTable<'_>, problems: &Problems) -> Config {
-    let document = Document::new(text, problems);
+    let document = Document::new(Path::new(FILE), text, problems);
     let root = Table::new(&document, String::new(), Some(tree), 0);
     // Harbor does not check the version's value, and the new key wins over the old.
     if let Some(version) = root.get("schema_version").or(root.get("version")) {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::tree::Table;
 use super::value::Value;
+use crate::diagnostic::Place;
 use crate::model::{Scoring, Waiver};
 use crate::text::{excerpt, quote};
 
@@ -19,6 +20,13 @@ pub(crate) struct SealrunConfig {
     pub(crate) max_processes: Option<u64>,
     pub(crate) scoring: Scoring,
     pub(crate) waivers: Vec<Waiver>,
+    /// The path of an app, and where it is written.
+    pub(crate) app: Option<(String, Place)>,
+    /// `app` is there, even if its value was refused.
+    pub(crate) names_app: bool,
+    pub(crate) start: Option<String>,
+    pub(crate) fix: Option<String>,
+    pub(crate) defect_files: Vec<String>,
 }
 
 pub(super) fn read(table: &Table<'_>, separate: Option<bool>) -> SealrunConfig {
@@ -28,7 +36,20 @@ pub(super) fn read(table: &Table<'_>, separate: Option<bool>) -> SealrunConfig {
         max_processes: table.read("max_processes", |value| value.whole(1, MAX_PROCESSES)).map(u64::from),
         scoring: scoring(table),
         waivers: table.read("waive", |value| value.list(super::waivers::read)).unwrap_or_default(),
+        app: table.read("app", |value| Some((value.text()?, value.place()))),
+        names_app: table.get("app").is_some(),
+        defect_files: table.read("defect_files", Value::strings).unwrap_or_default(),
+        start: table.read("ref", |value| revision_of_app(table, value)),
+        fix: table.read("fix", |value| revision_of_app(table, value)),
     }
+}
+
+fn revision_of_app(table: &Table<'_>, value: &Value<'_>) -> Option<String> {
+    if table.get("app").is_none() {
+        let error = value.place().error("missing-key", "this names a commit, and [sealrun] names no app");
+        value.report(error.hint("add `app`, with the path of an app.toml"));
+    }
+    super::app::revision(value)
 }
 
 fn live(value: &Value<'_>, separate: Option<bool>) -> Option<bool> {

@@ -1,10 +1,11 @@
-//! The tables of task.toml, with their positions.
+//! The tables of task.toml or app.toml, with their positions.
 //!
 //! There is no list of known keys. A key is known because a reader asked for it, so adding one is a single call to
 //! [`Table::get`]. A reader must therefore ask for all its keys every time, even when its table is absent.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use toml::de::DeTable;
 
@@ -16,6 +17,7 @@ use crate::text::{self, quote};
 pub(crate) const FILE: &str = "task.toml";
 
 pub(super) struct Document<'a> {
+    file: &'a Path,
     pub(super) text: &'a str,
     pub(super) problems: &'a Problems,
     /// The keys asked for, by the dotted path of their table.
@@ -25,13 +27,18 @@ pub(super) struct Document<'a> {
 }
 
 impl<'a> Document<'a> {
-    pub(super) fn new(text: &'a str, problems: &'a Problems) -> Self {
-        Self { text, problems, known: RefCell::default(), present: RefCell::default() }
+    pub(super) fn new(file: &'a Path, text: &'a str, problems: &'a Problems) -> Self {
+        Self { file, text, problems, known: RefCell::default(), present: RefCell::default() }
     }
 
     pub(super) fn place(&self, offset: usize) -> Place {
         let (line, column) = text::position(self.text, offset);
-        Place::at(FILE, line, column)
+        Place::at(self.file, line, column)
+    }
+
+    /// Whether a dotted path lies outside Harbor's format, whose leniency then need not be copied.
+    pub(super) fn is_ours(&self, path: &str) -> bool {
+        self.file != Path::new(FILE) || path.split('.').next() == Some("sealrun")
     }
 
     /// Reports the keys that no reader asked for. It runs last, when the keys of every table are known.
@@ -40,30 +47,25 @@ impl<'a> Document<'a> {
         let present = self.present.borrow();
         let is_known = |path: &str, key: &str| known.get(path).is_some_and(|keys| keys.contains(key));
         let unknown = present.iter().filter(|(path, key, _)| !is_known(path, key));
-        let (ours, others): (Vec<_>, Vec<_>) = unknown.partition(|(path, ..)| is_ours(path));
+        let (ours, others): (Vec<_>, Vec<_>) = unknown.partition(|(path, ..)| self.is_ours(path));
         for (path, key, offset) in [ours, others].iter().flat_map(|keys| keys.iter().take(MAX_DIAGNOSTICS + 1)) {
             let place = self.place(*offset);
             let message = format!("unknown key {} {}", quote(key), location(path));
-            let diagnostic = if is_ours(path) {
+            let diagnostic = if self.is_ours(path) {
                 place.error("unknown-key", message)
             } else {
                 place.warning("unknown-key", format!("{message} is ignored"))
             };
-            self.problems.add(diagnostic.hint(suggest(&known, path, key)));
+            self.problems.add(diagnostic.hint(suggest(&known, path, key, self.is_ours(path))));
         }
     }
-}
-
-/// Whether a dotted path lies under `[sealrun]`, where Harbor's leniency need not be copied.
-pub(super) fn is_ours(path: &str) -> bool {
-    path.split('.').next() == Some("sealrun")
 }
 
 fn location(path: &str) -> String {
     if path.is_empty() { "at the top level".to_owned() } else { format!("in [{path}]") }
 }
 
-fn suggest(known: &BTreeMap<String, BTreeSet<&'static str>>, path: &str, key: &str) -> String {
+fn suggest(known: &BTreeMap<String, BTreeSet<&'static str>>, path: &str, key: &str, is_ours: bool) -> String {
     let keys_of = |path: &str| known.get(path).into_iter().flatten().copied();
     let moved = |home: &str, key: &str| {
         let detail = if home.is_empty() { ", above the first table" } else { "" };
@@ -83,7 +85,7 @@ fn suggest(known: &BTreeMap<String, BTreeSet<&'static str>>, path: &str, key: &s
     }
     match nearest(key, keys_of("sealrun")) {
         Some(meant) => moved("sealrun", meant),
-        None if is_ours(path) => format!("the keys are {}", keys_of(path).collect::<Vec<_>>().join(", ")),
+        None if is_ours => format!("the keys are {}", keys_of(path).collect::<Vec<_>>().join(", ")),
         None => "remove it, or move it to [metadata], which takes any key".to_owned(),
     }
 }
@@ -139,7 +141,8 @@ impl<'a> Table<'a> {
     pub(super) fn require<T>(&self, key: &'static str, read: impl FnOnce(&Value<'a>) -> Option<T>) -> Option<T> {
         let value = self.get(key);
         if value.is_none() && self.is_present() {
-            self.problems().add(self.place().error("missing-key", format!("[{}] needs the key `{key}`", self.path)));
+            let table = if self.path.is_empty() { "the file".into() } else { format!("[{}]", self.path) };
+            self.problems().add(self.place().error("missing-key", format!("{table} needs the key `{key}`")));
         }
         read(&value?)
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use toml::Spanned;
 use toml::de::DeValue;
 
-use super::tree::{Document, Table, is_ours};
+use super::tree::{Document, Table};
 use crate::diagnostic::{Diagnostic, Place};
 use crate::model::{Env, EnvValue, Feature};
 use crate::spelling::nearest;
@@ -78,7 +78,7 @@ impl<'a> Value<'a> {
     /// Accepts a value of the wrong type whose meaning is plain.
     fn lax<T: std::fmt::Display>(&self, expected: &str, meant: Option<T>) -> Option<T> {
         match meant {
-            Some(meant) if !is_ours(&self.path) => {
+            Some(meant) if !self.document.is_ours(&self.path) => {
                 let message = format!("{} should be {expected}, not {}", quote(&self.path), self.written());
                 self.report(self.place().warning("lax-value", message).hint(format!("it is read as {meant}")));
                 Some(meant)

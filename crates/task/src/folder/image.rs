@@ -25,6 +25,9 @@ pub(crate) fn definition(folder: &Folder<'_>, dir: &str) -> Option<ImageSource> 
 }
 
 pub(crate) fn agent(folder: &Folder<'_>, config: &Config) -> Option<Environment> {
+    if config.sealrun.names_app {
+        return super::repository::environment(folder, config);
+    }
     let dir = Path::new("environment");
     let defined = definition(folder, "environment");
     let other_spellings = ["docker-compose.yml", "compose.yaml", "compose.yml"].map(|name| dir.join(name));
@@ -66,6 +69,7 @@ pub(crate) fn grading_mode(config: &Config, agent: &Environment, own: Option<Ima
     // The grader's table replaces the agent's as a whole; the two are not merged.
     let settings = config.verifier.environment.as_ref().unwrap_or(&config.environment);
     let (image, upload) = own.map_or_else(|| (agent.image.clone(), agent.upload.clone()), |image| (image, None));
-    let environment = Box::new(settings.with_image(image, upload, config.sealrun.max_processes));
+    let environment = settings.with_image(image, upload, config.sealrun.max_processes);
+    let environment = Box::new(super::repository::with_services(environment));
     GradingMode::Separate { environment, live: config.sealrun.live }
 }

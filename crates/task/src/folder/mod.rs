@@ -3,6 +3,7 @@
 pub(crate) mod contents;
 pub(crate) mod image;
 pub(crate) mod instruction;
+pub(crate) mod repository;
 pub(crate) mod solutions;
 
 use std::path::{Path, PathBuf};

@@ -1,0 +1,143 @@
+//! The leak scan for an image whose answer is known beforehand, as a fix in a repository. It needs no trial.
+
+use std::collections::BTreeSet;
+use std::io::Read;
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::{Mutex, PoisonError};
+
+use sealrun_image::Image;
+use sealrun_runner::{Engine, Error};
+use sealrun_sandbox::{Files, User};
+use sealrun_task::Task;
+
+use super::bytecode;
+use super::matcher::{Hit, Matcher};
+use super::place::{Place, Root};
+use super::scanner::Scanner;
+use super::secrets::{Origin, Secrets};
+use crate::study::{File, Output};
+
+const MAX_THREADS: usize = 8;
+/// How many open files may wait for a thread.
+const QUEUE: usize = 128;
+const MAX_LEAKS: usize = 10;
+
+/// A file that the fix adds or changes.
+#[derive(Debug, Clone)]
+pub struct FixedFile {
+    /// Absolute, as a sandbox sees it.
+    pub path: String,
+    pub old: Option<Vec<u8>>,
+    pub new: Vec<u8>,
+    pub is_test: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Search {
+    /// A sentence for each place that gives the fix away, unless the task waives it.
+    pub leaks: Vec<String>,
+    /// What could not be searched, or searched for.
+    pub skipped: Vec<String>,
+}
+
+/// Searches every file of every layer, covered or not, and the image's variables.
+pub fn search_image(engine: &Engine, task: &Task, image: &Image, fix: &[FixedFile]) -> Result<Search, Error> {
+    let outputs = |is_test: bool| -> Vec<Output> {
+        let output = |file: &FixedFile| {
+            let read = |bytes: &Vec<u8>| File::read(&file.path, &bytes[..], false, 0);
+            Some(Output { new: read(&file.new)?, old: file.old.as_ref().and_then(read) })
+        };
+        fix.iter().filter(|file| file.is_test == is_test).filter_map(output).collect()
+    };
+    let code = outputs(false);
+    let secrets = Secrets::of_fix(&code, &outputs(true));
+    let (sender, receiver) = sync_channel(QUEUE);
+    let receiver = Mutex::new(receiver);
+    let threads = std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_THREADS);
+    let spools: Vec<_> = (0..=threads).map(|_| engine.temporary()).collect();
+    spools.iter().try_for_each(|spool| std::fs::create_dir(spool).map_err(Error::io("make", spool)))?;
+    let (compiled, mut found) = std::thread::scope(|scope| {
+        let start = |spool: &Path| {
+            let (secrets, receiver, spool) = (&secrets, &receiver, spool.to_owned());
+            scope.spawn(move || scan(Scanner::new(Matcher::new(&secrets.all), spool), receiver))
+        };
+        let workers: Vec<_> = spools[1..].iter().map(|spool| start(spool)).collect();
+        let compiled = offer_files(engine, image, &bytecode::stems(&code), sender);
+        (compiled, workers.into_iter().map(|worker| worker.join().expect("a scan does not panic")).collect::<Vec<_>>())
+    });
+    let compiled = compiled?;
+    if engine.is_cancelled() {
+        return Err(sealrun_sandbox::Error::Cancelled.into());
+    }
+    let mut scanner = Scanner::new(Matcher::new(&secrets.all), spools[0].clone());
+    for (name, value) in &image.config.env {
+        scanner.bytes(value.as_bytes(), &Place::new(Root::Variable(name.clone())));
+    }
+    found.push((scanner.hits, scanner.skipped));
+
+    let (mut leaks, mut skipped) = (BTreeSet::new(), BTreeSet::new());
+    skipped
+        .extend(secrets.too_short.iter().map(|path| format!("the change to {path}, which is too short to search for")));
+    for (hits, unopened) in found {
+        skipped.extend(unopened);
+        leaks.extend(hits.iter().map(|hit| {
+            let secret = &secrets.all[hit.secret];
+            let what = if secret.origin == Origin::Tests { "the hidden part of" } else { "the answer for" };
+            format!("{what} {} is in {}", secret.path, hit.place.describe())
+        }));
+    }
+    if let Some(comparison) = bytecode::Comparison::of(&code, &compiled) {
+        match engine.run_in(image, (bytecode::REQUEST, &comparison.request()), bytecode::argv())? {
+            Some(output) => leaks.extend(
+                comparison.matches(&output).map(|(source, file)| format!("the answer for {source} is in {file}")),
+            ),
+            None => drop(skipped.insert("Python bytecode, since the image's python3 does not run".into())),
+        }
+    }
+    // A committed file that is waived is in the repository's one commit too.
+    let (objects, files): (Vec<_>, Vec<_>) = leaks.into_iter().partition(|leak| leak.ends_with(" of /app/.git"));
+    let is_waived = |leak: &String| {
+        let mut waivers = task.waivers.iter().filter(|waiver| waiver.kind == "leak");
+        waivers.any(|waiver| waiver.matching.as_ref().is_none_or(|text| leak.contains(text)))
+    };
+    let leaks = if files.is_empty() { objects } else { files };
+    let leaks = leaks.into_iter().filter(|leak| !is_waived(leak)).take(MAX_LEAKS).collect();
+    Ok(Search { leaks, skipped: skipped.into_iter().collect() })
+}
+
+fn scan(mut scanner: Scanner<'_>, files: &Mutex<Receiver<(std::fs::File, String)>>) -> (Vec<Hit>, Vec<String>) {
+    let next = || files.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
+    while let Some((file, path)) = next() {
+        scanner.file(file, &Place::new(Root::File(path)));
+    }
+    (scanner.hits, scanner.skipped)
+}
+
+/// Returns the files that may be Python bytecode.
+#[expect(clippy::needless_pass_by_value, reason = "dropping the sender ends the threads")]
+fn offer_files(
+    engine: &Engine,
+    image: &Image,
+    stems: &[&str],
+    files: SyncSender<(std::fs::File, String)>,
+) -> Result<Vec<String>, Error> {
+    let mut compiled = Vec::new();
+    for layer in image.layers.iter().rev() {
+        Files::at(layer)?.survey(Path::new("/"), &User::root(), &mut |seen| {
+            if let Some(file) = seen.open() {
+                let (path, mut head) = (seen.path().to_string_lossy().into_owned(), Vec::new());
+                if let Some(copy) = seen.open()
+                    && copy.take(16).read_to_end(&mut head).is_ok()
+                    && bytecode::may_hold(stems, &path, &head)
+                {
+                    compiled.push(path.clone());
+                }
+                let _ = files.send((file, path));
+            }
+            !engine.is_cancelled()
+        })?;
+    }
+    Ok(compiled)
+}

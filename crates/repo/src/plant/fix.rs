@@ -1,0 +1,102 @@
+//! A fix as a change to a repository, and the reasons to pass it over that need no test run.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use sealrun_runner::Error;
+use sealrun_task::App;
+
+use super::Stop;
+use crate::checkout::{Change, Checkout};
+use crate::roles::{Role, Roles};
+
+const MAX_FILES: usize = 500;
+/// A scan looks for small fixes. Larger changes are mostly features, which a symptom does not describe.
+const SMALL_FILES: usize = 5;
+const SMALL_LINES: usize = 80;
+
+/// The two commits of a task.
+#[derive(Debug, Clone)]
+pub(super) struct Pair {
+    pub(super) start: String,
+    pub(super) fixed: String,
+    /// What the commits say about the change, which the agent must not read.
+    pub(super) messages: String,
+}
+
+pub(super) struct Fix {
+    pub(super) pair: Pair,
+    /// What the reference does.
+    pub(super) code: Vec<Edit>,
+    /// What the grader does before it runs the tests.
+    pub(super) tests: Vec<Edit>,
+}
+
+pub(super) struct Edit {
+    pub(super) change: Change,
+    /// Empty for a binary file, and for none.
+    pub(super) old: String,
+    pub(super) new: String,
+}
+
+impl Edit {
+    pub(super) fn added(&self) -> impl Iterator<Item = &str> {
+        only_in(&self.new, &self.old)
+    }
+}
+
+fn only_in<'a>(text: &'a str, other: &'a str) -> impl Iterator<Item = &'a str> {
+    let known: HashSet<&str> = other.lines().collect();
+    text.lines().filter(move |line| !known.contains(line))
+}
+
+impl Fix {
+    pub(super) fn read(checkout: &Checkout, app: &App, pair: Pair) -> Result<Self, Stop> {
+        let changes = checkout.changes(&pair.start, &pair.fixed, MAX_FILES)?;
+        let changes = changes.ok_or_else(|| Stop::Rejected(format!("it changes more than {MAX_FILES} files")))?;
+        let (roles, mut blobs) = (Roles::of(app), checkout.blobs()?);
+        let mut fix = Self { pair, code: Vec::new(), tests: Vec::new() };
+        for change in changes.into_iter().filter(|change| !app.neutralise.matches(&change.path)) {
+            let side = match roles.role(&change.path) {
+                Role::Code => &mut fix.code,
+                Role::Test | Role::Harness => &mut fix.tests,
+                Role::Prose => continue,
+            };
+            side.push(Edit { old: blobs.text(change.old.as_ref())?, new: blobs.text(change.new.as_ref())?, change });
+        }
+        if fix.code.is_empty() {
+            return Err(Stop::Rejected("it changes no code, only tests, settings or documents".into()));
+        }
+        Ok(fix)
+    }
+
+    /// Whether a scan should try it.
+    pub(super) fn screen(&self, app: &App) -> Result<(), Stop> {
+        let (roles, lines) = (Roles::of(app), self.lines());
+        let reason = if self.tests.iter().all(|edit| roles.role(&edit.change.path) != Role::Test) {
+            "it changes no test".into()
+        } else if self.code.iter().all(|edit| edit.change.old.is_none()) {
+            "it only adds files".into()
+        } else if self.code.len() > SMALL_FILES || lines > SMALL_LINES {
+            format!("it is larger than {SMALL_FILES} files or {SMALL_LINES} lines of code")
+        } else {
+            return Ok(());
+        };
+        Err(Stop::Rejected(reason))
+    }
+
+    /// How many lines of code it adds and removes.
+    pub(super) fn lines(&self) -> usize {
+        self.code.iter().map(|edit| edit.added().count() + only_in(&edit.old, &edit.new).count()).sum()
+    }
+
+    pub(super) fn files(&self) -> Vec<PathBuf> {
+        self.code.iter().map(|edit| edit.change.path.clone()).collect()
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}

@@ -1,0 +1,168 @@
+//! The files of a planted task, written beside their place and moved there once the task has proved itself.
+
+use std::fmt::Write;
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use sealrun_runner::Error;
+use sealrun_task::{APP_FOLDER, App};
+use tempfile::TempDir;
+
+use super::fix::Edit;
+use crate::checkout::{Checkout, Mode};
+use crate::roles::Roles;
+use crate::shell::quote;
+
+const GRADER: [(&str, &str); 4] = [
+    ("tests/test.sh", include_str!("../../assets/test.sh")),
+    ("tests/results.awk", include_str!("../../assets/results.awk")),
+    ("tests/verdict.awk", include_str!("../../assets/verdict.awk")),
+    ("tests/sealrun_report.py", include_str!("../../assets/sealrun_report.py")),
+];
+/// What the grader needs beyond the tests' own time.
+const GRADER_SECONDS: u64 = 120;
+const LINE_WIDTH: usize = 116;
+
+pub(super) struct Draft {
+    dir: TempDir,
+    destination: PathBuf,
+}
+
+/// What task.toml says beyond what follows from the app.
+pub(super) struct Settings<'a> {
+    /// The app's file, from the task's folder.
+    pub(super) app: &'a Path,
+    /// `None` where the app's branches say it.
+    pub(super) start: Option<&'a str>,
+    pub(super) fixed: Option<&'a str>,
+    /// The files that the fix changes.
+    pub(super) files: &'a [PathBuf],
+    pub(super) test_seconds: u64,
+}
+
+/// A TOML string.
+pub(super) fn string(text: &str) -> String {
+    serde_json::json!(text).to_string().replace('\u{7f}', "\\u007f")
+}
+
+impl Draft {
+    /// `destination` is absolute, and its parent exists.
+    pub(super) fn beside(destination: &Path) -> Result<Self, Error> {
+        let parent = destination.parent().unwrap_or(destination);
+        let mut folder = tempfile::Builder::new();
+        let dir = folder.prefix(".planting-").permissions(Permissions::from_mode(0o777)).tempdir_in(parent);
+        Ok(Self { dir: dir.map_err(Error::io("write in", parent))?, destination: destination.into() })
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        self.dir.path()
+    }
+
+    pub(super) fn write(&self, name: &str, text: &str) -> Result<(), Error> {
+        let path = self.path().join(name);
+        let mode = if text.starts_with("#!") { 0o755 } else { 0o644 };
+        let written = create(&path).and_then(|_| fs::write(&path, text));
+        written
+            .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(mode)))
+            .map_err(Error::io("write", &path))
+    }
+
+    pub(super) fn write_grader(&self) -> Result<(), Error> {
+        GRADER.iter().try_for_each(|(name, text)| self.write(name, text))
+    }
+
+    /// Stores the new files in `folder/files`, with a script that puts them in place whatever is there by then.
+    pub(super) fn write_edits(
+        &self,
+        checkout: &Checkout,
+        edits: &[Edit],
+        script: &str,
+        about: &str,
+    ) -> Result<(), Error> {
+        let folder = Path::new(script).parent().unwrap_or(Path::new(""));
+        let (mut blobs, mut text) = (checkout.blobs()?, format!("#!/bin/sh\n# {about}\n"));
+        let word = |path: &Path| quote(path.as_os_str().as_bytes());
+        let place = |edit: &Edit| Path::new(APP_FOLDER).join(&edit.change.path);
+        for edit in edits {
+            let _ = writeln!(text, "rm -rf {}", word(&place(edit)));
+        }
+        for (edit, entry) in edits.iter().filter_map(|edit| Some((edit, edit.change.new.as_ref()?))) {
+            let (place, stored) = (place(edit), folder.join("files").join(&edit.change.path));
+            let _ = write!(text, "mkdir -p {} && ", word(place.parent().unwrap_or(&place)));
+            if entry.mode == Mode::Link {
+                let _ = writeln!(text, "ln -s -- {} {}", quote(&blobs.read(entry)?), word(&place));
+                continue;
+            }
+            let copy = self.path().join(&stored);
+            if entry.mode == Mode::Submodule {
+                let _ = writeln!(text, "mkdir {}", word(&place));
+                continue;
+            }
+            let mut file = create(&copy).map_err(Error::io("write", &copy))?;
+            blobs.with(entry, |contents| io::copy(contents, &mut file))?;
+            let mode = if entry.mode == Mode::Program { 755 } else { 644 };
+            let _ = writeln!(text, "cp {} {1} && chmod {mode} {1}", word(&Path::new("/").join(stored)), word(&place));
+        }
+        self.write(script, &text)
+    }
+
+    pub(super) fn write_settings(&self, app: &App, settings: &Settings<'_>) -> Result<(), Error> {
+        let mut withheld = vec![String::new()];
+        for pattern in Roles::of(app).withheld().iter().map(|pattern| format!(" {},", string(pattern))) {
+            match withheld.last_mut() {
+                Some(line) if line.len() + pattern.len() < LINE_WIDTH => *line += &pattern,
+                _ => withheld.push(pattern),
+            }
+        }
+        let commit =
+            |key: &str, name: Option<&str>| name.map(|name| format!("{key} = {}\n", string(name))).unwrap_or_default();
+        let files: Vec<String> = settings.files.iter().map(|path| string(&path.to_string_lossy())).collect();
+        let text = format!(
+            "[sealrun]\napp = {app}\n{start}{fixed}defect_files = [{files}]\n\n\
+             [environment]\nnetwork_mode = \"no-network\"\nbuild_timeout_sec = 3600\n\n\
+             [agent]\ntimeout_sec = 1800\n\n\
+             [verifier]\nenvironment_mode = \"separate\"\ntimeout_sec = {grader}\n\
+             env = {{ SEALRUN_TEST_SECONDS = \"{tests}\" }}\n\n\
+             # The grader takes the agent's code. For tests and their settings it keeps the repository's own.\n\
+             [[artifacts]]\nsource = \"{APP_FOLDER}\"\nexclude = [\n   {withheld}\n]\n",
+            app = string(&settings.app.to_string_lossy()),
+            start = commit("ref", settings.start),
+            fixed = commit("fix", settings.fixed),
+            files = files.join(", "),
+            grader = settings.test_seconds + GRADER_SECONDS,
+            tests = settings.test_seconds,
+            withheld = withheld.join("\n   "),
+        );
+        self.write("task.toml", &text)
+    }
+
+    /// Moves the task to its place. Whatever the author has put there stays.
+    pub(super) fn publish(self) -> Result<(), Error> {
+        let to = &self.destination;
+        let moved = if to.exists() {
+            fs::read_dir(self.path()).and_then(|mut entries| {
+                entries.try_for_each(|entry| {
+                    let (from, place) = entry.map(|entry| (entry.path(), to.join(entry.file_name())))?;
+                    if place.exists() { Ok(()) } else { fs::rename(from, place) }
+                })
+            })
+        } else {
+            fs::rename(self.path(), to)
+        };
+        moved.map_err(Error::io("write", to))
+    }
+}
+
+fn create(path: &Path) -> io::Result<File> {
+    path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create(path))
+}
+
+/// The way from a folder to a file. Both are absolute, with no link in them.
+pub(super) fn relative(from: &Path, to: &Path) -> PathBuf {
+    let shared = from.components().zip(to.components()).take_while(|(one, other)| one == other).count();
+    let up = from.components().skip(shared).map(|_| std::path::Component::ParentDir);
+    up.chain(to.components().skip(shared)).collect()
+}

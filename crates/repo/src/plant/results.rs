@@ -1,0 +1,118 @@
+//! Which tests a task requires, from runs before and after its fix.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt::Write;
+
+use sealrun_runner::TrialSummary;
+
+use super::Stop;
+use super::fix::{Edit, Fix};
+use super::names::words;
+
+/// How the grader's stand-in for a test starts, which passes when the whole command does.
+const COMMAND: &str = "the test command";
+const TAIL_LINES: usize = 12;
+
+/// One run of the app's test command.
+pub(super) struct Results {
+    pub(super) passed: BTreeMap<String, bool>,
+    pub(super) output: String,
+    pub(super) seconds: f64,
+    pub(super) verdict: bool,
+}
+
+impl Results {
+    pub(super) fn of(trial: &TrialSummary) -> Result<Self, Stop> {
+        let Some(verdict) = trial.passed else {
+            return Err(trial.fault.as_ref().map_or(Stop::Cancelled, |fault| Stop::Fault(fault.clone())));
+        };
+        let read = |name: &str| {
+            String::from_utf8_lossy(&std::fs::read(trial.verdict_folder().join(name)).unwrap_or_default()).into_owned()
+        };
+        let result = |line: &str| line.split_once(' ').map(|(word, name)| (name.to_owned(), word == "pass"));
+        let passed = read("results.txt").lines().filter_map(result).collect();
+        Ok(Self { passed, output: read("output.txt"), seconds: trial.seconds, verdict })
+    }
+
+    fn passes(&self, test: &str) -> bool {
+        self.passed.get(test) == Some(&true)
+    }
+
+    fn command_passes(&self) -> bool {
+        self.passed.iter().any(|(name, passed)| *passed && name.starts_with(COMMAND))
+    }
+
+    fn tail(&self) -> String {
+        let lines: Vec<&str> = self.output.lines().filter(|line| !line.trim().is_empty()).collect();
+        lines[lines.len().saturating_sub(TAIL_LINES)..].iter().fold(String::new(), |all, line| all + "\n  " + line)
+    }
+}
+
+pub(super) struct Required {
+    /// These fail before the fix and pass after it.
+    pub(super) mend: Vec<String>,
+    /// These pass after it too.
+    pub(super) keep: Vec<String>,
+}
+
+impl Required {
+    pub(super) fn of(fix: &Fix, before: &Results, after: &Results) -> Result<Self, Stop> {
+        let [in_code, in_tests] = [&fix.code, &fix.tests]
+            .map(|edits| edits.iter().flat_map(Edit::added).flat_map(words).collect::<HashSet<_>>());
+        // Some languages keep tests in the source. One that the fix adds there is out of an agent's reach.
+        let comes_with_the_fix = |test: &str| {
+            !before.passed.contains_key(test)
+                && words(test).last().is_some_and(|name| in_code.contains(name) && !in_tests.contains(name))
+        };
+        let green = after.passed.keys().filter(|test| after.passes(test)).cloned();
+        let (command, mut named): (Vec<_>, Vec<_>) = green.partition(|test| test.starts_with(COMMAND));
+        named.retain(|test| !comes_with_the_fix(test));
+        // A run that crashes names no failure, and leaves the rest of the tests unseen.
+        let names_a_failure = named.iter().any(|test| before.passed.get(test) == Some(&false));
+        let failed = |test: &String| {
+            before.passed.get(test).map_or(!names_a_failure && !before.command_passes(), |passed| !passed)
+        };
+        let (mut mend, keep): (Vec<_>, Vec<_>) = named.into_iter().partition(failed);
+        if mend.is_empty() && !before.command_passes() {
+            mend = command;
+        }
+        if !mend.is_empty() {
+            return Ok(Self { mend, keep });
+        }
+        Err(Stop::Rejected(if before.command_passes() {
+            "its tests pass without the fix".into()
+        } else {
+            format!(
+                "no test that fails without the fix passes with it; as nobody, with no network, they end:{}",
+                after.tail()
+            )
+        }))
+    }
+
+    /// Drops the tests that did not do the same again, and returns them.
+    pub(super) fn confirm(&mut self, before: &Results, after: &Results) -> Result<Vec<String>, Stop> {
+        let mut flaky: Vec<String> =
+            self.mend.extract_if(.., |test| before.passes(test) || !after.passes(test)).collect();
+        flaky.extend(self.keep.extract_if(.., |test| !after.passes(test)));
+        if self.mend.is_empty() || (flaky.is_empty() && (before.verdict || !after.verdict)) {
+            return Err(Stop::Rejected("its tests gave another result when they ran again".into()));
+        }
+        Ok(flaky)
+    }
+
+    /// Whether the runner's output names the tests that matter.
+    pub(super) fn is_named(&self) -> bool {
+        self.mend.iter().any(|test| !test.starts_with(COMMAND))
+    }
+
+    pub(super) fn text(&self) -> String {
+        let mut text =
+            "# Each must be seen to pass. A `mend` test fails at the start, and is a check of its own.\n".to_owned();
+        for (kind, tests) in [("mend", &self.mend), ("keep", &self.keep)] {
+            for test in tests {
+                let _ = writeln!(text, "{kind} {test}");
+            }
+        }
+        text
+    }
+}
