@@ -13,10 +13,13 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use processes::Elders;
 use protocol::{Event, Launch, Request};
 pub use sys::can_scope;
+
+const BUSY_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Serves the host until it hangs up.
 pub fn serve() -> io::Result<()> {
@@ -71,6 +74,15 @@ fn launch(files: Vec<OwnedFd>) -> io::Result<i32> {
     command.args(arguments).env_clear().envs(launch.env.iter().filter_map(|pair| pair.split_once('=')));
     command.stdin(input).stderr(output.try_clone()?).stdout(output);
     sys::become_before_exec(&mut command, &launch)?;
-    let child = command.spawn()?;
-    Ok(child.id().cast_signed())
+    // A script that the host has just written is still open in any child that another of its threads has forked, until
+    // that child execs: https://github.com/rust-lang/rust/issues/114554. Nothing has run yet, so trying again is safe.
+    let deadline = Instant::now() + BUSY_PATIENCE;
+    loop {
+        match command.spawn() {
+            Err(error) if error.kind() == io::ErrorKind::ExecutableFileBusy && Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+            started => return Ok(started?.id().cast_signed()),
+        }
+    }
 }
