@@ -39,7 +39,10 @@ pub(crate) fn run(args: &Args, context: &Context) -> Answer {
     write(EXAMPLES.get_dir(&args.example).expect("the name was checked"), dir).map_err(Error::io("write in", dir))?;
     context.answer(&json!({"format": FORMAT, "dir": dir.to_string_lossy(), "example": args.example}), || {
         let dir = safe_line(&dir.to_string_lossy());
-        format!("Wrote the example `{}` to {dir}. Next:\n\n  sealrun audit {dir}", args.example)
+        let is_app = EXAMPLES.contains(Path::new(&args.example).join(sealrun_task::APP_FILE));
+        let first = format!("  {dir}/make-repository.sh\n  sealrun plant --app {dir} --branches\n");
+        let first = if is_app { first.as_str() } else { "" };
+        format!("Wrote the example `{}` to {dir}. Next:\n\n{first}  sealrun audit {dir}", args.example)
     });
     Ok(Status::Done)
 }

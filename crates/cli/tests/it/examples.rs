@@ -17,7 +17,8 @@ fn names() -> Vec<String> {
 #[test]
 fn init_writes_each_example_and_check_has_nothing_to_say() {
     let world = World::empty();
-    for name in names() {
+    // An app has no tasks until they are planted.
+    for name in names().iter().filter(|name| !repository("examples").join(name).join("app.toml").exists()) {
         world.sealrun(&format!("init {name} --example {name}")).exits(0);
         world
             .sealrun(&format!("check {name} --json"))

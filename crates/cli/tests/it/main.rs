@@ -11,5 +11,7 @@ mod examples;
 mod faults;
 mod interruption;
 mod output;
+mod plant;
 mod regrade;
+mod repository;
 mod trials;

@@ -36,17 +36,19 @@ pub(super) fn shared(app: &App) -> Option<String> {
         lines.extend(app.install.iter().map(|command| run(command)));
     }
     if let Some(database) = &app.database {
-        let data: Vec<String> = database.data.iter().map(|path| crate::shell::quote(path.as_bytes())).collect();
+        // GNU cp 9.1 fails to copy the parents of an absolute path.
+        let data: Vec<String> =
+            database.data.iter().map(|path| crate::shell::quote(format!(".{path}").as_bytes())).collect();
         let data = data.join(" ");
         lines.extend([
             String::new(),
             "# This stage sees a whole tree, and only its data is kept.".into(),
             "FROM dependencies AS database".into(),
             format!("ADD {TREE} /"),
-            run(&format!("{}\nmkdir /kept; cp -a --parents {data} /kept", database.prepare.join("\n"))),
+            run(&format!("{}\ncd /; mkdir kept; cp -a --parents {data} kept", database.prepare.join("\n"))),
             String::new(),
             "FROM dependencies".into(),
-            run(&format!("rm -rf {data}")),
+            run(&format!("cd /; rm -rf {data}")),
             "COPY --from=database /kept/ /".into(),
         ]);
     }

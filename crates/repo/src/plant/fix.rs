@@ -1,6 +1,6 @@
 //! A fix as a change to a repository, and the reasons to pass it over that need no test run.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use sealrun_runner::Error;
@@ -45,9 +45,11 @@ impl Edit {
     }
 }
 
+/// The lines of `text` beyond those that `other` has, each counted as often as it stands there.
 fn only_in<'a>(text: &'a str, other: &'a str) -> impl Iterator<Item = &'a str> {
-    let known: HashSet<&str> = other.lines().collect();
-    text.lines().filter(move |line| !known.contains(line))
+    let mut known: HashMap<&str, usize> = HashMap::new();
+    other.lines().for_each(|line| *known.entry(line).or_default() += 1);
+    text.lines().filter(move |line| known.get_mut(line).filter(|left| **left > 0).map(|left| *left -= 1).is_none())
 }
 
 impl Fix {

@@ -25,6 +25,8 @@ use self::selection::Candidate;
 pub use self::selection::Selection;
 use crate::checkout::Checkout;
 
+const MAX_FIRST_ERRORS: usize = 3;
+
 pub enum AppChoice {
     Declared(Box<App>),
     New(NewApp),
@@ -116,7 +118,7 @@ pub fn plant(engine: &Engine, planting: &Planting<'_>, observe: Observer<'_>) ->
     let proof = Proof { engine, observe, checkout: &checkout, app: &app, own_app, test_seconds, parallel };
     let (mut all, mut room) = (Vec::new(), selection.most());
     for candidate in &candidates {
-        if room == 0 || engine.is_cancelled() {
+        if room == 0 || engine.is_cancelled() || (matches!(selection, Selection::Scan { .. }) && is_hopeless(&all)) {
             break;
         }
         let (dir, shown) = if is_single {
@@ -145,6 +147,12 @@ pub fn plant(engine: &Engine, planting: &Planting<'_>, observe: Observer<'_>) ->
         all.push(planted);
     }
     Ok(all)
+}
+
+/// When nothing can be tried, the fault is the app's, and every further commit would repeat it.
+fn is_hopeless(so_far: &[Planted]) -> bool {
+    let count = |outcome| so_far.iter().filter(|planted| planted.outcome == outcome).count();
+    count(Outcome::Planted) == 0 && count(Outcome::Errored) >= MAX_FIRST_ERRORS
 }
 
 /// The app, with the text to store if it is a new one.
