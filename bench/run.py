@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import large_image
+import shop
 import tools
 from commands import BenchError, run, say
 from leftovers import Traces
@@ -25,6 +26,8 @@ PEAK_MEGABYTES = 50
 WARM_UP_TRIALS = 2
 AUDIT_SECONDS = 15
 SCAN_MEGABYTES = 300
+FURTHER_TASK_SECONDS = 3
+APP_START_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -126,12 +129,23 @@ def scan(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
     yield Row("layers unpacked by a second audit", str(again), "0", not again)
 
 
+def app(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
+    first, *further = shop.write_tasks(sealrun, further=5)
+    yield Row("first task of examples/shop", f"{shop.build(sealrun, first):.1f} s")
+    os.sync()
+    seconds, limit = max(shop.build(sealrun, task) for task in further), FURTHER_TASK_SECONDS
+    yield Row(f"a further task, slowest of {len(further)}", f"{seconds:.2f} s", f"under {limit} s", seconds < limit)
+    seconds, limit = max(shop.start(sealrun, first) for _ in range(5)), APP_START_SECONDS
+    yield Row("start until a query is answered, slowest of 5", f"{seconds:.2f} s", f"under {limit} s", seconds < limit)
+
+
 PARTS: dict[str, Callable[[Sealrun, argparse.Namespace], Iterator[Row]]] = {
     "harbor": harbor,
     "help": help_time,
     "scale": scale,
     "audit": audit,
     "scan": scan,
+    "app": app,
 }
 
 

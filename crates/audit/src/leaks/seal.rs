@@ -65,7 +65,13 @@ pub fn search_image(engine: &Engine, task: &Task, image: &Image, fix: &[FixedFil
         };
         let workers: Vec<_> = spools[1..].iter().map(|spool| start(spool)).collect();
         let compiled = offer_files(engine, image, &bytecode::stems(&code), sender);
-        (compiled, workers.into_iter().map(|worker| worker.join().expect("a scan does not panic")).collect::<Vec<_>>())
+        (
+            compiled,
+            workers
+                .into_iter()
+                .map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect::<Vec<_>>(),
+        )
     });
     let compiled = compiled?;
     if engine.is_cancelled() {
