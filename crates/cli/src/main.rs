@@ -10,7 +10,7 @@ mod views;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{audit, build, cheat, check, doctor, gc, helper, image, init, regrade, resume, run, shell};
+use commands::{agent, audit, build, cheat, check, doctor, gc, helper, image, init, regrade, resume, run, shell};
 use context::Context;
 use failure::{Failure, Status};
 
@@ -58,6 +58,8 @@ enum Command {
     Helper(helper::Args),
     /// Open a task as the agent would see it
     Shell(shell::Args),
+    /// List and install the agent programs that talk to a model
+    Agent(agent::Args),
     /// Manage stored images
     #[command(subcommand)]
     Image(image::Args),
@@ -84,6 +86,7 @@ fn main() -> ExitCode {
         Command::Cheat(args) => cheat::run(&args, &context),
         Command::Helper(args) => helper::run(&args, &context),
         Command::Shell(args) => shell::run(args, &context),
+        Command::Agent(args) => agent::run(&args, &context),
         Command::Image(args) => image::run(&args, &context),
         Command::Doctor => doctor::run(&context),
         Command::Gc(args) => gc::run(&args, &context),

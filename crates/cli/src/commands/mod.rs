@@ -1,5 +1,6 @@
 //! One file for each subcommand, with its arguments and its `run`.
 
+pub(crate) mod agent;
 pub(crate) mod audit;
 pub(crate) mod build;
 pub(crate) mod cheat;

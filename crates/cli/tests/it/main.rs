@@ -3,6 +3,7 @@
 #[macro_use]
 mod world;
 
+mod agents;
 mod artifacts;
 mod audit;
 mod case;
