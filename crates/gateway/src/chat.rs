@@ -1,0 +1,228 @@
+//! The model's side of the built-in agent: a conversation with one shell tool. Its calls go through the lease like any
+//! other agent's, without the socket.
+
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use crate::http::Headers;
+use crate::json::{items, list, slot};
+use crate::lease::Trial;
+use crate::relay::{Caller, Reply, Request, relay};
+use crate::route::Route;
+use crate::wire::{Said, Wire};
+use crate::{Lease, Model, excerpt, fault};
+
+const TOOL: &str = "shell";
+const ABOUT_TOOL: &str = "Runs a command in a shell, and returns its output and exit code.";
+const MISUSE: &str = "Nothing ran. The only tool is `shell`, and it takes a JSON object with the string `command`.";
+const MAX_MISUSES_IN_A_ROW: usize = 5;
+const RETRIES: u32 = 7;
+/// Anthropic requires a limit, and every current model allows this one.
+const MAX_OUTPUT_TOKENS: u32 = 16_000;
+const POLL: Duration = Duration::from_millis(20);
+
+pub struct Chat {
+    trial: Arc<Trial>,
+    model: Model,
+    wire: Wire,
+    request: Value,
+    /// The last turn's calls. Their results go back in this order, since Gemini's have no ids.
+    open: Vec<OpenCall>,
+}
+
+struct OpenCall {
+    id: String,
+    given_id: String,
+    name: String,
+    output: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct Turn {
+    pub text: String,
+    /// With none, the model is done.
+    pub calls: Vec<ShellCall>,
+}
+
+#[derive(Debug, Clone)]
+pub struct ShellCall {
+    pub id: String,
+    pub command: String,
+}
+
+/// Whether the trial is graded is for the lease's account to say.
+#[derive(Debug, thiserror::Error)]
+pub enum ChatError {
+    #[error("the agent was stopped")]
+    Stopped,
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl Chat {
+    pub fn new(lease: &Lease, model: &Model, system: &str, instruction: &str) -> Self {
+        let trial = Arc::clone(&lease.trial);
+        // A model that is not the run's is refused at the first call, in whichever format.
+        let wire = trial.run.upstreams.get(&model.provider).map_or(Wire::Chat, |upstream| upstream.wire);
+        let schema = json!({"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]});
+        let function = json!({"name": TOOL, "description": ABOUT_TOOL, "parameters": schema});
+        let user = json!({"role": "user", "content": instruction});
+        let request = match wire {
+            Wire::Messages => json!({"model": model.name, "max_tokens": MAX_OUTPUT_TOKENS, "system": system,
+                "cache_control": {"type": "ephemeral"}, "messages": [user],
+                "tools": [{"name": TOOL, "description": ABOUT_TOOL, "input_schema": schema}]}),
+            Wire::Chat => json!({"model": model.name, "messages": [{"role": "system", "content": system}, user],
+                "tools": [{"type": "function", "function": function}]}),
+            Wire::Responses => json!({"model": model.name, "instructions": system, "input": [user], "store": false,
+                "include": ["reasoning.encrypted_content"],
+                "tools": [{"type": "function", "name": TOOL, "description": ABOUT_TOOL, "parameters": schema}]}),
+            Wire::Gemini => json!({"systemInstruction": {"parts": [{"text": system}]},
+                "contents": [{"role": "user", "parts": [{"text": instruction}]}],
+                "tools": [{"functionDeclarations": [function]}]}),
+        };
+        Self { trial, model: model.clone(), wire, request, open: Vec::new() }
+    }
+
+    /// The model's next turn. `stop` is asked every 20 ms. A provider's faults are retried, and a call that is not a
+    /// shell command is answered with an error.
+    pub fn ask(&mut self, stop: &dyn Fn() -> bool) -> Result<Turn, ChatError> {
+        for _ in 0..MAX_MISUSES_IN_A_ROW {
+            self.add_results();
+            let body = self.fetch(stop)?;
+            let Said { text, calls, .. } = self.wire.answer(&body).said;
+            self.add_turn(&body);
+            let mut turn = Turn { text, calls: Vec::new() };
+            for (index, call) in calls.into_iter().enumerate() {
+                let id = format!("{index}:{}", call.id);
+                if let Some(command) = call.arguments["command"].as_str().filter(|_| call.name == TOOL) {
+                    turn.calls.push(ShellCall { id: id.clone(), command: command.to_owned() });
+                }
+                self.open.push(OpenCall { id, given_id: call.id, name: call.name, output: MISUSE.to_owned() });
+            }
+            if self.open.is_empty() || !turn.calls.is_empty() {
+                return Ok(turn);
+            }
+        }
+        Err(ChatError::Failed(format!("the model misused its tool {MAX_MISUSES_IN_A_ROW} times in a row")))
+    }
+
+    /// Gives the output of one of the last turn's calls.
+    pub fn answer(&mut self, call: &ShellCall, output: &str) {
+        if let Some(open) = self.open.iter_mut().find(|open| open.id == call.id) {
+            output.clone_into(&mut open.output);
+        }
+    }
+
+    fn conversation(&mut self) -> &mut Vec<Value> {
+        let key = match self.wire {
+            Wire::Messages | Wire::Chat => "messages",
+            Wire::Responses => "input",
+            Wire::Gemini => "contents",
+        };
+        items(slot(&mut self.request, key))
+    }
+
+    /// The turn goes back as it came, since providers check the signatures on their reasoning.
+    fn add_turn(&mut self, body: &Value) {
+        let turn = match self.wire {
+            Wire::Messages => json!({"role": "assistant", "content": body["content"]}),
+            Wire::Chat => body["choices"][0]["message"].clone(),
+            Wire::Responses => body["output"].clone(),
+            Wire::Gemini => body["candidates"][0]["content"].clone(),
+        };
+        self.conversation().extend_from_slice(list(&turn));
+    }
+
+    fn add_results(&mut self) {
+        let wire = self.wire;
+        let result = |OpenCall { given_id: id, name, output, .. }| match wire {
+            Wire::Messages => json!({"type": "tool_result", "tool_use_id": id, "content": output}),
+            Wire::Chat => json!({"role": "tool", "tool_call_id": id, "content": output}),
+            Wire::Responses => json!({"type": "function_call_output", "call_id": id, "output": output}),
+            Wire::Gemini if id.is_empty() => {
+                json!({"functionResponse": {"name": name, "response": {"output": output}}})
+            }
+            Wire::Gemini => json!({"functionResponse": {"id": id, "name": name, "response": {"output": output}}}),
+        };
+        let results: Vec<Value> = self.open.drain(..).map(result).collect();
+        match wire {
+            _ if results.is_empty() => {}
+            Wire::Messages => self.conversation().push(json!({"role": "user", "content": results})),
+            Wire::Gemini => self.conversation().push(json!({"role": "user", "parts": results})),
+            Wire::Chat | Wire::Responses => self.conversation().extend(results),
+        }
+    }
+
+    fn fetch(&self, stop: &dyn Fn() -> bool) -> Result<Value, ChatError> {
+        let mut retries = 0;
+        loop {
+            let reply = self.call(stop)?;
+            let body: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
+            let status = match reply.status {
+                200 if body.is_object() && body["error"].is_null() => return Ok(body),
+                200 => fault::status_of(&body["error"]),
+                status => status,
+            };
+            let header = |name| reply.headers.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str());
+            if retries == RETRIES
+                || header("x-should-retry") == Some("false")
+                || !matches!(status, 408 | 409 | 429 | 500..)
+            {
+                let message = fault::message(fault::error_in(&body)).unwrap_or("no reason given");
+                return Err(ChatError::Failed(format!("the model call failed with {status}: {}", excerpt(message))));
+            }
+            let asked = header("retry-after").and_then(|seconds| seconds.parse::<u16>().ok());
+            let backoff = self.trial.run.settings.patience.backoff * (1 << retries);
+            let until = Instant::now() + asked.map_or(backoff, |seconds| Duration::from_secs(seconds.into()));
+            while Instant::now() < until && self.trial.pause(POLL.min(backoff)).is_ok() {
+                if stop() {
+                    return Err(ChatError::Stopped);
+                }
+            }
+            retries += 1;
+        }
+    }
+
+    fn call(&self, stop: &dyn Fn() -> bool) -> Result<Reply, ChatError> {
+        let target = match self.wire {
+            Wire::Messages => "/v1/messages".to_owned(),
+            Wire::Chat => "/v1/chat/completions".to_owned(),
+            Wire::Responses => "/v1/responses".to_owned(),
+            Wire::Gemini => format!("/v1beta/models/{}:generateContent", self.model.name),
+        };
+        let route =
+            Route::parse(&target).ok_or_else(|| ChatError::Failed(format!("there is no route for {target}")))?;
+        let version = (self.wire == Wire::Messages).then(|| ("anthropic-version".to_owned(), "2023-06-01".to_owned()));
+        let request = Request { route, headers: version.into_iter().collect(), body: self.request.to_string().into() };
+        let (trial, (sender, receiver)) = (Arc::clone(&self.trial), mpsc::channel());
+        thread::Builder::new()
+            .spawn(move || _ = sender.send(relay(&trial, &request, &mut Unstreamed)))
+            .map_err(|error| ChatError::Failed(format!("cannot start a thread: {error}")))?;
+        while !stop() {
+            match receiver.recv_timeout(POLL) {
+                Ok(Some(reply)) => return Ok(reply),
+                Err(mpsc::RecvTimeoutError::Timeout) => {}
+                _ => return Err(ChatError::Failed("the server sent a stream, which was not asked for".to_owned())),
+            }
+        }
+        Err(ChatError::Stopped)
+    }
+}
+
+/// The built-in agent asks for no streams.
+struct Unstreamed;
+
+impl Caller for Unstreamed {
+    fn begin(&mut self, _: &Headers) {}
+
+    fn piece(&mut self, _: &[u8]) {}
+
+    fn end(&mut self) {}
+
+    fn is_gone(&self) -> bool {
+        false
+    }
+}

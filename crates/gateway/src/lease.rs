@@ -1,0 +1,171 @@
+//! One trial's right to call models.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use crate::book::Book;
+use crate::gateway::Run;
+use crate::http::Server;
+use crate::trajectory::Recorder;
+use crate::{Ending, Limits, Model, Provider, Usage, front, lock};
+
+/// Only a call that is still connecting takes any time to cut.
+const CLOSING_TIME: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone, Default)]
+pub struct Terms {
+    /// Empty for all of the run's.
+    pub models: Vec<Model>,
+    pub limits: Limits,
+    /// Whether the provider may search and fetch for the agent.
+    pub allow_web: bool,
+    /// Where to keep the trajectory, out of the agent's reach.
+    pub trajectory: Option<PathBuf>,
+    pub agent_name: String,
+    pub agent_version: String,
+    pub session_id: String,
+    /// Tells the main conversation from the others, and is the only step if there is none.
+    pub instruction: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct Account {
+    pub usage: Usage,
+    pub ending: Ending,
+    /// The first few reasons why calls were turned down, by the gateway or as the agent's own mistake.
+    pub refusals: Vec<String>,
+    /// Why the trajectory is missing or not whole.
+    pub trajectory_error: Option<String>,
+}
+
+/// Dropping it closes it too.
+pub struct Lease {
+    pub(crate) trial: Arc<Trial>,
+    server: Option<Server>,
+    is_closed: bool,
+}
+
+pub(crate) struct Trial {
+    pub(crate) run: Arc<Run>,
+    pub(crate) terms: Terms,
+    pub(crate) token: String,
+    /// The trial's own, so that closing it cuts its calls and no others.
+    pub(crate) clients: HashMap<Provider, ureq::Agent>,
+    pub(crate) recorder: Recorder,
+    pub(crate) book: Mutex<Book>,
+    /// Signalled when a call lands or the lease ends.
+    pub(crate) changed: Condvar,
+    /// The size of the requests that are being served.
+    pub(crate) bytes_held: AtomicUsize,
+}
+
+impl Lease {
+    pub(crate) fn open(run: Arc<Run>, listener: Option<TcpListener>, terms: Terms) -> io::Result<Self> {
+        let mut random = [0; 24];
+        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
+        let trial = Arc::new(Trial {
+            token: format!("sealrun-{}", hex::encode(random)),
+            clients: run
+                .upstreams
+                .iter()
+                .map(|(&provider, upstream)| (provider, upstream.config.new_agent()))
+                .collect(),
+            recorder: Recorder::start(&terms, Arc::clone(&run.secrets))?,
+            book: Mutex::new(Book::new()),
+            changed: Condvar::new(),
+            bytes_held: AtomicUsize::new(0),
+            terms,
+            run,
+        });
+        let stopped = {
+            let mut book = lock(&trial.run.book);
+            book.trials.retain(|trial| trial.strong_count() > 0);
+            book.trials.push(Arc::downgrade(&trial));
+            book.stopped.clone()
+        };
+        if let Some(ending) = stopped {
+            trial.end(ending);
+        }
+        let mut lease = Self { trial: Arc::clone(&trial), server: None, is_closed: false };
+        if let Some(listener) = listener {
+            lease.server = Some(Server::start(listener, move |stream| front::serve(&trial, stream))?);
+        }
+        Ok(lease)
+    }
+
+    /// What the agent gets in place of a key.
+    pub fn token(&self) -> &str {
+        &self.trial.token
+    }
+
+    /// Why the lease is over, once it is. The agent can then do nothing more with it.
+    pub fn ending(&self) -> Option<Ending> {
+        lock(&self.trial.book).ending.clone()
+    }
+
+    /// Calls `listener` once, from any thread, when the lease ends other than by being closed.
+    pub fn on_end(&self, listener: impl FnOnce() + Send + 'static) {
+        let mut book = lock(&self.trial.book);
+        if book.ending.is_none() {
+            book.listeners.push(Box::new(listener));
+        } else {
+            drop(book);
+            listener();
+        }
+    }
+
+    /// Cuts the calls in flight. The trajectory is final on return.
+    pub fn close(mut self) -> Account {
+        self.shut()
+    }
+
+    fn shut(&mut self) -> Account {
+        self.is_closed = true;
+        let trial = &self.trial;
+        let ending = lock(&trial.book).close(trial.run.settings.patience.stall);
+        trial.changed.notify_all();
+        self.server = None;
+        trial.clients.values().cloned().for_each(ureq::Agent::shutdown);
+        let landed = trial.changed.wait_timeout_while(lock(&trial.book), CLOSING_TIME, |book| book.is_busy());
+        let (usage, refusals) = {
+            let (book, _) = landed.unwrap_or_else(PoisonError::into_inner);
+            (book.usage.clone(), book.refusals.clone())
+        };
+        let trajectory_error = trial.recorder.finish(&usage, &ending).err();
+        Account { usage, ending, refusals, trajectory_error }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if !self.is_closed {
+            self.shut();
+        }
+    }
+}
+
+impl Trial {
+    /// The first ending stands, and is returned.
+    pub(crate) fn end(&self, ending: Ending) -> Ending {
+        let (ending, listeners) = {
+            let mut book = lock(&self.book);
+            (book.ending.get_or_insert(ending).clone(), std::mem::take(&mut book.listeners))
+        };
+        self.changed.notify_all();
+        for listener in listeners {
+            listener();
+        }
+        ending
+    }
+
+    /// Sleeps, unless the lease ends first.
+    pub(crate) fn pause(&self, time: Duration) -> Result<(), Ending> {
+        let woken = self.changed.wait_timeout_while(lock(&self.book), time, |book| book.ending.is_none());
+        woken.unwrap_or_else(PoisonError::into_inner).0.ending.clone().map_or(Ok(()), Err)
+    }
+}

@@ -1,0 +1,78 @@
+//! Gemini's `generateContent`.
+
+use serde_json::Value;
+
+use super::{Answer, Entry, Said, ToolCall, content};
+use crate::json::{count, item, items, list, slot, text};
+use crate::usage::Tokens;
+
+pub(super) fn fold(body: &mut Value, event: &Value) {
+    for key in ["usageMetadata", "promptFeedback"].into_iter().filter(|key| event[key].is_object()) {
+        *slot(body, key) = event[key].clone();
+    }
+    for update in list(&event["candidates"]).iter().filter(|candidate| count(&candidate["index"]) == 0) {
+        let candidate = item(slot(body, "candidates"), &Value::Null);
+        if update["finishReason"].is_string() {
+            *slot(candidate, "finishReason") = update["finishReason"].clone();
+        }
+        items(slot(slot(candidate, "content"), "parts")).extend_from_slice(list(&update["content"]["parts"]));
+    }
+}
+
+pub(super) fn answer(body: &Value) -> Answer {
+    let (candidate, usage) = (&body["candidates"][0], &body["usageMetadata"]);
+    let tokens = Tokens {
+        input: count(&usage["promptTokenCount"]) + count(&usage["toolUsePromptTokenCount"]),
+        cached: count(&usage["cachedContentTokenCount"]),
+        // Thoughts are billed as output, and are not among the candidates' tokens.
+        output: count(&usage["candidatesTokenCount"]) + count(&usage["thoughtsTokenCount"]),
+        ..Tokens::default()
+    };
+    let stop_reason = candidate["finishReason"].as_str().or(body["promptFeedback"]["blockReason"].as_str());
+    Answer {
+        said: said(&candidate["content"]),
+        tokens: Some(tokens),
+        is_whole: candidate.is_object() || stop_reason.is_some(),
+        stop_reason: stop_reason.map(str::to_owned),
+        ..Answer::default()
+    }
+}
+
+/// A request may spell each field in either way.
+fn field<'a>(object: &'a Value, camel: &str, snake: &str) -> Option<&'a Value> {
+    object.get(camel).or_else(|| object.get(snake))
+}
+
+fn said(turn: &Value) -> Said {
+    let mut said = Said::default();
+    for part in list(&turn["parts"]) {
+        *(if part["thought"] == true { &mut said.reasoning } else { &mut said.text }) += text(&part["text"]);
+        if let Some(call) = field(part, "functionCall", "function_call") {
+            said.calls.push(ToolCall::new(&call["id"], &call["name"], &call["args"]));
+        }
+    }
+    said
+}
+
+pub(super) fn history(request: &Value) -> Vec<Entry> {
+    let system = field(request, "systemInstruction", "system_instruction");
+    let mut entries = vec![Entry::System(content(system.map(|system| &system["parts"])))];
+    for turn in list(&request["contents"]) {
+        if turn["role"] == "model" {
+            entries.push(Entry::Agent(said(turn)));
+            continue;
+        }
+        let mut rest = Vec::new();
+        for part in list(&turn["parts"]) {
+            let Some(result) = field(part, "functionResponse", "function_response") else {
+                rest.push(part);
+                continue;
+            };
+            let response = &result["response"];
+            let output = response["output"].as_str().map_or_else(|| response.to_string(), str::to_owned);
+            entries.push(Entry::Result { id: text(&result["id"]).to_owned(), text: output });
+        }
+        entries.push(Entry::User(content(rest)));
+    }
+    entries
+}

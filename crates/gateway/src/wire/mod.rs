@@ -1,0 +1,235 @@
+//! The four wire formats, read into one shape. Nothing here changes what is passed on.
+//!
+//! Each format folds a stream's events into the body that the same call would have had unstreamed, and reads that.
+
+mod chat;
+mod gemini;
+mod messages;
+mod responses;
+
+use serde_json::{Value, json};
+
+use crate::Provider;
+use crate::json::{list, text};
+use crate::usage::Tokens;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Wire {
+    Messages,
+    Chat,
+    Responses,
+    Gemini,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct ToolCall {
+    /// Empty if the provider gives none.
+    pub(crate) id: String,
+    pub(crate) name: String,
+    /// Always an object.
+    pub(crate) arguments: Value,
+}
+
+/// One turn of the model's.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Said {
+    pub(crate) text: String,
+    pub(crate) reasoning: String,
+    pub(crate) calls: Vec<ToolCall>,
+}
+
+/// A part of the conversation that a request holds.
+#[derive(Debug)]
+pub(crate) enum Entry {
+    System(String),
+    User(String),
+    Agent(Said),
+    Result { id: String, text: String },
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Answer {
+    pub(crate) said: Said,
+    pub(crate) tokens: Option<Tokens>,
+    pub(crate) is_whole: bool,
+    pub(crate) stop_reason: Option<String>,
+    pub(crate) error: Option<Value>,
+    /// What a later request may refer to. The answer's own id is first.
+    pub(crate) ids: Vec<String>,
+}
+
+impl Wire {
+    pub(crate) fn provider(self) -> Provider {
+        match self {
+            Self::Messages => Provider::Anthropic,
+            Self::Chat | Self::Responses => Provider::OpenAi,
+            Self::Gemini => Provider::Gemini,
+        }
+    }
+
+    pub(crate) fn history(self, request: &Value) -> Vec<Entry> {
+        let mut entries = match self {
+            Self::Messages => messages::history(request),
+            Self::Chat => chat::history(request),
+            Self::Responses => responses::history(request),
+            Self::Gemini => gemini::history(request),
+        };
+        entries.retain(|entry| !matches!(entry, Entry::System(text) | Entry::User(text) if text.is_empty()));
+        entries
+    }
+
+    pub(crate) fn answer(self, body: &Value) -> Answer {
+        let mut answer = match self {
+            Self::Messages => messages::answer(body),
+            Self::Chat => chat::answer(body),
+            Self::Responses => responses::answer(body),
+            Self::Gemini => gemini::answer(body),
+        };
+        answer.error = body.get("error").filter(|error| !error.is_null()).cloned();
+        // No prompt is empty, so this is a server that does not count.
+        answer.tokens.take_if(|tokens| tokens.input == 0);
+        answer
+    }
+
+    /// Says whether the event is the stream's last.
+    fn fold(self, body: &mut Value, event: &Value) -> bool {
+        let error = event.get("error").filter(|error| !error.is_null()).or((event["type"] == "error").then_some(event));
+        if let Some(error) = error {
+            *crate::json::slot(body, "error") = error.clone();
+            return true;
+        }
+        match self {
+            Self::Messages => return messages::fold(body, event),
+            Self::Responses => return responses::fold(body, event),
+            Self::Chat => chat::fold(body, event),
+            Self::Gemini => gemini::fold(body, event),
+        }
+        false
+    }
+}
+
+impl Said {
+    pub(crate) fn size(&self) -> usize {
+        self.text.len()
+            + self.reasoning.len()
+            + self.calls.iter().map(|call| call.arguments.to_string().len()).sum::<usize>()
+    }
+}
+
+impl ToolCall {
+    /// `arguments` is an object, or the JSON text of one. Anything else is kept under `input`.
+    fn new(id: &Value, name: &Value, arguments: &Value) -> Self {
+        let arguments = match arguments {
+            Value::Object(_) => arguments.clone(),
+            Value::Null => json!({}),
+            other => serde_json::from_str(text(other))
+                .ok()
+                .filter(Value::is_object)
+                .unwrap_or_else(|| json!({"input": other})),
+        };
+        Self { id: text(id).to_owned(), name: text(name).to_owned(), arguments }
+    }
+}
+
+/// The functions that a request offers, in OpenAI's chat form, which is ATIF's.
+pub(crate) fn tools(request: &Value) -> Vec<Value> {
+    fn gather(tools: &Value, found: &mut Vec<Value>) {
+        for tool in list(tools) {
+            let nested =
+                ["tools", "functionDeclarations", "function_declarations"].iter().find_map(|key| tool.get(key));
+            if let Some(nested) = nested {
+                gather(nested, found);
+                continue;
+            }
+            let tool = tool.get("function").unwrap_or(tool);
+            let schema = ["parameters", "input_schema", "parametersJsonSchema"].iter().find_map(|key| tool.get(key));
+            let function = json!({"name": tool.get("name").unwrap_or(&tool["type"]),
+                "description": text(&tool["description"]), "parameters": schema.unwrap_or(&json!({}))});
+            found.push(json!({"type": "function", "function": function}));
+        }
+    }
+    let mut found = Vec::new();
+    gather(&request["tools"], &mut found);
+    for item in list(&request["input"]).iter().filter(|item| item["type"] == "additional_tools") {
+        gather(&item["tools"], &mut found);
+    }
+    found
+}
+
+/// A string, or parts with text. Images and the like are named, not kept.
+fn content<'a>(parts: impl IntoIterator<Item = &'a Value>) -> String {
+    let pieces = parts.into_iter().filter_map(|part| match part {
+        Value::Null => None,
+        Value::String(text) => Some(text.clone()),
+        Value::Array(parts) => Some(content(parts.as_slice())),
+        _ => Some(match ["text", "refusal", "stdout"].iter().find_map(|key| part[key].as_str()) {
+            Some(text) => text.to_owned(),
+            None => format!("[{}]", part["type"].as_str().unwrap_or("attachment")),
+        }),
+    });
+    pieces.collect::<Vec<_>>().join("\n")
+}
+
+/// Reads an answer as its bytes come.
+pub(crate) struct AnswerReader {
+    wire: Wire,
+    is_events: bool,
+    /// A body, or the part of a line that has come.
+    unread: Vec<u8>,
+    data: Vec<u8>,
+    body: Value,
+    has_ended: bool,
+}
+
+impl AnswerReader {
+    pub(crate) fn new(wire: Wire, is_events: bool) -> Self {
+        Self { wire, is_events, unread: Vec::new(), data: Vec::new(), body: json!({}), has_ended: false }
+    }
+
+    /// Says whether the stream's last event has come.
+    pub(crate) fn feed(&mut self, bytes: &[u8]) -> bool {
+        for piece in bytes.split_inclusive(|&byte| self.is_events && byte == b'\n').collect::<Vec<_>>() {
+            self.unread.extend_from_slice(piece);
+            if self.is_events && piece.ends_with(b"\n") {
+                self.end_line();
+            }
+        }
+        self.has_ended
+    }
+
+    fn end_line(&mut self) {
+        let line = self.unread.trim_ascii_end();
+        if let Some(data) = line.strip_prefix(b"data:") {
+            self.data.extend_from_slice(data);
+        } else if line.is_empty() {
+            if let Ok(event) = serde_json::from_slice(&self.data) {
+                self.has_ended |= self.wire.fold(&mut self.body, &event);
+            }
+            self.has_ended |= self.data.trim_ascii() == b"[DONE]";
+            self.data.clear();
+        }
+        self.unread.clear();
+    }
+
+    pub(crate) fn finish(mut self) -> Answer {
+        if self.is_events {
+            // Some servers leave out the blank line after the last event.
+            self.end_line();
+            self.end_line();
+        } else {
+            match serde_json::from_slice(&self.unread).unwrap_or_default() {
+                // Gemini's stream, without `alt=sse`.
+                Value::Array(events) => events.iter().for_each(|event| _ = self.wire.fold(&mut self.body, event)),
+                body => self.body = body,
+            }
+        }
+        let mut answer = self.wire.answer(&self.body);
+        if self.is_events {
+            answer.is_whole &= match self.wire {
+                Wire::Messages | Wire::Responses => self.has_ended,
+                Wire::Chat | Wire::Gemini => self.has_ended || answer.stop_reason.is_some(),
+            };
+        }
+        answer
+    }
+}
