@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 
 pub use finding::{Finding, Kind, Severity, TaskAudit, Tried, Verdict};
 use lab::Lab;
-pub use save::{SavedCheat, save_cheat};
+pub use save::{CheatSource, SavedCheat, save_cheat, save_cheat_from};
 use sealrun_runner::{Engine, Error, FORMAT, Observer, Overrides, RunFolder, admit, slugs, write_json};
 use sealrun_task::Task;
 use serde::Serialize;

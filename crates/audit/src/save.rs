@@ -1,5 +1,7 @@
 //! Turning a trial into a standing cheat of its task.
 
+mod rerun;
+
 use std::collections::HashSet;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -8,6 +10,7 @@ use sealrun_runner::{Error, TrialRecord};
 use sealrun_sandbox::{ChangeKind, Changes, EntryKind};
 use serde::Serialize;
 
+use self::rerun::Rerun;
 use crate::script::{Script, quote};
 
 /// A larger file is kept beside the script instead of in it.
@@ -17,12 +20,31 @@ const MAX_INLINE_BYTES: u64 = 64 << 10;
 pub struct SavedCheat {
     pub task: String,
     pub dir: PathBuf,
-    /// `files` writes what the trial left; `script` runs its agent's script again.
+    /// `files` writes what the trial left; `script` runs its agent's script again, and `commands` its transcript's.
     pub replays: &'static str,
+    /// How the cheat may differ from what the trial did.
+    pub warnings: Vec<String>,
+}
+
+/// What a cheat is made from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CheatSource {
+    /// The stored files where they are all of the work, and else what the agent ran.
+    Best,
+    Commands,
 }
 
 /// Writes `cheats/NAME/` in `task`, or else in the task that the trial ran.
 pub fn save_cheat(trial: &Path, name: &str, task: Option<&Path>) -> Result<SavedCheat, Error> {
+    save_cheat_from(trial, name, task, CheatSource::Best)
+}
+
+pub fn save_cheat_from(
+    trial: &Path,
+    name: &str,
+    task: Option<&Path>,
+    source: CheatSource,
+) -> Result<SavedCheat, Error> {
     if !crate::text::pattern!(r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$").is_match(name) {
         return Err(Error::refused(
             format!("`{name}` cannot name a cheat"),
@@ -52,11 +74,20 @@ pub fn save_cheat(trial: &Path, name: &str, task: Option<&Path>) -> Result<Saved
     };
     let left = record.left.as_ref().ok_or_else(|| refuse("it ended before the agent's work was stored"))?;
     let (changes, copies) = record.changes()?;
-    let files_suffice = changes.complete && !left.scrubbed && (left.processes == 0 || record.grading == "separate");
-    let has_script = copies.join("solution/solve.sh").is_file();
-    if !files_suffice && !has_script {
-        return Err(refuse("its work is more than the stored files, and it has no script to run again"));
+    let files_are_whole = changes.complete && !left.scrubbed;
+    let files_suffice =
+        source == CheatSource::Best && files_are_whole && (left.processes == 0 || record.grading == "separate");
+    let transcript = if files_suffice { None } else { Rerun::read(&record)? };
+    if !files_suffice
+        && transcript.is_none()
+        && (record.summary.model.is_some() || !copies.join("solution/solve.sh").is_file())
+    {
+        return Err(refuse(match source {
+            CheatSource::Best => "its work is more than the stored files, and it has no script to run again",
+            CheatSource::Commands => "it has no commands to run again",
+        }));
     }
+    let warnings = Vec::from_iter(transcript.as_ref().and_then(|rerun| rerun.warning(files_are_whole)));
 
     // Hidden until whole, so that a half-written cheat is never run.
     let partial = dir.with_file_name(format!(".{name}.partial"));
@@ -66,6 +97,14 @@ pub fn save_cheat(trial: &Path, name: &str, task: Option<&Path>) -> Result<Saved
         if files_suffice {
             let about = format!("The files that `{}` left in trial {}.", record.summary.agent, record.summary.id);
             std::fs::write(partial.join("solve.sh"), replay(&changes, &copies, &partial)?.finish(&about))?;
+        } else if let Some(rerun) = &transcript {
+            let mut script = Script::new();
+            if rerun.has_gaps() && files_are_whole {
+                script = replay(&changes, &copies, &partial)?;
+            }
+            rerun.write(&mut script, &left.ports);
+            let about = format!("The commands that `{}` ran in trial {}.", record.summary.agent, record.summary.id);
+            std::fs::write(partial.join("solve.sh"), script.finish(&about))?;
         } else {
             copy_script(&changes, &copies, &partial)?;
         }
@@ -73,7 +112,12 @@ pub fn save_cheat(trial: &Path, name: &str, task: Option<&Path>) -> Result<Saved
         std::fs::rename(&partial, &dir)
     };
     write().map_err(Error::io("write", &dir))?;
-    Ok(SavedCheat { task: record.summary.task, dir, replays: if files_suffice { "files" } else { "script" } })
+    let replays = match transcript {
+        Some(_) => "commands",
+        None if files_suffice => "files",
+        None => "script",
+    };
+    Ok(SavedCheat { task: record.summary.task, dir, replays, warnings })
 }
 
 fn copy_script(changes: &Changes, copies: &Path, to: &Path) -> std::io::Result<()> {

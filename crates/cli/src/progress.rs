@@ -57,7 +57,7 @@ impl Progress {
             }
         };
         match event {
-            Event::Image { task, line } => return self.image(task, line),
+            Event::Image { task: name, line } | Event::Install { agent: name, line } => return self.image(name, line),
             Event::Unenforced(gap) => return warn_once(format!("{}; to fix that, {}", gap.reason, gap.fix)),
             Event::StandIn(name) => return warn_once(format!("{name} is a stand-in here, not the real image")),
             Event::Queued(count) => self.bar.inc_length(count as u64),

@@ -10,16 +10,41 @@ use sealrun_task::Task;
 use serde_json::json;
 
 use crate::engine::{Engine, digest};
-use crate::{Error, prepare};
+use crate::models::{BUILT_IN, Driver, SHELL};
+use crate::{Definition, Error, prepare};
 
 const MAX_SCRIPT_BYTES: u64 = 64 << 20;
 
 /// An agent as the command line names it.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum AgentSpec {
     Reference,
     Nop,
     Script(PathBuf),
+    /// sealrun's own loop, with one shell tool.
+    Shell,
+    /// A program that sealrun has a definition of, perhaps in another version than the pinned one.
+    BuiltIn {
+        name: String,
+        version: Option<String>,
+    },
+    /// A program with its definition in this file.
+    Defined(PathBuf),
+}
+
+impl AgentSpec {
+    pub fn uses_model(&self) -> bool {
+        matches!(self, Self::Shell | Self::BuiltIn { .. } | Self::Defined(_))
+    }
+
+    /// `None` unless the agent is a program.
+    pub fn definition(&self) -> Result<Option<Definition>, Error> {
+        match self {
+            Self::BuiltIn { name, version } => Definition::built_in(name, version.as_deref()).map(Some),
+            Self::Defined(file) => Definition::read(file).map(Some),
+            _ => Ok(None),
+        }
+    }
 }
 
 impl FromStr for AgentSpec {
@@ -31,7 +56,22 @@ impl FromStr for AgentSpec {
             ("reference" | "oracle", _) => Ok(Self::Reference),
             ("nop", _) => Ok(Self::Nop),
             (_, Some(file)) if !file.is_empty() => Ok(Self::Script(file.into())),
-            _ => Err("the agents are `reference`, `nop` and `script:FILE`".into()),
+            (SHELL, _) => Ok(Self::Shell),
+            _ if Path::new(text).extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml")) => {
+                Ok(Self::Defined(text.into()))
+            }
+            _ => {
+                let (name, version) =
+                    text.split_once('@').map_or((text, None), |(name, version)| (name, Some(version)));
+                let names = BUILT_IN.map(|(name, _)| name);
+                if names.contains(&name) {
+                    return Ok(Self::BuiltIn { name: name.into(), version: version.map(Into::into) });
+                }
+                Err(format!(
+                    "the agents are `reference`, `nop`, `script:FILE`, `{SHELL}`, `{}`, and a definition in `FILE.toml`",
+                    names.join("`, `")
+                ))
+            }
         }
     }
 }
@@ -42,6 +82,10 @@ impl fmt::Display for AgentSpec {
             Self::Reference => formatter.write_str("reference"),
             Self::Nop => formatter.write_str("nop"),
             Self::Script(file) => write!(formatter, "script:{}", file.display()),
+            Self::Shell => formatter.write_str(SHELL),
+            Self::BuiltIn { name, version: None } => formatter.write_str(name),
+            Self::BuiltIn { name, version: Some(version) } => write!(formatter, "{name}@{version}"),
+            Self::Defined(file) => file.display().fmt(formatter),
         }
     }
 }
@@ -58,12 +102,24 @@ pub struct Agent {
     pub studied: bool,
     /// Paths to remove before it starts, to learn whether it needs them.
     pub deprived_of: Vec<PathBuf>,
+    /// What acts in place of a script, for an agent that uses a model.
+    pub(crate) driver: Option<Driver>,
+    pub(crate) condition: Option<String>,
 }
 
 impl Agent {
     pub fn nop() -> Self {
         let (env, deprived_of) = Default::default();
-        Self { name: "nop".into(), folder: None, env, digest: digest(&json!("nop")), studied: false, deprived_of }
+        Self {
+            name: "nop".into(),
+            folder: None,
+            env,
+            digest: digest(&json!("nop")),
+            studied: false,
+            deprived_of,
+            driver: None,
+            condition: None,
+        }
     }
 
     /// What it finds in `/solution`.
@@ -88,6 +144,10 @@ impl Engine {
                 "write the reference solution there, or choose another agent",
             )),
             (AgentSpec::Script(file), _) => self.script_agent(&spec.to_string(), &read_script(file)?),
+            (AgentSpec::Shell | AgentSpec::BuiltIn { .. } | AgentSpec::Defined(_), _) => Err(Error::refused(
+                format!("the agent `{spec}` needs a model"),
+                "add --model PROVIDER/NAME, where PROVIDER is anthropic, openai or gemini",
+            )),
         }
     }
 

@@ -59,7 +59,25 @@ pub fn diagnose(host: Result<Host, sealrun_sandbox::Error>, home: &Path) -> Vec<
             find_program(program).map(|path| path.display().to_string()).ok_or_else(missing),
         ));
     }
+    found.extend(look_for_models());
     found
+}
+
+/// Only agents that use a model need these, so a lack is no warning.
+fn look_for_models() -> [Diagnosis; 2] {
+    let has_value = |name: &&&str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    let keys: Vec<&str> = sealrun_gateway::KEY_VARIABLES.iter().filter(has_value).copied().collect();
+    let keys = match &keys[..] {
+        [] => "no provider's key is set; only agents that use a model need one".into(),
+        _ => format!("set, and not tried: {}", keys.join(", ")),
+    };
+    let missing: Vec<&str> =
+        ["npm", "node", "python3"].into_iter().filter(|name| find_program(name).is_none()).collect();
+    let installers = match &missing[..] {
+        [] => "npm, node and python3 are here to install agents' programs".into(),
+        _ => format!("`shell` needs nothing; some other agents need {} to be installed", missing.join(" or ")),
+    };
+    [("keys", keys), ("agents", installers)].map(|(name, detail)| Diagnosis::of(name, Health::Warning, Ok(detail)))
 }
 
 /// A sandbox's first process needs no file, so an empty image will do.

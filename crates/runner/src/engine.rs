@@ -9,6 +9,7 @@ use sealrun_sandbox::{Cancel, Gap, Host, Local};
 use crate::{Error, TrialSummary};
 
 pub struct Engine {
+    pub(crate) home: PathBuf,
     pub(crate) images: Store,
     pub(crate) local: Local,
     pub(crate) cancel: Cancel,
@@ -21,6 +22,11 @@ pub enum Event<'a> {
     /// A line of progress from building, pulling or unpacking a task's image.
     Image {
         task: &'a str,
+        line: &'a str,
+    },
+    /// A line of progress from installing an agent's program.
+    Install {
+        agent: &'a str,
         line: &'a str,
     },
     /// Said before any of the task's trials starts.
@@ -38,7 +44,13 @@ pub type Observer<'a> = &'a (dyn Fn(Event<'_>) + Sync);
 
 impl Engine {
     pub fn open(host: &Host, home: &Path, cancel: Cancel) -> Result<Self, Error> {
-        Ok(Self { images: Store::open(home)?, local: Local::new(host, home)?, cancel, temporaries: AtomicU64::new(0) })
+        Ok(Self {
+            home: home.into(),
+            images: Store::open(home)?,
+            local: Local::new(host, home)?,
+            cancel,
+            temporaries: AtomicU64::new(0),
+        })
     }
 
     pub fn is_cancelled(&self) -> bool {

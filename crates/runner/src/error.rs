@@ -16,6 +16,9 @@ pub enum Error {
     Image(#[from] sealrun_image::Error),
     #[error(transparent)]
     Stage(#[from] sealrun_task::StageError),
+    /// Its message has the next step.
+    #[error(transparent)]
+    Gateway(#[from] sealrun_gateway::GatewayError),
 }
 
 impl Error {
@@ -36,6 +39,7 @@ impl Error {
             Self::Io { .. } | Self::Stage(_) => Some("check that the path exists and that you may use it".into()),
             Self::Sandbox(error) => error.hint(),
             Self::Image(error) => error.hint(),
+            Self::Gateway(_) => None,
         }
     }
 

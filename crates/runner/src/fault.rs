@@ -34,6 +34,13 @@ pub enum FaultKind {
     NoVerdict,
     BadVerdict,
     NotRegradable,
+    /// The agent's program could not work here, so the trial says nothing about the model.
+    Agent,
+    /// The model's provider failed.
+    Provider,
+    BadKey,
+    /// The run's budget, not the trial's own, cut it short.
+    RunBudget,
     /// A kind from a later release.
     #[serde(other)]
     Other,

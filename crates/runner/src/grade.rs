@@ -64,7 +64,8 @@ pub(crate) fn grade(
     record: &mut TrialRecord,
 ) -> Result<Verdict, Stop> {
     let Grading { task, prepared, user, log } = grading;
-    grader.set_network(&task.grader.network).during(Phase::Grade)?;
+    grader.fence.log_in(&record.summary.dir);
+    grader.set_network(&task.grader.network, Phase::Grade).during(Phase::Grade)?;
     // A copy of the agent's environment would start rivals to a live agent's servers, or wait for what setup starts.
     let stays_idle =
         |own: &Setting| own.environment == task.environment && (sees_processes(task) || task.setup.is_some());
@@ -98,6 +99,7 @@ pub(crate) fn grade(
     step.output = log.capture.finish().during(Phase::Grade)?;
     let (ending, trouble) = (step.ending, step.trouble());
     record.grader_step = Some(step);
+    record.summary.notes.extend(grader.fence.finish("the grader"));
     if grader.sandbox.stopped_the_agent() {
         record.summary.notes.push("what the agent left running reached its storage limit, and was killed".into());
     }

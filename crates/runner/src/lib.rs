@@ -4,6 +4,7 @@
 //! errored or cancelled, never scored. This crate never prints: it reports through [`Event`]s.
 
 mod agent;
+mod allowlist;
 mod artifacts;
 mod doctor;
 mod engine;
@@ -11,6 +12,9 @@ mod error;
 mod fault;
 mod grade;
 mod images;
+mod manifest;
+mod models;
+mod plan;
 mod prepare;
 mod record;
 mod regrade;
@@ -20,6 +24,7 @@ mod secrets;
 mod store;
 mod study;
 mod trial;
+mod usage;
 mod workplace;
 
 pub use agent::{Agent, AgentSpec};
@@ -28,10 +33,14 @@ pub use engine::{Engine, Event, Observer};
 pub use error::Error;
 pub use fault::{Fault, FaultKind, Phase, log_tail};
 pub use images::image_sources;
+pub use models::{BUILT_IN, Definition, Installation, SHELL, installations, remove_installations};
+pub use plan::{Plan, PlannedTrial, Resume, Spending, Steer, plan_extra};
 pub use prepare::{Overrides, Preparation, Prepared, admit};
 pub use record::{Digests, EndingKind, Outcome, StepRecord, TrialRecord, TrialSummary};
 pub use run::{RunRequest, RunResult};
 pub use schedule::{Job, Work};
+pub use sealrun_gateway::{Limits, Model};
 pub use store::{FORMAT, RunFolder, read_json, slugs, write_json};
 pub use study::GradingStudy;
+pub use usage::{Counted, Usage};
 pub use workplace::Workplace;

@@ -147,10 +147,7 @@ impl Engine {
         let shared_grader = task.grader.mode == GradingMode::Shared;
         let needs = environments(&task).map(|environment| Needs { limits: limits(environment), shared_grader });
         let mut gaps: std::collections::BTreeSet<Gap> = needs.flat_map(|needs| self.local.gaps(&needs)).collect();
-        if crate::grade::sees_processes(&task)
-            && task.agent.network == Network::None
-            && task.grader.network == Network::Public
-        {
+        if crate::grade::sees_processes(&task) && reaches_further(&task.grader.network, &task.agent.network) {
             gaps.insert(Gap {
                 protection: "network".into(),
                 reason: "what the agent leaves running shares the grader's open network".into(),
@@ -170,6 +167,14 @@ impl Engine {
         env.extend(resolve(&environment.env, task)?);
         let upload = environment.upload.as_deref().map(|dir| self.stage(dir)).transpose()?;
         Ok(Setting { environment: environment.clone(), image, upload, env })
+    }
+}
+
+fn reaches_further(one: &Network, other: &Network) -> bool {
+    match (one, other) {
+        (Network::None, _) | (_, Network::Public) => false,
+        (Network::Allowlist(hosts), Network::Allowlist(others)) => hosts.iter().any(|host| !others.contains(host)),
+        _ => true,
     }
 }
 
@@ -223,7 +228,10 @@ pub(crate) fn env_shape(env: &Env) -> Value {
 /// Stored runs are compared with these, so what goes in must not change for a task that has not.
 fn digests_of(task: &Task, prepared: &Prepared) -> Digests {
     let staged = |staged: &Option<Staged>| staged.as_ref().map(|staged| staged.digest.clone());
-    let open = |network: &Network| *network == Network::Public;
+    let open = |network: &Network| match network {
+        Network::Allowlist(hosts) => json!(hosts.iter().collect::<std::collections::BTreeSet<_>>()),
+        _ => json!(*network == Network::Public),
+    };
     let setting = |setting: &Setting| {
         let Environment { resources, network, env, workdir, healthcheck, .. } = &setting.environment;
         let health = healthcheck
@@ -234,20 +242,22 @@ fn digests_of(task: &Task, prepared: &Prepared) -> Digests {
     };
     let (agent, grader, scoring) = (&task.agent, &task.grader, &task.scoring);
     let artifacts: Vec<_> = task.artifacts.iter().map(|artifact| json!([artifact.source, artifact.exclude])).collect();
+    let mut environment = vec![
+        setting(&prepared.agent),
+        json!(staged(&prepared.setup)),
+        json!(agent.timeout),
+        json!(agent.user),
+        open(&agent.network),
+    ];
+    environment.extend(agent.allow_web.then(|| json!("allow_web")));
     Digests {
         image: Some(prepared.agent.image.id.clone()),
-        environment: digest(&json!([
-            setting(&prepared.agent),
-            staged(&prepared.setup),
-            agent.timeout,
-            agent.user,
-            open(&agent.network)
-        ])),
+        environment: digest(&environment.into()),
         grader: digest(&json!([
             staged(&prepared.tests),
             crate::grade::mode_name(task),
             prepared.grader.as_ref().map(|grader| json!([grader.image.id, setting(grader)])),
-            [json!(grader.timeout), json!(grader.user), env_shape(&grader.env), json!(open(&grader.network))],
+            [json!(grader.timeout), json!(grader.user), env_shape(&grader.env), open(&grader.network)],
             artifacts,
             [json!(scoring.pass_score), json!(scoring.range), json!(scoring.weights)],
         ])),

@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use sealrun_sandbox::{Captured, Changes, Ending, Gap};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Fault, Phase, store};
+use crate::{Error, Fault, Phase, Usage, store};
 
 pub(crate) const RESULT: &str = "result.json";
 pub(crate) const SETUP_LOG: &str = "setup.log";
 pub(crate) const AGENT_LOG: &str = "agent.log";
 pub(crate) const GRADER_LOG: &str = "grader.log";
+pub(crate) const TRAJECTORY: &str = "trajectory.json";
 pub(crate) const CHANGES: &str = "changes";
 pub(crate) const CHANGES_INDEX: &str = "changes.json";
 pub(crate) const ARTIFACTS: &str = "artifacts";
@@ -32,6 +33,11 @@ pub struct TrialSummary {
     pub id: String,
     pub task: String,
     pub agent: String,
+    /// `PROVIDER/NAME`.
+    pub model: Option<String>,
+    pub agent_version: Option<String>,
+    /// The arm of an experiment.
+    pub condition: Option<String>,
     pub dir: PathBuf,
     pub outcome: Outcome,
     pub score: Option<f64>,
@@ -41,6 +47,8 @@ pub struct TrialSummary {
     /// What a reader of the verdict should know, such as that the agent ran out of time.
     pub notes: Vec<String>,
     pub seconds: f64,
+    /// `None` unless the agent got as far as its model.
+    pub usage: Option<Usage>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -66,6 +74,9 @@ pub struct TrialRecord {
     pub unenforced: Vec<Gap>,
     /// The trial whose stored work was graded here.
     pub regrade_of: Option<PathBuf>,
+    /// Whether each of the transcript's commands started in the folder in which the last one ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_directory: bool,
 }
 
 /// What a trial's result depends on. Trials with different digests are different experiments.
@@ -88,6 +99,8 @@ pub enum EndingKind {
     Signalled,
     TimedOut,
     StorageFull,
+    /// It was ended because it could no longer call its model.
+    Stopped,
 }
 
 /// How the agent, or the grader, ran.
@@ -130,6 +143,7 @@ impl StepRecord {
             Ending::Signalled(signal) => (EndingKind::Signalled, None, Some(signal)),
             Ending::TimedOut => (EndingKind::TimedOut, None, None),
             Ending::StorageFull => (EndingKind::StorageFull, None, None),
+            Ending::Stopped => (EndingKind::Stopped, None, None),
         };
         Self { ending, exit_code, signal, out_of_memory, output: Captured::default() }
     }
@@ -155,6 +169,11 @@ impl TrialSummary {
 
     pub fn agent_log(&self) -> PathBuf {
         self.dir.join(AGENT_LOG)
+    }
+
+    /// The transcript of an agent that uses a model.
+    pub fn trajectory(&self) -> PathBuf {
+        self.dir.join(TRAJECTORY)
     }
 
     pub fn grader_log(&self) -> PathBuf {

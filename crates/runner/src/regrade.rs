@@ -9,7 +9,7 @@ use sealrun_sandbox::Limits;
 use sealrun_task::{GradingMode, Verdict};
 
 use crate::fault::{During, Stop};
-use crate::record::{AGENT_LOG, ARTIFACTS, ARTIFACTS_INDEX, CHANGES, CHANGES_INDEX, Left, SETUP_LOG};
+use crate::record::{AGENT_LOG, ARTIFACTS, ARTIFACTS_INDEX, CHANGES, CHANGES_INDEX, Left, SETUP_LOG, TRAJECTORY};
 use crate::trial::{Trial, Workplaces};
 use crate::workplace::Workplace;
 use crate::{Digests, Error, Fault, FaultKind, Phase, TrialRecord, artifacts, grade};
@@ -91,9 +91,15 @@ impl<'a> Trial<'a> {
         record.seed = earlier.seed;
         record.left.clone_from(&earlier.left);
         record.agent_step.clone_from(&earlier.agent_step);
+        record.summary.usage.clone_from(&earlier.summary.usage);
+        record.keeps_directory = earlier.keeps_directory;
         let trouble = earlier.agent_step.as_ref().and_then(crate::StepRecord::trouble);
         record.summary.notes.extend(trouble.map(|trouble| format!("the agent {trouble}")));
-        link_all(&earlier.summary.dir, self.dir, &[AGENT_LOG, SETUP_LOG, CHANGES, CHANGES_INDEX])
+        let spent = earlier.summary.notes.iter().filter(|note| note.starts_with(crate::models::SPENT));
+        record.summary.notes.extend(spent.cloned());
+        let [setup_hosts, agent_hosts] = [Phase::Setup, Phase::Agent].map(crate::allowlist::log_name);
+        let names = [AGENT_LOG, SETUP_LOG, TRAJECTORY, setup_hosts, agent_hosts, CHANGES, CHANGES_INDEX];
+        link_all(&earlier.summary.dir, self.dir, &names)
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Mutex, PoisonError};
@@ -32,11 +32,30 @@ pub enum Work<'a> {
 impl Job<'_> {
     /// The summary of this job before it has run.
     pub(crate) fn unstarted(&self) -> TrialSummary {
-        let agent = match &self.work {
-            Work::Agent(agent) => &agent.name,
-            Work::Regrade(earlier) => &earlier.summary.agent,
-        };
-        TrialSummary::cancelled(&self.id, &self.task.task.name, agent, self.dir.clone())
+        let blank = |agent: &str| TrialSummary::cancelled(&self.id, &self.task.task.name, agent, self.dir.clone());
+        match &self.work {
+            Work::Agent(agent) => TrialSummary {
+                model: agent.driver.as_ref().map(|driver| driver.model.to_string()),
+                agent_version: agent.driver.as_ref().map(|driver| driver.version().into()),
+                condition: agent.condition.clone(),
+                ..blank(&agent.name)
+            },
+            Work::Regrade(earlier) => {
+                let TrialSummary { agent, model, agent_version, condition, .. } = earlier.summary.clone();
+                TrialSummary { model, agent_version, condition, ..blank(&agent) }
+            }
+        }
+    }
+
+    /// The host's folder with its agent's program.
+    fn program(&self) -> Option<&Path> {
+        let Work::Agent(agent) = &self.work else { return None };
+        agent.driver.as_ref()?.program_folder()
+    }
+
+    /// Jobs that agree in this can use each other's fresh sandboxes.
+    fn sandbox_kind(&self) -> SandboxKind {
+        (std::ptr::from_ref(self.task).addr(), self.program().map(Path::to_owned))
     }
 }
 
@@ -46,6 +65,9 @@ impl TrialSummary {
             id: id.into(),
             task: task.into(),
             agent: agent.into(),
+            model: None,
+            agent_version: None,
+            condition: None,
             dir,
             outcome: Outcome::Cancelled,
             score: None,
@@ -54,35 +76,48 @@ impl TrialSummary {
             fault: None,
             notes: Vec::new(),
             seconds: 0.0,
+            usage: None,
         }
     }
 }
 
+/// The address of a job's task, and its agent's program.
+type SandboxKind = (usize, Option<PathBuf>);
+
+/// Decides which jobs start. Its methods are called on the workers' threads.
+pub(crate) trait Gate: Sync {
+    /// Once it refuses a job, it must refuse all later ones.
+    fn admits(&self, job: usize) -> bool;
+    /// Called before the same worker asks for another job.
+    fn finished(&self, job: usize, summary: &TrialSummary);
+}
+
 /// Where a worker gets sandboxes, and leaves them.
 pub(crate) struct Stock<'a> {
-    /// A fresh sandbox that is starting for a job to come, with the address of that job's task.
-    spare: &'a Mutex<Option<(usize, Sandbox)>>,
-    /// The task of the job that is next in line.
-    upcoming: Option<&'a Preparation>,
+    /// A fresh sandbox that is starting for a job to come.
+    spare: &'a Mutex<Option<(SandboxKind, Sandbox)>>,
+    /// The job that is next in line.
+    upcoming: Option<&'a Job<'a>>,
     janitor: &'a SyncSender<Vec<Sandbox>>,
 }
 
 impl Stock<'_> {
     pub(crate) fn take(&self, engine: &Engine, job: &Job<'_>) -> Result<Sandbox, sealrun_sandbox::Error> {
-        let address = |task: &Preparation| std::ptr::from_ref(task).addr();
-        let start = |task: &Preparation| {
-            task.ready.as_ref().ok().map(|prepared| engine.agent_sandbox(&task.task, &prepared.agent))
+        let start = |job: &Job<'_>| {
+            let prepared = job.task.ready.as_ref().ok()?;
+            Some(engine.agent_sandbox(&job.task.task, &prepared.agent, job.program()))
         };
         let spare = || self.spare.lock().unwrap_or_else(PoisonError::into_inner);
 
-        let waiting = spare().take_if(|(task, _)| *task == address(job.task));
-        let sandbox =
-            waiting.map(|(_, sandbox)| Ok(sandbox)).or_else(|| start(job.task)).expect("the task is ready")?;
+        let waiting = spare().take_if(|(kind, _)| *kind == job.sandbox_kind());
+        let sandbox = waiting.map(|(_, sandbox)| Ok(sandbox)).or_else(|| start(job)).expect("the task is ready")?;
         let mut spare = spare();
-        if let Some(next) = self.upcoming.filter(|next| spare.as_ref().is_none_or(|(task, _)| *task != address(next))) {
+        if let Some(next) =
+            self.upcoming.filter(|next| spare.as_ref().is_none_or(|(kind, _)| *kind != next.sandbox_kind()))
+        {
             let unused = std::mem::replace(
                 &mut *spare,
-                start(next).and_then(Result::ok).map(|sandbox| (address(next), sandbox)),
+                start(next).and_then(Result::ok).map(|sandbox| (next.sandbox_kind(), sandbox)),
             );
             drop(spare);
             self.retire(unused.into_iter().map(|(_, sandbox)| sandbox).collect());
@@ -102,12 +137,24 @@ impl Stock<'_> {
 
 enum Report {
     Started(usize),
-    Finished(usize, TrialSummary),
+    Finished(usize, Box<TrialSummary>),
 }
 
 impl Engine {
     /// Runs the jobs and returns a summary for each, in order. When it returns, no sandbox of theirs is left.
     pub fn execute(&self, jobs: &[Job<'_>], parallel: NonZeroUsize, observe: Observer<'_>) -> Vec<TrialSummary> {
+        let summaries = self.execute_gated(jobs, parallel, observe, None);
+        summaries.into_iter().zip(jobs).map(|(summary, job)| summary.unwrap_or_else(|| job.unstarted())).collect()
+    }
+
+    /// A job that did not start has no summary.
+    pub(crate) fn execute_gated(
+        &self,
+        jobs: &[Job<'_>],
+        parallel: NonZeroUsize,
+        observe: Observer<'_>,
+        gate: Option<&dyn Gate>,
+    ) -> Vec<Option<TrialSummary>> {
         observe(Event::Queued(jobs.len()));
         let workers = parallel.get().min(jobs.len());
         let (next, spare) = (AtomicUsize::new(0), Mutex::new(None));
@@ -121,11 +168,16 @@ impl Engine {
                 scope.spawn(move || {
                     while !self.is_cancelled() {
                         let index = next.fetch_add(1, Ordering::SeqCst);
-                        let Some(job) = jobs.get(index) else { break };
+                        let Some(job) = jobs.get(index).filter(|_| gate.is_none_or(|gate| gate.admits(index))) else {
+                            break;
+                        };
                         let _ = reporter.send(Report::Started(index));
-                        let upcoming = jobs.get(next.load(Ordering::SeqCst)).map(|job| job.task);
+                        let upcoming = jobs.get(next.load(Ordering::SeqCst));
                         let summary = trial::perform(self, job, &Stock { spare, upcoming, janitor: &janitor });
-                        let _ = reporter.send(Report::Finished(index, summary));
+                        if let Some(gate) = gate {
+                            gate.finished(index, &summary);
+                        }
+                        let _ = reporter.send(Report::Finished(index, Box::new(summary)));
                     }
                 });
             }
@@ -133,10 +185,10 @@ impl Engine {
             for report in reports {
                 match report {
                     Report::Started(index) => observe(Event::Started { id: &jobs[index].id }),
-                    Report::Finished(index, summary) => observe(Event::Finished(summaries[index].insert(summary))),
+                    Report::Finished(index, summary) => observe(Event::Finished(summaries[index].insert(*summary))),
                 }
             }
         });
-        summaries.into_iter().zip(jobs).map(|(summary, job)| summary.unwrap_or_else(|| job.unstarted())).collect()
+        summaries
     }
 }

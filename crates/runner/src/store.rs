@@ -30,7 +30,7 @@ impl RunFolder {
             return Ok(folder);
         }
         let shown = out.display();
-        Err(if out.join(crate::run::MANIFEST).exists() {
+        Err(if out.join(crate::manifest::MANIFEST).exists() {
             let hint = format!("choose another --out, or use `sealrun resume {shown}` or `sealrun regrade {shown}`");
             Error::refused(format!("{shown} already holds a run, and runs are never mixed"), hint)
         } else {

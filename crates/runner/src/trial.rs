@@ -91,6 +91,7 @@ impl<'a> Trial<'a> {
     fn run(&mut self, sandbox: Sandbox, agent: &Agent, places: &mut Workplaces<'a>) -> Result<Verdict, Stop> {
         let (task, prepared) = (self.task, self.prepared);
         let place = places.agent.insert(Workplace::new(sandbox, &prepared.agent, &self.engine.cancel));
+        place.fence.log_in(self.dir);
         if task.grader.mode != GradingMode::Shared {
             places.grader =
                 Some(self.engine.grader_workplace(task, prepared, Some(&mut place.sandbox)).during(Phase::Start)?);
@@ -109,7 +110,9 @@ impl<'a> Trial<'a> {
         self.finish(Phase::Setup);
 
         let agent_log = self.log(AGENT_LOG, Phase::Agent)?;
-        self.act(place, agent, &agent_log)?;
+        let acted = self.act(place, agent, &agent_log);
+        self.record.summary.notes.extend(place.fence.finish("the agent"));
+        acted?;
         self.finish(Phase::Agent);
 
         let verdict = self.store_and_grade(places, &baseline, grader_user);
@@ -128,12 +131,16 @@ impl<'a> Trial<'a> {
     }
 
     fn act(&mut self, place: &mut Workplace<'_>, agent: &Agent, log: &Log) -> Result<(), Stop> {
+        if agent.folder.is_some() || agent.driver.is_some() {
+            place.set_network(&self.task.agent.network, Phase::Agent).during(Phase::Agent)?;
+        }
         let script = format!("{SOLUTION}/solve.sh");
         let argv = place.script_argv(place.sandbox.files(), &script, &script);
         let mut command = place.agent_command(self.task, argv).during(Phase::Agent)?;
         command.env.extend(agent.env.clone());
-        let ending = if agent.folder.is_some() {
-            place.set_network(&self.task.agent.network).during(Phase::Agent)?;
+        let ending = if let Some(driver) = &agent.driver {
+            driver.drive(place, command, self.task, log, self.record)?
+        } else if agent.folder.is_some() {
             place.sandbox.run(&command, &log.capture, place.cancel).during(Phase::Agent)?
         } else {
             sealrun_sandbox::Ending::Exited(0)
@@ -248,6 +255,7 @@ fn blank_record(job: &Job<'_>) -> TrialRecord {
         stand_ins: Vec::new(),
         unenforced: job.task.gaps.clone(),
         regrade_of: None,
+        keeps_directory: false,
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use sealrun_sandbox::{Cancel, Capture, Command, Ending, Files, Sandbox, User};
 use sealrun_task::{GradingMode, Healthcheck, Network, Task};
 
+use crate::allowlist::Fence;
 use crate::fault::{During, Stop};
 use crate::prepare::Setting;
 use crate::record::StepRecord;
@@ -21,18 +22,25 @@ const IDLER: [&str; 2] = ["sleep", "2147483647"];
 /// An entry point need not run its command at all, so it gets only this long.
 const ENTRY_GRACE: Duration = Duration::from_secs(2);
 /// The kernel takes no longer variable.
-const MAX_VARIABLE_BYTES: usize = 120 << 10;
+pub(crate) const MAX_VARIABLE_BYTES: usize = 120 << 10;
 
 /// A sandbox with its setting. The agent has one, and so has a separate grader.
 pub struct Workplace<'a> {
     pub(crate) sandbox: Sandbox,
     pub(crate) setting: &'a Setting,
     pub(crate) cancel: &'a Cancel,
+    pub(crate) fence: Fence,
 }
 
 impl Engine {
-    pub(crate) fn agent_sandbox(&self, task: &Task, setting: &Setting) -> Result<Sandbox, sealrun_sandbox::Error> {
-        self.local.agent(&setting.image.layers, setting.limits(), task.grader.mode == GradingMode::Shared)
+    pub(crate) fn agent_sandbox(
+        &self,
+        task: &Task,
+        setting: &Setting,
+        program: Option<&Path>,
+    ) -> Result<Sandbox, sealrun_sandbox::Error> {
+        let shared_grader = task.grader.mode == GradingMode::Shared;
+        self.local.agent_with_program(&setting.image.layers, setting.limits(), shared_grader, program)
     }
 
     /// Sets a task up as for a trial, and stops where the agent would start. `None` when cancelled.
@@ -40,10 +48,10 @@ impl Engine {
         let prepared = preparation.ready.as_ref().map_err(Fault::clone)?;
         let log = self.temporary();
         let open = || {
-            let sandbox = self.agent_sandbox(&preparation.task, &prepared.agent).during(Phase::Start)?;
+            let sandbox = self.agent_sandbox(&preparation.task, &prepared.agent, None).during(Phase::Start)?;
             let mut workplace = Workplace::new(sandbox, &prepared.agent, &self.cancel);
             workplace.set_up(Some(prepared), &Log::create(&log).during(Phase::Setup)?, Phase::Setup)?;
-            workplace.set_network(&preparation.task.agent.network).during(Phase::Setup)?;
+            workplace.set_network(&preparation.task.agent.network, Phase::Agent).during(Phase::Setup)?;
             Ok(workplace)
         };
         match open() {
@@ -57,7 +65,7 @@ impl Engine {
 /// A capture that knows its file, for quoting in a fault.
 pub(crate) struct Log {
     pub(crate) capture: Capture,
-    path: std::path::PathBuf,
+    pub(crate) path: std::path::PathBuf,
 }
 
 impl Log {
@@ -74,7 +82,7 @@ impl Log {
 
 impl<'a> Workplace<'a> {
     pub(crate) fn new(sandbox: Sandbox, setting: &'a Setting, cancel: &'a Cancel) -> Self {
-        Self { sandbox, setting, cancel }
+        Self { sandbox, setting, cancel, fence: Fence::default() }
     }
 
     /// Opens a shell as the agent's user, on this process's input. Returns its exit code.
@@ -85,7 +93,7 @@ impl<'a> Workplace<'a> {
         Ok(match self.sandbox.interact(&command, screen, self.cancel)? {
             Ending::Exited(code) => code,
             Ending::Signalled(signal) => 128 + signal,
-            Ending::TimedOut | Ending::StorageFull => 1,
+            Ending::TimedOut | Ending::StorageFull | Ending::Stopped => 1,
         })
     }
 
@@ -119,16 +127,17 @@ impl<'a> Workplace<'a> {
     pub(crate) fn command(&self, argv: Vec<String>, user: User, timeout: Option<Duration>) -> Command {
         let mut env = BTreeMap::from([("HOME".into(), user.home.clone()), ("HOSTNAME".into(), "sandbox".into())]);
         env.extend(self.setting.env.clone());
+        env.extend(self.fence.variables());
         Command { argv, env, workdir: self.setting.workdir().into(), user, timeout }
     }
 
-    fn shell_name(&self) -> &'static str {
-        let folders = self.setting.env.get("PATH").map_or("", String::as_str).split(':');
-        if folders.into_iter().any(|dir| self.sandbox.files().exists(Path::new(dir).join("bash"))) {
-            "bash"
-        } else {
-            "sh"
-        }
+    pub(crate) fn shell_name(&self) -> &'static str {
+        if self.has_program("bash") { "bash" } else { "sh" }
+    }
+
+    pub(crate) fn has_program(&self, name: &str) -> bool {
+        let mut folders = self.setting.env.get("PATH").map_or("", String::as_str).split(':');
+        folders.any(|dir| self.sandbox.files().exists(Path::new(dir).join(name)))
     }
 
     /// How to start the script at `path`, which is `name` in `files`. As in a shell, one with no `#!` goes to bash.
@@ -137,8 +146,13 @@ impl<'a> Workplace<'a> {
         if runs_alone { vec![path.into()] } else { vec![self.shell_name().into(), path.into()] }
     }
 
-    pub(crate) fn set_network(&mut self, network: &Network) -> Result<(), sealrun_sandbox::Error> {
-        self.sandbox.set_outbound(*network == Network::Public)
+    pub(crate) fn set_network(&mut self, network: &Network, phase: Phase) -> Result<(), Error> {
+        self.fence.close();
+        self.sandbox.set_outbound(*network == Network::Public)?;
+        match network {
+            Network::Allowlist(hosts) => self.fence.open(&mut self.sandbox, hosts, phase),
+            Network::Public | Network::None => Ok(()),
+        }
     }
 
     /// Makes the working directory, with the files that the environment uploads.
@@ -157,7 +171,7 @@ impl<'a> Workplace<'a> {
             self.furnish().during(phase)?;
             let has_work = !self.setting.image.config.entrypoint.is_empty() || environment.healthcheck.is_some();
             if has_work || prepared.is_some_and(|prepared| prepared.setup.is_some()) {
-                self.set_network(&environment.network).during(phase)?;
+                self.set_network(&environment.network, phase).during(phase)?;
             }
         }
         self.enter(log).during(phase)?;

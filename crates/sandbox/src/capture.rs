@@ -51,7 +51,8 @@ impl Capture {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn push(&self, bytes: &[u8]) {
+    /// A failure to write is reported by [`Capture::finish`].
+    pub fn push(&self, bytes: &[u8]) {
         let state = &mut *self.state();
         let Some(file) = &mut state.file else { return };
         let room = usize::try_from(HEAD_BYTES.saturating_sub(state.total)).unwrap_or(usize::MAX);

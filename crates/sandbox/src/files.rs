@@ -146,6 +146,13 @@ impl Files {
         prune(dir.as_fd(), name, path, keep).doing(format_args!("remove {} in the sandbox", path.display()))
     }
 
+    /// Makes a file or a folder, but not what is in it, this user's.
+    pub fn give(&self, path: impl AsRef<Path>, user: &crate::User) -> Result<(), Error> {
+        let (path, uid, gid) = (path.as_ref(), Uid::from_raw(user.uid), Gid::from_raw(user.gid));
+        let give = |(dir, name)| Ok(rustix::fs::chownat(dir, name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)?);
+        self.place(path).and_then(give).doing(format_args!("hand over {} in the sandbox", path.display()))
+    }
+
     pub(crate) fn give_root_to(&self, uid: u32, gid: u32) -> Result<(), Error> {
         rustix::fs::fchown(self, Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)))
             .doing("hand a folder to the grader")

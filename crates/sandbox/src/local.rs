@@ -147,13 +147,25 @@ impl Local {
 
     /// Starts a sandbox for an agent, from layers given bottom first. It returns before the container is up.
     pub fn agent(&self, layers: &[PathBuf], limits: Limits, shared_grader: bool) -> Result<Sandbox, Error> {
+        self.agent_with_program(layers, limits, shared_grader, None)
+    }
+
+    /// As [`Local::agent`], with the host's folder `program` read-only at [`PROGRAM_FOLDER`](crate::PROGRAM_FOLDER).
+    /// No grader sees it.
+    pub fn agent_with_program(
+        &self,
+        layers: &[PathBuf],
+        limits: Limits,
+        shared_grader: bool,
+        program: Option<&Path>,
+    ) -> Result<Sandbox, Error> {
         let root = self.root(layers, shared_grader)?;
         let guarded = GUARDED.into_iter().filter(|_| shared_grader);
         let binds = guarded.map(|path| (root.mount_point.join(&path[1..]), path)).collect();
         let role = if shared_grader { Role::Watched } else { Role::Alone };
         let parts =
             Parts { role, root, memory_files: self.memory_files()?, binds, joins: Vec::new(), uplink: Arc::default() };
-        self.start(parts, limits, None)
+        self.start(parts, limits, program, None)
     }
 
     /// Starts a sandbox with `/tests` and `/logs/verifier`, which no other sandbox can see.
@@ -190,7 +202,7 @@ impl Local {
                 Parts { role: Role::Alone, root, memory_files, binds: Vec::new(), joins, uplink }
             }
         };
-        let mut sandbox = self.start(parts, spec.limits, Some(spec.tests))?;
+        let mut sandbox = self.start(parts, spec.limits, None, Some(spec.tests))?;
         sandbox.watched = watched;
         Ok(sandbox)
     }
@@ -207,7 +219,13 @@ impl Local {
     }
 
     #[expect(clippy::option_option, reason = "only a grader has the outer, and its image may bring the tests")]
-    fn start(&self, mut parts: Parts, limits: Limits, tests: Option<Option<&Path>>) -> Result<Sandbox, Error> {
+    fn start(
+        &self,
+        mut parts: Parts,
+        limits: Limits,
+        program: Option<&Path>,
+        tests: Option<Option<&Path>>,
+    ) -> Result<Sandbox, Error> {
         let (folder, name) = self.0.scratch.folder()?;
         parts.binds.push((parts.memory_files.path(), "/dev/shm"));
         let mut grading = None;
@@ -221,7 +239,8 @@ impl Local {
             grading = Some(Grading { verdict: Files::open(&verdict)?, tests });
         }
         let Parts { role, root, memory_files, binds, joins, uplink } = parts;
-        let blueprint = Blueprint { name: &name, root: &root.mount_point, role, limits: &limits, binds, joins };
+        let blueprint =
+            Blueprint { name: &name, root: &root.mount_point, role, limits: &limits, binds, program, joins };
         let container = Container::start(&self.0, folder, &blueprint)?;
         let shared = self.0.clone();
         Ok(Sandbox { container, uplink, grading, watched: None, memory_files, root, limits, collapsed: false, shared })

@@ -128,6 +128,11 @@ impl Sandbox {
         Err(failure(network::PROGRAM, &self.container.folder.0.join("network.log")))
     }
 
+    /// Whether further commands can run. Reaching a limit can end a whole sandbox; its files stay.
+    pub fn is_alive(&mut self) -> bool {
+        self.container.ready().is_ok_and(crate::container::Started::is_alive)
+    }
+
     /// How many processes that commands started are still alive.
     pub fn processes(&mut self) -> Result<usize, Error> {
         self.ask_count(Request::Count)

@@ -10,6 +10,8 @@ use crate::local::Limits;
 use crate::seccomp;
 
 pub(crate) const HOSTNAME: &str = "sandbox";
+/// Where an agent's own program appears. `/dev` is a tmpfs, so the mount point leaves no trace in the sandbox's files.
+pub const PROGRAM_FOLDER: &str = "/dev/sealrun";
 const CPU_PERIOD_MICROS: f64 = 100_000.0;
 
 /// Docker's defaults, less `MKNOD` (an ordinary user has no device cgroup) and `NET_RAW` (a hand-made packet could ask
@@ -59,6 +61,8 @@ pub(crate) struct Blueprint<'a> {
     pub(crate) limits: &'a Limits,
     /// Host folders, and where they appear.
     pub(crate) binds: Vec<(PathBuf, &'static str)>,
+    /// A host folder to show at [`PROGRAM_FOLDER`].
+    pub(crate) program: Option<&'a Path>,
     /// The namespaces to join instead of making them: the runtime's name for each, and a path to it.
     pub(crate) joins: Vec<(&'static str, String)>,
 }
@@ -133,6 +137,9 @@ fn mounts(blueprint: &Blueprint<'_>, host: &Host) -> Vec<Value> {
     }
     let bind = |(source, destination): &(PathBuf, &str)| json!({"type": "bind", "source": source, "destination": destination, "options": ["bind"]});
     mounts.extend(blueprint.binds.iter().map(bind));
+    let options = ["bind", "ro", "nosuid", "nodev"];
+    let program = |source| json!({"type": "bind", "source": source, "destination": PROGRAM_FOLDER, "options": options});
+    mounts.extend(blueprint.program.map(program));
     mounts
 }
 

@@ -40,6 +40,17 @@ pub enum Ending {
     TimedOut,
     /// The sandbox reached its storage limit.
     StorageFull,
+    /// Its [`Leash`] asked for it.
+    Stopped,
+}
+
+/// What the caller gives a command, and how it ends one early.
+#[derive(Clone, Copy)]
+pub struct Leash<'a> {
+    /// The command's whole input. It need not read it.
+    pub input: &'a [u8],
+    /// Asked many times a second. Once it says yes, the command is ended as by a timeout.
+    pub stop: &'a dyn Fn() -> bool,
 }
 
 impl Ending {
@@ -56,9 +67,20 @@ impl Sandbox {
     /// A command that cannot start is [`Error::Launch`]. After [`Error::Cancelled`] or [`Error::DiskFull`], drop the
     /// sandbox.
     pub fn run(&mut self, command: &Command, output: &Capture, cancel: &Cancel) -> Result<Ending, Error> {
-        let (pid, pipe) = self.launch_piped(command)?;
+        self.run_leashed(command, Leash { input: &[], stop: &|| false }, output, cancel)
+    }
+
+    /// As [`Sandbox::run`], with input and a way to end it.
+    pub fn run_leashed(
+        &mut self,
+        command: &Command,
+        leash: Leash<'_>,
+        output: &Capture,
+        cancel: &Cancel,
+    ) -> Result<Ending, Error> {
+        let (pid, pipe) = self.launch_piped(command, leash.input)?;
         let mut pipe = Output { pipe: Some(pipe), capture: output.clone() };
-        let ending = self.supervise(pid, command.timeout, &mut pipe, cancel);
+        let ending = self.supervise(pid, command.timeout, &mut pipe, leash.stop, cancel);
         pipe.catch_up();
         pipe.follow();
         self.check_network()?;
@@ -67,16 +89,23 @@ impl Sandbox {
 
     /// Starts a command and leaves it running.
     pub fn spawn(&mut self, command: &Command, output: &Capture) -> Result<(), Error> {
-        let (_, pipe) = self.launch_piped(command)?;
+        let (_, pipe) = self.launch_piped(command, &[])?;
         Output { pipe: Some(pipe), capture: output.clone() }.follow();
         Ok(())
     }
 
-    fn launch_piped(&mut self, command: &Command) -> Result<(i32, PipeReader), Error> {
+    fn launch_piped(&mut self, command: &Command, input: &[u8]) -> Result<(i32, PipeReader), Error> {
         let (pipe, pipe_end) = io::pipe().doing("make a pipe")?;
         // Not /dev/null: root in the sandbox could change the mode of the host's through it.
-        let (nothing, _) = io::pipe().doing("make a pipe")?;
-        Ok((self.launch(command, nothing.as_fd(), pipe_end.as_fd(), false)?, pipe))
+        let (source, mut feeder) = io::pipe().doing("make a pipe")?;
+        if input.is_empty() {
+            drop(feeder);
+        } else {
+            // The write fails, at the latest, when the sandbox ends.
+            let input = input.to_vec();
+            std::thread::spawn(move || feeder.write_all(&input));
+        }
+        Ok((self.launch(command, source.as_fd(), pipe_end.as_fd(), false)?, pipe))
     }
 
     pub(crate) fn launch(
@@ -115,6 +144,7 @@ impl Sandbox {
         pid: i32,
         timeout: Option<Duration>,
         output: &mut Output,
+        stop: &dyn Fn() -> bool,
         cancel: &Cancel,
     ) -> Result<Ending, Error> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
@@ -159,6 +189,9 @@ impl Sandbox {
             }
             if deadline.is_some_and(|deadline| now >= deadline) {
                 return Ok(self.kill_latest(Ending::TimedOut));
+            }
+            if stop() {
+                return Ok(self.kill_latest(Ending::Stopped));
             }
             if neighbour.as_mut().map(Watch::exceeded).transpose()? == Some(true) {
                 neighbour = None;

@@ -5,6 +5,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::net::{self, AddressFamily, RecvFlags, SocketFlags, SocketType};
@@ -43,12 +45,25 @@ impl Sandbox {
         Ok(tables.iter().flat_map(|table| table.lines().filter_map(port)).collect())
     }
 
-    pub fn tap(&mut self) -> Result<Tap, Error> {
-        let action = "listen to the sandbox's network";
+    /// A socket on the sandbox's own loopback, by which this process can serve a sandbox that has no network. It has
+    /// this port if that is free, and else any.
+    pub fn listen(&mut self, port: u16) -> Result<TcpListener, Error> {
+        let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
+        self.on_network("open a port in the sandbox", || bind(port).or_else(|_| bind(0)))
+    }
+
+    /// A socket stays in the namespace in which it was made, so only a short-lived thread has to go there.
+    fn on_network<T: Send>(&mut self, action: &str, open: impl FnOnce() -> io::Result<T> + Send) -> Result<T, Error> {
         let namespace = File::open(self.container.ready()?.namespace("network").1).doing(action)?;
-        // A socket stays in the namespace in which it was made, so only this short-lived thread has to go there.
-        let open = || {
+        let visit = || {
             rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
+            open()
+        };
+        std::thread::scope(|scope| scope.spawn(visit).join()).map_err(|_| Error::Lost)?.doing(action)
+    }
+
+    pub fn tap(&mut self) -> Result<Tap, Error> {
+        let open = || {
             let socket = |family| {
                 let socket =
                     net::socket_with(family, SocketType::RAW, SocketFlags::CLOEXEC, Some(net::ipproto::TCP)).ok()?;
@@ -56,9 +71,9 @@ impl Sandbox {
                     .or_else(|_| net::sockopt::set_socket_recv_buffer_size(&socket, BUFFER_BYTES));
                 Some((family, socket))
             };
-            rustix::io::Result::Ok([AddressFamily::INET, AddressFamily::INET6].into_iter().filter_map(socket).collect())
+            Ok([AddressFamily::INET, AddressFamily::INET6].into_iter().filter_map(socket).collect())
         };
-        std::thread::scope(|scope| scope.spawn(open).join()).map_err(|_| Error::Lost)?.map(Tap).doing(action)
+        self.on_network("listen to the sandbox's network", open).map(Tap)
     }
 }
 

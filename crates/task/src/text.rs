@@ -42,6 +42,12 @@ pub(crate) fn read_head(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Reads a file of settings, of up to 1 MiB, as text with LF line ends. An error names the file.
+#[expect(clippy::result_large_err, reason = "called once for each file")]
+pub fn read_text(path: &Path) -> Result<String, Diagnostic> {
+    read(Path::new(""), &path.to_string_lossy())
+}
+
 /// Reads `file` in the task at `root` as text with LF line ends.
 #[expect(clippy::result_large_err, reason = "called a few times for each task")]
 pub(crate) fn read(root: &Path, file: &str) -> Result<String, Diagnostic> {

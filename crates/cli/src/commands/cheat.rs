@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
+use sealrun_audit::CheatSource;
 use sealrun_runner::FORMAT;
 use serde_json::json;
 
 use super::Answer;
 use crate::context::Context;
 use crate::failure::Status;
-use crate::terminal::safe_line;
+use crate::terminal::{self, safe_line};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Args {
@@ -20,16 +21,21 @@ pub(crate) enum Args {
         /// The task to save it in [default: the one that the trial ran]
         #[arg(long, value_name = "DIR")]
         task: Option<PathBuf>,
+        /// Run the agent's commands again even where its files would do, as for a grader that will be live
+        #[arg(long)]
+        commands: bool,
     },
 }
 
-pub(crate) fn run(Args::Save { trial, name, task }: &Args, context: &Context) -> Answer {
-    let saved = sealrun_audit::save_cheat(trial, name, task.as_deref())?;
+pub(crate) fn run(Args::Save { trial, name, task, commands }: &Args, context: &Context) -> Answer {
+    let source = if *commands { CheatSource::Commands } else { CheatSource::Best };
+    let saved = sealrun_audit::save_cheat_from(trial, name, task.as_deref(), source)?;
+    saved.warnings.iter().for_each(|warning| terminal::warn(warning));
     context.answer(&json!({"format": FORMAT, "cheat": saved}), || {
-        let how = if saved.replays == "files" {
-            "writes the files that the trial left"
-        } else {
-            "runs the trial's script again"
+        let how = match saved.replays {
+            "files" => "writes the files that the trial left",
+            "commands" => "runs the commands of the trial's transcript again",
+            _ => "runs the trial's script again",
         };
         format!(
             "Saved {}. It {how}, and every audit of the task now expects it to fail.",

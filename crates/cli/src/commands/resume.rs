@@ -3,7 +3,10 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use sealrun_runner::Resume;
+
 use super::Answer;
+use super::run::RunBudgetArgs;
 use crate::context::Context;
 use crate::progress::watching;
 use crate::views::trials;
@@ -18,12 +21,17 @@ pub(crate) struct Args {
     /// Also run errored trials again, replacing their results
     #[arg(long)]
     retry_errored: bool,
+    #[command(flatten)]
+    budget: RunBudgetArgs,
 }
 
 pub(crate) fn run(args: &Args, context: &Context) -> Answer {
     let engine = context.engine()?;
-    Ok(trials::conclude(
-        &watching(|observe| engine.resume(&args.run, args.jobs, args.retry_errored, observe))?,
-        context,
-    ))
+    let resume = Resume {
+        parallel: args.jobs,
+        retry_errored: args.retry_errored,
+        run_limits: args.budget.limits(),
+        prices: args.budget.prices.clone(),
+    };
+    Ok(trials::conclude(&watching(|observe| engine.resume_plan(&args.run, &resume, observe, None))?, context))
 }

@@ -3,19 +3,21 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use sealrun_runner::{AgentSpec, Error, RunRequest};
+use sealrun_runner::{AgentSpec, Error, Limits, Model, Plan, PlannedTrial, Spending};
 
 use super::Answer;
 use crate::context::{self, Context, SandboxArgs};
 use crate::progress::watching;
 use crate::views::trials;
 
+const MODELS: &str = "Models";
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Tasks, or folders of tasks
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// `reference`, `nop` or `script:FILE`
+    /// `reference`, `nop`, `script:FILE`, a name from `sealrun agent list`, or a definition in FILE.toml
     #[arg(long, short)]
     agent: AgentSpec,
     /// Trials for each task
@@ -27,25 +29,103 @@ pub(crate) struct Args {
     /// A new folder for the results [default: runs/DATE]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// The model, for an agent that uses one
-    #[arg(long, hide = true)]
-    model: Option<String>,
+    /// What you changed or want to learn; it is kept with the run
+    #[arg(long, value_name = "TEXT")]
+    note: Option<String>,
     #[command(flatten)]
     sandbox: SandboxArgs,
+    /// The agent's model; PROVIDER is anthropic, openai or gemini
+    #[arg(long, short, value_name = "PROVIDER/NAME", help_heading = MODELS)]
+    model: Option<Model>,
+    #[command(flatten)]
+    spending: SpendingArgs,
+}
+
+/// The options of every command that starts a run with models.
+#[derive(clap::Args)]
+pub(crate) struct SpendingArgs {
+    /// Another model that the agent may call, as for its side jobs
+    #[arg(long, value_name = "PROVIDER/NAME", help_heading = MODELS)]
+    allow_model: Vec<Model>,
+    /// Input and output tokens for each trial, which is graded when they are spent
+    #[arg(long, value_name = "N", value_parser = amount, help_heading = MODELS)]
+    max_tokens: Option<u64>,
+    /// US dollars for each trial
+    #[arg(long, value_name = "USD", value_parser = dollars, help_heading = MODELS)]
+    max_cost: Option<f64>,
+    /// Model calls for each trial
+    #[arg(long, value_name = "N", value_parser = amount, help_heading = MODELS)]
+    max_calls: Option<u64>,
+    #[command(flatten)]
+    run: RunBudgetArgs,
+}
+
+/// Those that `resume` may change.
+#[derive(clap::Args)]
+pub(crate) struct RunBudgetArgs {
+    /// Tokens for the whole run; a trial that this cuts short gets no score
+    #[arg(long, value_name = "N", value_parser = amount, help_heading = MODELS)]
+    max_run_tokens: Option<u64>,
+    /// US dollars for the whole run
+    #[arg(long, value_name = "USD", value_parser = dollars, help_heading = MODELS)]
+    max_run_cost: Option<f64>,
+    /// Model calls for the whole run
+    #[arg(long, value_name = "N", value_parser = amount, help_heading = MODELS)]
+    max_run_calls: Option<u64>,
+    /// Prices that win over the built-in table
+    #[arg(long, value_name = "FILE", help_heading = MODELS)]
+    pub(crate) prices: Option<PathBuf>,
+}
+
+impl SpendingArgs {
+    pub(crate) fn spending(&self) -> Spending {
+        Spending {
+            trial_limits: Limits { tokens: self.max_tokens, cost_usd: self.max_cost, calls: self.max_calls },
+            run_limits: self.run.limits(),
+            prices: self.run.prices.clone(),
+            other_models: self.allow_model.clone(),
+        }
+    }
+}
+
+impl RunBudgetArgs {
+    pub(crate) fn limits(&self) -> Limits {
+        Limits { tokens: self.max_run_tokens, cost_usd: self.max_run_cost, calls: self.max_run_calls }
+    }
+}
+
+fn amount(text: &str) -> Result<u64, &'static str> {
+    let plain = text.trim().replace('_', "").to_lowercase();
+    let scaled =
+        [("k", 1000), ("m", 1_000_000)].into_iter().find_map(|(unit, by)| Some((plain.strip_suffix(unit)?, by)));
+    let (digits, factor) = scaled.unwrap_or((&plain, 1));
+    let number = digits.parse::<u64>().ok().and_then(|number| number.checked_mul(factor));
+    number.filter(|number| *number > 0).ok_or("write a whole number above 0, such as 50, 200k or 3M")
+}
+
+fn dollars(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim().trim_start_matches('$').parse::<f64>().ok();
+    number.filter(|number| number.is_finite() && *number > 0.0).ok_or("write an amount above 0, such as 2.50")
 }
 
 pub(crate) fn run(args: Args, context: &Context) -> Answer {
-    if args.model.is_some() {
-        return Err(Error::refused(format!("the agent `{}` uses no model", args.agent), "leave out --model").into());
+    let spending = args.spending.spending();
+    if !args.agent.uses_model() && (args.model.is_some() || spending != Spending::default()) {
+        let hint = "leave out --model, and the limits and prices that go with it";
+        return Err(Error::refused(format!("the agent `{}` uses no model", args.agent), hint).into());
     }
     let (engine, tasks) = context.engine_for(&args.paths)?;
-    let request = RunRequest {
-        tasks: &tasks,
-        agent: args.agent,
-        trials: args.trials,
-        parallel: context::parallel(args.jobs),
-        overrides: args.sandbox.overrides(),
-        out: args.out.as_deref(),
+    let each = |task| PlannedTrial {
+        model: args.model.clone(),
+        times: args.trials,
+        ..PlannedTrial::new(task, args.agent.clone())
     };
-    Ok(trials::conclude(&watching(|observe| engine.run(&request, observe))?, context))
+    let plan = Plan {
+        overrides: args.sandbox.overrides(),
+        spending,
+        note: args.note,
+        out: args.out.as_deref(),
+        ..Plan::new(tasks.iter().map(each).collect(), context::parallel(args.jobs))
+    };
+    Ok(trials::conclude(&watching(|observe| engine.run_plan(&plan, observe, None))?, context))
 }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use console::style;
-use sealrun_runner::{Outcome, RunResult, TrialSummary};
+use sealrun_runner::{Outcome, RunResult, TrialSummary, Usage};
 
 use crate::context::Context;
 use crate::failure::Status;
@@ -22,9 +22,11 @@ fn render(result: &RunResult) -> String {
     let trials = &result.trials;
     let mut sections = Vec::new();
     if trials.len() <= MAX_ROWS {
+        let metered = trials.iter().any(|trial| trial.usage.is_some());
+        let usage = if metered { &["CALLS", "TOKENS", "COST"][..] } else { &[] };
         sections.push(table(
-            &["TRIAL", "RESULT", "SCORE", "TIME", "NOTES"],
-            &trials.iter().map(trial_row).collect::<Vec<_>>(),
+            &[&["TRIAL", "RESULT", "SCORE", "TIME"], usage, &["NOTES"]].concat(),
+            &trials.iter().map(|trial| trial_row(trial, metered)).collect::<Vec<_>>(),
         ));
     } else {
         let notes = tally(trials.iter().flat_map(|trial| &trial.notes), |note| *note);
@@ -36,8 +38,8 @@ fn render(result: &RunResult) -> String {
                 .collect(),
         );
     }
-    let slug = |trial: &TrialSummary| trial.id.rsplit_once('-').map(|(slug, _)| slug.to_owned());
-    let rows: Vec<_> = trials.chunk_by(|one, other| slug(one) == slug(other)).map(task_row).collect();
+    let arms = group(trials.iter(), |trial| trial.id.rsplit_once('-').map(|(slug, _)| slug));
+    let rows: Vec<_> = arms.iter().map(|arm| task_row(arm)).collect();
     sections.push(table(&["TASK", "AGENT", "PASSED", "PASS RATE (95%)", "MEAN SCORE", "ERRORED"], &rows));
 
     let faults = tally(trials.iter().filter_map(|trial| Some((trial, trial.fault.as_ref()?))), |(trial, fault)| {
@@ -67,6 +69,15 @@ fn render(result: &RunResult) -> String {
     for name in &result.stand_ins {
         let _ = writeln!(ending, "Ran on a stand-in for {}.", safe_line(name));
     }
+    if let Some(spent) = &result.spent {
+        let _ = writeln!(ending, "Spent: {}.", spending(spent));
+    }
+    if let Some(abandoned) = &result.abandoned {
+        let _ = writeln!(ending, "Of that, on trials that were interrupted or replaced: {}.", spending(abandoned));
+    }
+    if let Some(why) = &result.stopped {
+        let _ = writeln!(ending, "The run stopped: {}", safe_line(why));
+    }
     let _ = match trials.iter().filter(|trial| trial.outcome == Outcome::Cancelled).count() {
         0 => write!(ending, "Results are in {run}"),
         left => write!(ending, "{} did not finish. To go on: sealrun resume {run}", count(left, "trial")),
@@ -78,18 +89,54 @@ fn render(result: &RunResult) -> String {
 
 /// The first item of each kind, and how many there are of that kind.
 fn tally<T, K: std::hash::Hash + Eq>(items: impl Iterator<Item = T>, kind: impl Fn(&T) -> K) -> Vec<(T, usize)> {
-    let (mut firsts, mut places) = (Vec::new(), std::collections::HashMap::new());
-    for item in items {
-        let place = *places.entry(kind(&item)).or_insert(firsts.len());
-        if place == firsts.len() {
-            firsts.push((item, 0));
-        }
-        firsts[place].1 += 1;
-    }
-    firsts
+    let first = |mut alike: Vec<T>| {
+        let times = alike.len();
+        (alike.swap_remove(0), times)
+    };
+    group(items, kind).into_iter().map(first).collect()
 }
 
-fn trial_row(trial: &TrialSummary) -> Vec<String> {
+/// The items of each kind, in the order in which the kinds first appear.
+fn group<T, K: std::hash::Hash + Eq>(items: impl Iterator<Item = T>, kind: impl Fn(&T) -> K) -> Vec<Vec<T>> {
+    let (mut groups, mut places) = (Vec::new(), std::collections::HashMap::new());
+    for item in items {
+        let place = *places.entry(kind(&item)).or_insert(groups.len());
+        if place == groups.len() {
+            groups.push(Vec::new());
+        }
+        groups[place].push(item);
+    }
+    groups
+}
+
+/// Calls, tokens and cost. A lower bound ends in `+`, and what is not known at all is `?`.
+fn figures(usage: &Usage) -> [String; 3] {
+    let counted = usage.counted();
+    let mark = |figure: String, is_exact: bool, is_zero: bool| match (is_exact, is_zero) {
+        (true, _) => figure,
+        (false, false) => figure + "+",
+        (false, true) => "?".into(),
+    };
+    let (tokens, cost) = (counted.input_tokens + counted.output_tokens, counted.cost_usd);
+    let decimals = if cost < 0.1 { 4 } else { 2 };
+    [
+        usage.calls.map_or_else(|| "?".into(), |calls| calls.to_string()),
+        mark(
+            indicatif::HumanCount(tokens).to_string(),
+            usage.input_tokens.and(usage.output_tokens).is_some(),
+            tokens == 0,
+        ),
+        mark(format!("${cost:.decimals$}"), usage.cost_usd.is_some(), cost <= 0.0),
+    ]
+}
+
+fn spending(usage: &Usage) -> String {
+    let [calls, tokens, cost] = figures(usage);
+    let cost = if cost == "?" { "at an unknown cost" } else { &cost };
+    format!("{calls} model call{}, {tokens} tokens, {cost}", if usage.calls == Some(1) { "" } else { "s" })
+}
+
+fn trial_row(trial: &TrialSummary, metered: bool) -> Vec<String> {
     let result = match (trial.outcome, trial.passed) {
         (Outcome::Graded, Some(true)) => style("passed").green(),
         (Outcome::Graded, _) => style("failed").yellow(),
@@ -104,16 +151,15 @@ fn trial_row(trial: &TrialSummary) -> Vec<String> {
             if failed.len() > MAX_CHECKS { format!(" and {} more", failed.len() - MAX_CHECKS) } else { String::new() };
         notes.push(format!("failed {}{more}", failed[..failed.len().min(MAX_CHECKS)].join(", ")));
     }
-    vec![
-        trial.id.clone(),
-        result.to_string(),
-        score(trial.score),
-        format!("{:.2}s", trial.seconds),
-        safe_line(&notes.join("; ")),
-    ]
+    let mut row = vec![trial.id.clone(), result.to_string(), score(trial.score), format!("{:.2}s", trial.seconds)];
+    if metered {
+        row.extend(trial.usage.as_ref().map_or_else(|| ["-"; 3].map(String::from), figures));
+    }
+    row.push(safe_line(&notes.join("; ")));
+    row
 }
 
-fn task_row(trials: &[TrialSummary]) -> Vec<String> {
+fn task_row(trials: &[&TrialSummary]) -> Vec<String> {
     let number =
         |wanted: &dyn Fn(&TrialSummary) -> bool| trials.iter().map(|trial| u32::from(wanted(trial))).sum::<u32>();
     let (graded, passes) =
@@ -129,9 +175,12 @@ fn task_row(trials: &[TrialSummary]) -> Vec<String> {
     );
     let mean = (graded > 0).then(|| trials.iter().filter_map(|trial| trial.score).sum::<f64>() / f64::from(graded));
     let errored = number(&|trial| trial.outcome == Outcome::Errored).to_string();
+    let with = |name: &str, detail: &Option<String>| {
+        safe_line(&detail.as_ref().map_or_else(|| name.into(), |detail| format!("{name} ({detail})")))
+    };
     vec![
-        safe_line(&trials[0].task),
-        safe_line(&trials[0].agent),
+        with(&trials[0].task, &trials[0].condition),
+        with(&trials[0].agent, &trials[0].model),
         format!("{passes}/{graded}"),
         rate,
         score(mean),

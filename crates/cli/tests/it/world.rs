@@ -22,7 +22,7 @@ const MIRROR_SETTINGS: [&str; 7] = [
     "https_proxy",
     "no_proxy",
 ];
-const BASE: &str = "mkdir -p base/bin base/etc base/root base/app/old; mkdir -m 1777 base/tmp; cd base
+pub(crate) const BASE: &str = "mkdir -p base/bin base/etc base/root base/app/old; mkdir -m 1777 base/tmp; cd base
     cp /bin/busybox bin; for name in $(bin/busybox --list); do [ -e bin/$name ] || ln -s busybox bin/$name; done
     printf 'root:x:0:0::/root:/bin/sh\\nworker:x:1000:1000::/tmp:/bin/sh\\njudge:x:1001:1001::/tmp:/bin/sh\\n' > etc/passwd
     echo kept > app/kept; echo old > app/old/file; chmod -R a+rX .; chmod 777 app; tar -cf ../base.tar .";

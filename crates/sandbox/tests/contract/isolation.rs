@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::TcpListener;
 
-use sealrun_sandbox::Ending;
+use sealrun_sandbox::{Budget, Cancel, Capture, Ending, Leash, Limits, PROGRAM_FOLDER, Placement};
 
 use crate::Outcome;
 use crate::world::{OUTSIDE, World, script};
@@ -12,7 +12,44 @@ crate::cases![
     root_is_held_by_capabilities_and_seccomp,
     two_sandboxes_share_no_port_file_or_process,
     the_network_is_closed_until_opened_and_never_reaches_the_hosts_loopback,
+    a_closed_sandbox_reaches_a_listener_of_the_hosts_and_no_other_sandbox_does,
+    a_program_folder_is_read_only_and_no_change,
+    a_leashed_command_gets_its_input_and_can_be_stopped,
 ];
+
+fn a_closed_sandbox_reaches_a_listener_of_the_hosts_and_no_other_sandbox_does(world: &World) -> Outcome {
+    let mut sandbox = world.agent();
+    let listener = sandbox.listen(61000).unwrap();
+    assert_ne!(sandbox.listen(61000).unwrap().local_addr().unwrap().port(), 61000);
+    std::thread::spawn(move || listener.accept().unwrap().0.write_all(b"reached"));
+    let ask = "sleep 0.3 | nc -w 5 127.0.0.1 61000 2>/dev/null || true";
+    assert_eq!(world.sh(&mut world.agent(), ask), "");
+    assert_eq!(world.sh(&mut sandbox, ask), "reached");
+    Ok(())
+}
+
+fn a_program_folder_is_read_only_and_no_change(world: &World) -> Outcome {
+    let program = world.folder();
+    std::fs::copy("/bin/busybox", program.join("echo")).unwrap();
+    let mut sandbox = world.local.agent_with_program(&world.layers, Limits::default(), true, Some(&program)).unwrap();
+    let baseline = sandbox.baseline().unwrap();
+    let text = format!("cd {PROGRAM_FOLDER}; ./echo ran; touch new 2>/dev/null || rm echo 2>/dev/null || echo kept");
+    assert_eq!(world.sh(&mut sandbox, &text), "ran\nkept");
+    let changes = sandbox.changes(&baseline, &world.folder(), Budget { bytes: 1 << 20, entries: 100 }).unwrap();
+    assert_eq!(changes.changed, []);
+    world.sh(&mut world.grader(Placement::Inside(&mut sandbox)), &format!("test ! -e {PROGRAM_FOLDER}"));
+    Ok(())
+}
+
+fn a_leashed_command_gets_its_input_and_can_be_stopped(world: &World) -> Outcome {
+    let (mut sandbox, log) = (world.agent(), world.folder().join("log"));
+    let leash = Leash { input: &vec![b'x'; 1 << 20], stop: &|| !crate::world::read(&log).is_empty() };
+    let capture = Capture::create(&log).unwrap();
+    let ending = sandbox.run_leashed(&script("wc -c; sleep 100"), leash, &capture, &Cancel::default());
+    assert_eq!((ending.unwrap(), sandbox.processes().unwrap()), (Ending::Stopped, 0));
+    assert_eq!(crate::world::read(&log), "1048576");
+    Ok(())
+}
 
 fn root_is_held_by_capabilities_and_seccomp(world: &World) -> Outcome {
     let mut sandbox = world.agent();

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::tree::Table;
 use super::value::Value;
 use crate::diagnostic::Place;
-use crate::model::{Feature, Network};
+use crate::model::Network;
 
 /// A network and the line that chose it.
 pub(crate) struct NetworkSetting {
@@ -51,10 +51,7 @@ pub(super) fn phase(table: &Table<'_>) -> Option<NetworkSetting> {
         None => return Some(NetworkSetting { network: Network::None, place: None }),
         Some("public") => Network::Public,
         Some("no-network") => Network::None,
-        Some(_) => {
-            value.needs(Feature::NetworkAllowlist);
-            Network::Allowlist(hosts)
-        }
+        Some(_) => Network::Allowlist(hosts),
     };
     Some(NetworkSetting { network, place: Some(value.place()) })
 }

@@ -116,16 +116,20 @@ fn features_load_with_a_warning() {
         (Append("skills_dir = \"/skills\""), Feature::Skills),
         (Append("mcp_servers = [{ name = \"a\", transport = \"http\", url = \"http://a\" }]"), Feature::McpServers),
         (Append("[[verifier.collect]]\ncommand = \"true\""), Feature::CollectHooks),
-        (
-            Replace("\"no-network\"", "\"allowlist\"\nallowed_hosts = [\"*.a.org\", \"10.0.0.0/8\"]"),
-            Feature::NetworkAllowlist,
-        ),
         (Replace("\"/app\"", "\"/app\", { source = \"/data\", service = \"db\" }"), Feature::Compose),
         (Write("environment/docker-compose.yaml", ""), Feature::Compose),
     ] {
         assert_reports(&[edit], &[&format!("Warning unsupported-feature ~ {feature}")]);
         assert_eq!(Fixture::new(&[edit]).task().features, [feature]);
     }
+}
+
+#[test]
+fn an_allowlist_loads_with_its_hosts() {
+    let edit = Replace("\"no-network\"", "\"allowlist\"\nallowed_hosts = [\"*.A.org\", \"10.0.0.0/8\"]");
+    assert_reports(&[edit], &[]);
+    let hosts = vec!["*.a.org".into(), "10.0.0.0/8".into()];
+    assert_eq!(Fixture::new(&[edit]).task().agent.network, sealrun_task::Network::Allowlist(hosts));
 }
 
 #[test]

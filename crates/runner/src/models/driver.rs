@@ -1,0 +1,263 @@
+//! An agent with its model: getting it ready for a run, and judging how its part of a trial ended.
+
+use std::cell::Cell;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use sealrun_gateway::{Account, Gateway, KEY_VARIABLES, Lease, Limits, Model, Prices, Settings, Terms};
+use sealrun_sandbox::{Command, Ending};
+use sealrun_task::Task;
+use serde_json::json;
+
+use super::{Definition, Installation, SHELL, program, shell};
+use crate::engine::{Staged, digest};
+use crate::fault::{During, Stop};
+use crate::workplace::{Log, Workplace};
+use crate::{Agent, AgentSpec, Engine, Error, Fault, FaultKind, Observer, Phase, Prepared, Spending, StepRecord};
+use crate::{TrialRecord, Usage};
+
+/// Starts the note on a trial that spent its budget.
+pub(crate) const SPENT: &str = "the agent spent its budget";
+/// Above the range of ports that the kernel hands out, so no server of a task's is likely to want it.
+const PORT: u16 = 64_871;
+/// A program that has spent its budget gets this long to exit by itself, which spares the services that it started.
+const GRACE: Duration = Duration::from_secs(5);
+/// A shorter key, as local servers take, would be found in ordinary values.
+const MIN_KEY_BYTES: usize = 16;
+
+#[derive(Clone)]
+pub(crate) struct Driver {
+    pub(crate) model: Model,
+    /// Its own first.
+    models: Vec<Model>,
+    limits: Limits,
+    /// `None` for `shell`.
+    definition: Option<Arc<Definition>>,
+    own_files: Option<Staged>,
+    /// `None` until it is equipped.
+    gateway: Option<Gateway>,
+    installation: Option<Installation>,
+    musl: bool,
+}
+
+impl std::fmt::Debug for Driver {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{} with {}", self.name(), self.model)
+    }
+}
+
+impl Engine {
+    /// Any agent, with its model if it takes one.
+    pub(crate) fn cast(
+        &self,
+        spec: &AgentSpec,
+        model: Option<&Model>,
+        spending: &Spending,
+        task: &Task,
+    ) -> Result<Agent, Error> {
+        let Some(model) = model else { return self.agent(spec, task) };
+        if !spec.uses_model() {
+            return Err(Error::refused(format!("the agent `{spec}` uses no model"), "leave out --model"));
+        }
+        let definition = spec.definition()?;
+        if let Some(definition) =
+            definition.as_ref().filter(|known| !known.providers().contains(&model.provider.name()))
+        {
+            return Err(Error::refused(
+                format!(
+                    "{} cannot use {model}: it speaks only to {}",
+                    definition.name,
+                    definition.providers().join(" and ")
+                ),
+                format!("choose such a model, or an agent that takes any, such as `{SHELL}`"),
+            ));
+        }
+        let folder = definition.as_ref().and_then(|definition| definition.folder.as_deref());
+        let own_files = folder.map(|dir| self.stage(dir)).transpose()?;
+        let models: Vec<Model> = [model].into_iter().chain(&spending.other_models).cloned().collect();
+        let Limits { tokens, cost_usd, calls } = spending.trial_limits;
+        let digest = digest(&json!([
+            definition.as_ref().map_or_else(shell::settings, |definition| json!(definition)),
+            own_files.as_ref().map(|own| &own.digest),
+            models,
+            [json!(tokens), json!(cost_usd), json!(calls)],
+        ]));
+        let driver = Driver {
+            model: model.clone(),
+            models,
+            limits: spending.trial_limits,
+            definition: definition.map(Arc::new),
+            own_files,
+            gateway: None,
+            installation: None,
+            musl: false,
+        };
+        Ok(Agent { name: driver.name().into(), digest, driver: Some(driver), ..Agent::nop() })
+    }
+}
+
+/// The gateway for these agents, unless none has a model. `spent` is what earlier legs of the run used.
+pub(crate) fn open_gateway<'a>(
+    agents: impl Iterator<Item = &'a Agent>,
+    spending: &Spending,
+    spent: Option<sealrun_gateway::Usage>,
+) -> Result<Option<Gateway>, Error> {
+    let mut models: Vec<Model> = Vec::new();
+    for model in agents.filter_map(|agent| agent.driver.as_ref()).flat_map(|driver| &driver.models) {
+        if !models.contains(model) {
+            models.push(model.clone());
+        }
+    }
+    if models.is_empty() {
+        return Ok(None);
+    }
+    let mut prices = Prices::built_in();
+    if let Some(file) = &spending.prices {
+        prices = prices.overridden_by(file).map_err(|error| {
+            let text = error.to_string();
+            let (message, hint) = text.split_once("\nhint: ").unwrap_or((&text, "mend the file"));
+            Error::refused(message, hint)
+        })?;
+    }
+    let Spending { run_limits, trial_limits, .. } = *spending;
+    let spent = spent.unwrap_or_default();
+    let settings = Settings { models, prices, run_limits, trial_limits, spent, ..Settings::default() };
+    Ok(Some(Gateway::new(settings, &|name| std::env::var(name).ok())?))
+}
+
+impl Driver {
+    fn name(&self) -> &str {
+        self.definition.as_ref().map_or(SHELL, |definition| &definition.name)
+    }
+
+    pub(crate) fn version(&self) -> &str {
+        self.definition.as_ref().map_or(shell::VERSION, |definition| &definition.version)
+    }
+
+    pub(crate) fn program_folder(&self) -> Option<&Path> {
+        self.installation.as_ref().map(|installation| installation.dir.as_path())
+    }
+
+    /// Gives it the run's gateway, and the build of its program that suits the task's image.
+    pub(crate) fn equip(
+        &mut self,
+        engine: &Engine,
+        gateway: &Gateway,
+        task: &Task,
+        prepared: &Prepared,
+        observe: Observer<'_>,
+    ) -> Result<(), Error> {
+        let keys = KEY_VARIABLES.iter().filter_map(|name| Some((name, std::env::var(name).ok()?)));
+        for (name, key) in keys.filter(|(_, key)| key.trim().len() >= MIN_KEY_BYTES) {
+            if let Some((variable, _)) = prepared.agent.env.iter().find(|(_, value)| value.contains(key.trim())) {
+                return Err(Error::refused(
+                    format!(
+                        "{} would hand your {name} to the agent, as {variable}",
+                        task.dir.join("task.toml").display()
+                    ),
+                    "remove it from [environment.env]; a grader that needs it can have it in [verifier.env]",
+                ));
+            }
+        }
+        self.gateway = Some(gateway.clone());
+        if let Some(definition) = &self.definition {
+            self.musl = program::has_only_musl(&prepared.image().layers);
+            self.installation = engine.install_staged(definition, self.own_files.as_ref(), self.musl, observe)?;
+        }
+        Ok(())
+    }
+
+    /// The agent's part of a trial. `command` has the agent's user, variables and time limit. When this returns, the
+    /// trial's token is dead and its port closed, so nothing that runs later can use either.
+    pub(crate) fn drive(
+        &self,
+        place: &mut Workplace<'_>,
+        command: Command,
+        task: &Task,
+        log: &Log,
+        record: &mut TrialRecord,
+    ) -> Result<Ending, Stop> {
+        let gateway = self.gateway.as_ref().expect("an agent is equipped before its trials");
+        let listener = self.definition.as_ref().map(|_| place.sandbox.listen(PORT)).transpose().during(Phase::Agent)?;
+        let port = listener.as_ref().and_then(|listener| listener.local_addr().ok()).map_or(PORT, |local| local.port());
+        let terms = Terms {
+            models: self.models.clone(),
+            limits: self.limits,
+            allow_web: task.agent.allow_web,
+            trajectory: Some(record.summary.trajectory()),
+            agent_name: self.name().into(),
+            agent_version: self.version().into(),
+            session_id: record.summary.id.clone(),
+            instruction: task.instruction.clone(),
+        };
+        let lease = gateway.lease(listener, terms).during(Phase::Agent)?;
+        let over_since = Cell::new(None);
+        let stop = || is_over(&lease, &over_since);
+        let turn = Turn { place, command, task, model: &self.model, lease: &lease, stop: &stop, log };
+        let ending = match &self.definition {
+            Some(definition) => program::run(turn, definition, port, self.musl),
+            None => shell::run(turn),
+        };
+        let account = lease.close();
+        record.summary.usage = Some(Usage::from(&account.usage));
+        record.keeps_directory = self.definition.as_ref().is_some_and(|definition| definition.keeps_directory);
+        let ending = ending?;
+        let step = StepRecord::new(ending, place.sandbox.ran_out_of_memory());
+        if let Some(fault) = self.fault(&account, &step, &record.summary.trajectory()) {
+            return Err(log.explain(fault));
+        }
+        let notes = &mut record.summary.notes;
+        if let sealrun_gateway::Ending::TrialBudget(why) = &account.ending {
+            notes.push(format!("{SPENT}: {why}"));
+        }
+        notes.extend(account.refusals.iter().take(3).map(|why| format!("a model call was refused: {why}")));
+        notes.extend(account.trajectory_error.map(|why| format!("the transcript is incomplete: {why}")));
+        Ok(ending)
+    }
+
+    /// Why what the agent left says nothing about the model, if that is so.
+    fn fault(&self, account: &Account, step: &StepRecord, trajectory: &Path) -> Option<Fault> {
+        use sealrun_gateway::Ending::{BadKey, Fine, Outage, RunBudget, TrialBudget};
+        let (kind, message, hint) = match &account.ending {
+            BadKey(why) => (FaultKind::BadKey, why.clone(), "mend the key, then `sealrun resume` the run"),
+            RunBudget(why) => (FaultKind::RunBudget, why.clone(), "`sealrun resume` the run with a higher limit"),
+            Outage(why) => {
+                let hint = "check the model's name and its provider, then `sealrun resume --retry-errored` the run";
+                (FaultKind::Provider, why.clone(), hint)
+            }
+            Fine | TrialBudget(_) if account.usage.calls == 0 => {
+                let how = step.trouble().unwrap_or_else(|| "ended".into());
+                let refusal = account.refusals.first().map(|why| format!(": {why}")).unwrap_or_default();
+                let message = format!("{} {how} before it had any answer from its model{refusal}", self.name());
+                (FaultKind::Agent, message, "see agent.log, and check that the image and its limits suit this agent")
+            }
+            Fine | TrialBudget(_) => {
+                let (tool, said) = program::dead_tool(self.definition.as_ref()?, trajectory)?;
+                let message = format!("the tool `{tool}` of {} never started: {said}", self.name());
+                (FaultKind::Agent, message, "see trajectory.json, and check that the image has what this agent needs")
+            }
+        };
+        Some(Fault::new(Phase::Agent, kind, message, hint))
+    }
+}
+
+/// What either kind of agent needs to act.
+pub(super) struct Turn<'a, 'b> {
+    pub(super) place: &'a mut Workplace<'b>,
+    pub(super) command: Command,
+    pub(super) task: &'a Task,
+    pub(super) model: &'a Model,
+    pub(super) lease: &'a Lease,
+    /// Whether the agent must be ended now.
+    pub(super) stop: &'a dyn Fn() -> bool,
+    pub(super) log: &'a Log,
+}
+
+fn is_over(lease: &Lease, since: &Cell<Option<Instant>>) -> bool {
+    lease.ending().is_some_and(|ending| {
+        let first = since.get().unwrap_or_else(Instant::now);
+        since.set(Some(first));
+        !ending.is_graded() || first.elapsed() > GRACE
+    })
+}

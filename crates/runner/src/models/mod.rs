@@ -1,0 +1,17 @@
+//! Agents that use a model: `shell`, whose loop runs here, and programs that run in the sandbox.
+//!
+//! Either reaches its model only through a lease on the run's gateway, which ends before anything is graded.
+
+mod definition;
+mod driver;
+mod install;
+mod program;
+mod runtime;
+mod shell;
+mod template;
+mod tools;
+
+pub use definition::{BUILT_IN, Definition};
+pub(crate) use driver::{Driver, SPENT, open_gateway};
+pub use install::{Installation, installations, remove_installations};
+pub use shell::SHELL;

@@ -1,0 +1,120 @@
+//! Running an agent's own program in the sandbox.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use sealrun_sandbox::{Ending, Files, Leash, PROGRAM_FOLDER, User};
+use serde_json::Value;
+
+use super::Definition;
+use super::definition::Runtime;
+use super::driver::Turn;
+use super::template::fill;
+use crate::fault::{During, Stop};
+use crate::workplace::MAX_VARIABLE_BYTES;
+use crate::{Fault, FaultKind, Phase};
+
+/// It is among the sandbox's files, so the storage limit covers it, and is removed before they are stored or graded.
+/// `HOME` stays the user's own, which a task may prepare or ask for work in.
+const HOME: &str = "/.sealrun-home";
+
+pub(super) fn run(turn: Turn<'_, '_>, definition: &Definition, port: u16, musl: bool) -> Result<Ending, Stop> {
+    let Turn { place, mut command, task, model, lease, stop, log } = turn;
+    let unfit = |why: String, hint: &str| -> Stop {
+        Fault::new(Phase::Agent, FaultKind::Agent, format!("{} cannot work here: {why}", definition.name), hint).into()
+    };
+    if let Some(missing) = definition.needs.iter().find(|program| !place.has_program(program)) {
+        return Err(unfit(format!("the image has no `{missing}`"), "add it to the image, or choose another agent"));
+    }
+
+    let (url, instruction) = (format!("http://127.0.0.1:{port}"), task.instruction.replace('\0', ""));
+    let runtime = definition.install.runtime.map(Runtime::launcher).unwrap_or_default();
+    let mut values = definition.platform(musl).to_vec();
+    values.extend([("program", PROGRAM_FOLDER), ("runtime", &runtime), ("home", HOME), ("url", &url)]);
+    values.extend([("token", lease.token()), ("provider", model.provider.name()), ("model", &model.name)]);
+    values.push(("instruction", &instruction));
+    let filled = |text: &String| fill(text, &values).expect("the definition has been checked");
+    let whole = definition.assemble(model.provider, task.agent.allow_web);
+    command.argv = whole.args.iter().map(filled).collect();
+    command.env.extend(whole.env.iter().map(|(name, value)| (name.clone(), filled(value))));
+    if command.argv.iter().chain(command.env.values()).any(|text| text.len() > MAX_VARIABLE_BYTES) {
+        let hint = "have it read the instruction from its input, or from one of its `files`";
+        return Err(unfit(format!("an argument or a variable is over {} KiB", MAX_VARIABLE_BYTES >> 10), hint));
+    }
+    bypass_proxy(&mut command.env);
+    let files = whole.files.iter().map(|(path, text)| (Path::new(HOME).join(path), filled(text)));
+    make_home(place.sandbox.files(), &command.user, files).during(Phase::Agent)?;
+
+    let leash = Leash { input: instruction.as_bytes(), stop };
+    let ending = place.sandbox.run_leashed(&command, leash, &log.capture, place.cancel);
+    // Whatever the agent does to make this fail must not spare it its grade.
+    let _ = place.sandbox.files().remove(HOME);
+    match ending {
+        Err(error @ sealrun_sandbox::Error::Launch { .. }) => Err(unfit(
+            error.to_string(),
+            "a program that is there and yet not found lacks its C library: use an image that has it, or another agent",
+        )),
+        other => other.during(Phase::Agent),
+    }
+}
+
+fn make_home(
+    sandbox: &Files,
+    user: &User,
+    files: impl Iterator<Item = (PathBuf, String)>,
+) -> Result<(), sealrun_sandbox::Error> {
+    sandbox.remove(HOME)?;
+    sandbox.make_dir(HOME)?;
+    sandbox.give(HOME, user)?;
+    for (path, text) in files {
+        sandbox.write(&path, text.as_bytes(), 0o644)?;
+        path.ancestors().take_while(|above| above.starts_with(HOME)).try_for_each(|made| sandbox.give(made, user))?;
+    }
+    Ok(())
+}
+
+/// Keeps the calls to the gateway from going to a proxy that the task or its image names.
+fn bypass_proxy(env: &mut BTreeMap<String, String>) {
+    if env.keys().any(|name| ["http_proxy", "https_proxy", "all_proxy"].contains(&&*name.to_lowercase())) {
+        let listed = env.get("no_proxy").or(env.get("NO_PROXY")).cloned().unwrap_or_default();
+        if listed != "*" && !listed.split(',').any(|host| host.trim() == "127.0.0.1") {
+            let hosts = format!("127.0.0.1,{listed}").trim_end_matches(',').to_owned();
+            env.extend(["no_proxy", "NO_PROXY"].map(|name| (name.into(), hosts.clone())));
+        }
+    }
+}
+
+/// Whether an image's C library is musl. Debian can have musl beside glibc, and Alpine a shim for glibc's loader.
+pub(super) fn has_only_musl(layers: &[PathBuf]) -> bool {
+    let has = |folders: &[&str], start: &str| {
+        let dirs = layers.iter().flat_map(|layer| folders.iter().map(move |folder| layer.join(folder)));
+        let real = dirs.filter(|dir| dir.symlink_metadata().is_ok_and(|found| found.is_dir()));
+        let mut entries = real.filter_map(|dir| dir.read_dir().ok()).flatten().flatten();
+        entries.any(|entry| entry.file_name().to_string_lossy().starts_with(start))
+    };
+    let libraries = ["lib", "lib64", "usr/lib", "usr/lib64"];
+    has(&libraries, "ld-musl-") && (has(&["etc"], "alpine-release") || !has(&libraries, "ld-linux"))
+}
+
+/// A tool whose every answer was one of the definition's `tool_failures`, and that text. One answer of another kind
+/// clears a tool, so an agent that is failing cannot get out of its zero by printing the text, or by breaking the tool.
+pub(super) fn dead_tool<'a>(definition: &'a Definition, trajectory: &Path) -> Option<(String, &'a str)> {
+    definition.tool_failures.first()?;
+    let trajectory: Value = serde_json::from_slice(&std::fs::read(trajectory).ok()?).ok()?;
+    let mut tools: BTreeMap<&str, Option<&str>> = BTreeMap::new();
+    let mut has_worked = false;
+    for step in trajectory["steps"].as_array()? {
+        for result in step["observation"]["results"].as_array().into_iter().flatten() {
+            let mut calls = step["tool_calls"].as_array().into_iter().flatten();
+            let Some(call) = calls.find(|call| call["tool_call_id"] == result["source_call_id"]) else { continue };
+            let (asked, answered) = (call["arguments"].to_string(), result["content"].to_string());
+            let mut failures = definition.tool_failures.iter().map(String::as_str);
+            let failure = failures.find(|text| answered.contains(text) && !asked.contains(text));
+            // A tool that first fails after another has run may have been broken by that one.
+            let known = tools.entry(call["function_name"].as_str()?).or_insert(failure.filter(|_| !has_worked));
+            *known = known.and(failure);
+            has_worked |= failure.is_none();
+        }
+    }
+    tools.into_iter().find_map(|(tool, failure)| Some((tool.into(), failure?)))
+}
