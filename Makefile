@@ -8,7 +8,7 @@ AS_ROOT := $(if $(SUDO),sudo --preserve-env=$(KEPT))
 RUNNER := $(if $(SUDO),--config 'target."cfg(unix)".runner="$(AS_ROOT)"')
 FILES = git ls-files --cached --others --exclude-standard
 
-.PHONY: demo test test-audit lint bench test-cgroup2
+.PHONY: demo test test-audit test-atif lint bench test-cgroup2
 
 # Some machines, such as Ubuntu 24.04 as it comes, give an ordinary user no namespaces. The demo then uses root.
 demo:
@@ -38,6 +38,12 @@ test-audit:
 	@scripts/install-packages test
 	cargo test --package sealrun --test audit --locked $(RUNNER) -- --include-ignored
 
+# Has Harbor read every trajectory that the gateway's tests write.
+test-atif:
+	rm -rf "$(TARGET)/trajectories"
+	SEALRUN_KEEP_TRAJECTORIES="$(TARGET)/trajectories" cargo test --package sealrun-gateway --locked
+	scripts/check-trajectories "$(TARGET)/trajectories"
+
 # mypy takes one folder at a time, since graders in different tasks share file names.
 lint:
 	@scripts/install-linters
@@ -52,6 +58,7 @@ lint:
 bench:
 	@scripts/install-packages run
 	cargo build --release --locked --package sealrun
+	cargo build --release --locked --package sealrun-gateway --example serve
 	$(AS_ROOT) python3 bench/run.py --sealrun "$(TARGET)/release/sealrun"
 
 test-cgroup2:

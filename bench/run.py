@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import gateway
 import large_image
 import tools
 from commands import BenchError, run, say
@@ -132,6 +133,7 @@ PARTS: dict[str, Callable[[Sealrun, argparse.Namespace], Iterator[Row]]] = {
     "scale": scale,
     "audit": audit,
     "scan": scan,
+    "gateway": lambda sealrun, _: (Row(*row) for row in gateway.rows(gateway.measure(sealrun.binary, sealrun.work))),
 }
 
 

@@ -15,8 +15,8 @@ pub(crate) enum Blame {
     Key,
 }
 
-/// Codes and types that only an error inside a 200 needs, with the status that each stands for.
-const STATUSES: [(&str, u16); 10] = [
+/// How the codes and types of errors start, with the status that each stands for. An error inside a 200 has no other.
+const STATUSES: &[(&str, u16)] = &[
     ("invalid_request_error", 400),
     ("context_length_exceeded", 400),
     ("exceed_context_size_error", 400),
@@ -26,6 +26,10 @@ const STATUSES: [(&str, u16); 10] = [
     ("image_", 400),
     ("cyber_policy", 400),
     ("bio_policy", 400),
+    ("misalignment_policy", 400),
+    ("invalid_base64_image", 400),
+    ("unsupported_image", 400),
+    ("empty_image", 400),
     ("authentication_error", 401),
 ];
 

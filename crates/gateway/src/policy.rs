@@ -12,7 +12,7 @@ use crate::route::Route;
 use crate::wire::Wire;
 use crate::{Model, Terms, excerpt};
 
-/// Tool types that the agent runs itself. A date may follow.
+/// Tool types that the agent runs itself, or that reach nothing. A date may follow.
 const LOCAL_TOOLS: &[&str] = &[
     "function",
     "custom",
@@ -24,6 +24,8 @@ const LOCAL_TOOLS: &[&str] = &[
     "text_editor",
     "memory",
     "computer",
+    "computer_toolset",
+    "clock",
     "computer_use_preview",
     "tool_search",
     "tool_search_tool_regex",
@@ -98,6 +100,10 @@ impl<'a> Policy<'a, '_> {
 
     fn object(&self, object: &Map<String, Value>) -> Result<(), String> {
         let kind = object.get("type").map_or("", text);
+        // Providers keep adding places where a tool may stand.
+        if WEB_TOOLS.contains(&undated(kind)) {
+            self.web(&format!("the tool `{}`", excerpt(kind)))?;
+        }
         if let Some(id) = object.get("id")
             && self.route.wire == Wire::Responses
             && (kind == "item_reference" || (kind.is_empty() && !object.contains_key("role")))
@@ -122,7 +128,8 @@ impl<'a> Policy<'a, '_> {
                         self.model(name).or_else(|_| self.model(name.strip_prefix("models/").unwrap_or(name)))?;
                     }
                 }
-                "previousresponseid" => self.own(value)?,
+                "definition" if kind == "tool_definition" => self.tool(value)?,
+                "previousresponseid" | "previousmessageid" => self.own(value)?,
                 name if STORED_KEYS.contains(&name) => return Err(stored(&shown())),
                 name if WEB_KEYS.contains(&name) => self.web(&shown())?,
                 name if name.ends_with("url") || name.ends_with("uri") => self.url(value)?,
@@ -172,12 +179,16 @@ impl<'a> Policy<'a, '_> {
             kind if kind == "shell" && !environment.is_null() && environment["type"] != "local" => "hosted shell",
             kind => kind.as_str().unwrap_or("with no type"),
         };
-        judge(kind, kind.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_'), LOCAL_TOOLS, WEB_TOOLS)
+        judge(kind, undated(kind), LOCAL_TOOLS, WEB_TOOLS)
     }
 }
 
 fn stored(what: &str) -> String {
     format!("{what} would use state that the provider stores, which trials could share")
+}
+
+fn undated(kind: &str) -> &str {
+    kind.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_')
 }
 
 fn plain(key: &str) -> String {

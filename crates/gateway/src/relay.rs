@@ -374,7 +374,7 @@ impl Call<'_> {
             input_tokens: answer.tokens.map(|tokens| tokens.input),
             cached_tokens: answer.tokens.map(|tokens| tokens.cached),
             output_tokens: answer.tokens.map(|tokens| tokens.output),
-            cost_usd: cost,
+            cost_usd: cost.filter(|_| !answer.has_other_fees),
             known_cost_usd: cost.unwrap_or(0.0),
             ..Usage::default()
         };

@@ -43,9 +43,9 @@ pub struct Usage {
     pub output_tokens: Option<u64>,
     /// Calls whose final usage never came. With any, the token counts are lower bounds.
     pub unmetered_calls: u64,
-    /// `None` if any call had no price or no usage.
+    /// `None` if any call had no price, no usage, or fees that the price table lacks.
     pub cost_usd: Option<f64>,
-    /// The cost of what had both.
+    /// The cost of the reported tokens that have a price, at the standard tier.
     pub known_cost_usd: f64,
     /// A guess at what the unmetered calls used, so that limits hold for them too.
     pub estimated_tokens: u64,

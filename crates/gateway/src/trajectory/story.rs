@@ -113,40 +113,33 @@ impl Story {
             .filter_map(|entry| if let Entry::User(text) = entry { Some(text.as_str()) } else { None })
             .collect();
         let opening = hash(&start);
-        let previous = request["previous_response_id"].as_str();
+        let previous = request["previous_response_id"].as_str().or(request["thread"]["previous_message_id"].as_str());
         let anchor = self.anchor(&entries, opening, previous);
         if let Some(anchor) = anchor {
             self.attach_results(anchor, &entries[anchor.next..], asked);
         }
 
-        let new = || Thread {
-            has_instruction: start.iter().any(|text| text.contains(self.terms.instruction.trim())),
-            parent: start.last().filter(|_| anchor.is_none()).and_then(|brief| self.spawner(brief)),
-            model: model.clone(),
-            tools: tools.clone(),
-            opening,
-            ..Thread::default()
-        };
         let fits = |thread: &Thread| thread.tools.is_empty() == tools.is_empty();
-        let index = match anchor {
+        let parent = start.last().filter(|_| anchor.is_none()).and_then(|brief| self.spawner(brief));
+        let known = match anchor {
             // One that repeats the conversation without its tools is asking about it, not carrying it on.
-            Some(anchor) if previous.is_some() || fits(&self.threads[anchor.thread]) => Ok(anchor.thread),
-            Some(_) => Err(new()),
-            None => self
-                .threads
-                .iter()
-                .rposition(|thread| thread.opening == opening && fits(thread))
-                .ok_or_else(new)
-                .or_else(|new| {
-                    let is_compacted = |&main: &usize| {
-                        new.parent.is_none() && !tools.is_empty() && names(&self.threads[main].tools).eq(names(&tools))
-                    };
-                    self.main().filter(is_compacted).ok_or(new)
-                }),
+            Some(Anchor { thread, .. }) => (previous.is_some() || fits(&self.threads[thread])).then_some(thread),
+            None if parent.is_some() => None,
+            None => self.threads.iter().rposition(|thread| thread.opening == opening && fits(thread)).or_else(|| {
+                self.main().filter(|&main| !tools.is_empty() && names(&self.threads[main].tools).eq(names(&tools)))
+            }),
         };
-        let index = index.unwrap_or_else(|thread| {
-            self.size += Value::from(thread.tools.as_slice()).to_string().len();
-            self.threads.push(thread);
+        let index = known.unwrap_or_else(|| {
+            let has_instruction = start.iter().any(|text| text.contains(self.terms.instruction.trim()));
+            self.size += Value::from(tools.as_slice()).to_string().len();
+            self.threads.push(Thread {
+                model: model.clone(),
+                tools,
+                parent,
+                has_instruction,
+                opening,
+                ..Thread::default()
+            });
             self.threads.len() - 1
         });
 

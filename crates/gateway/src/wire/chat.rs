@@ -7,8 +7,8 @@ use crate::json::{append, count, item, list, slot, text};
 use crate::usage::Tokens;
 
 pub(super) fn fold(body: &mut Value, event: &Value) {
-    if event["usage"].is_object() {
-        *slot(body, "usage") = event["usage"].clone();
+    for key in ["usage", "service_tier"].into_iter().filter(|key| !event[key].is_null()) {
+        *slot(body, key) = event[key].clone();
     }
     for update in list(&event["choices"]).iter().filter(|choice| count(&choice["index"]) == 0) {
         let choice = item(slot(body, "choices"), &Value::Null);

@@ -12,8 +12,8 @@ pub(super) fn fold(body: &mut Value, event: &Value) {
     }
     for update in list(&event["candidates"]).iter().filter(|candidate| count(&candidate["index"]) == 0) {
         let candidate = item(slot(body, "candidates"), &Value::Null);
-        if update["finishReason"].is_string() {
-            *slot(candidate, "finishReason") = update["finishReason"].clone();
+        for key in ["finishReason", "groundingMetadata"].into_iter().filter(|key| !update[key].is_null()) {
+            *slot(candidate, key) = update[key].clone();
         }
         items(slot(slot(candidate, "content"), "parts")).extend_from_slice(list(&update["content"]["parts"]));
     }

@@ -50,6 +50,7 @@ pub(super) fn answer(body: &Value) -> Answer {
         tokens: Some(tokens),
         is_whole: body["content"].is_array(),
         stop_reason: body["stop_reason"].as_str().map(str::to_owned),
+        ids: body["id"].as_str().map(str::to_owned).into_iter().collect(),
         ..Answer::default()
     }
 }

@@ -52,6 +52,8 @@ pub(crate) struct Answer {
     pub(crate) said: Said,
     pub(crate) tokens: Option<Tokens>,
     pub(crate) is_whole: bool,
+    /// The price table does not give its whole cost.
+    pub(crate) has_other_fees: bool,
     pub(crate) stop_reason: Option<String>,
     pub(crate) error: Option<Value>,
     /// What a later request may refer to. The answer's own id is first.
@@ -86,6 +88,7 @@ impl Wire {
             Self::Gemini => gemini::answer(body),
         };
         answer.error = body.get("error").filter(|error| !error.is_null()).cloned();
+        answer.has_other_fees = has_other_fees(body);
         // No prompt is empty, so this is a server that does not count.
         answer.tokens.take_if(|tokens| tokens.input == 0);
         answer
@@ -129,6 +132,18 @@ impl ToolCall {
         };
         Self { id: text(id).to_owned(), name: text(name).to_owned(), arguments }
     }
+}
+
+/// Whether the answer was served at another tier than the standard one, or the provider searched for it.
+fn has_other_fees(body: &Value) -> bool {
+    let usage = &body["usage"];
+    let tiers = [&body["service_tier"], &usage["service_tier"], &usage["speed"], &body["usageMetadata"]["serviceTier"]];
+    tiers
+        .iter()
+        .any(|tier| ["priority", "flex", "fast"].iter().any(|other| text(tier).to_ascii_lowercase().contains(other)))
+        || usage["server_tool_use"]["web_search_requests"].as_u64() > Some(0)
+        || list(&body["output"]).iter().any(|item| item["type"] == "web_search_call")
+        || body["candidates"][0]["groundingMetadata"]["webSearchQueries"].is_array()
 }
 
 /// The functions that a request offers, in OpenAI's chat form, which is ATIF's.

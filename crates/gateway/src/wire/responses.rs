@@ -43,8 +43,9 @@ pub(super) fn answer(body: &Value) -> Answer {
         tokens: Some(tokens),
         is_whole: body["output"].is_array(),
         stop_reason: body["incomplete_details"]["reason"].as_str().or(body["status"].as_str()).map(str::to_owned),
-        error: None,
+
         ids: std::iter::once(body).chain(output).filter_map(|item| item["id"].as_str().map(str::to_owned)).collect(),
+        ..Answer::default()
     }
 }
 

@@ -1,0 +1,11 @@
+//! The gateway between a plain HTTP client and a scripted model, all on loopback.
+
+mod chat;
+mod faults;
+mod limits;
+mod policy;
+mod proxy;
+mod settings;
+mod trajectory;
+mod wire;
+mod world;
