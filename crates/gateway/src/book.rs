@@ -1,11 +1,14 @@
 //! A trial's ledger: which calls may start, what they used, and whether the provider has let the agent down.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
 use crate::lease::Trial;
 use crate::{Ending, Usage, lock};
 
+/// Tokens and cost are known only after a call, so under a limit on either this bounds the overshoot.
+const MAX_CALLS_AT_ONCE: u64 = 16;
 const MAX_REFUSALS: usize = 20;
 const MAX_FAULTS_IN_A_ROW: u32 = 500;
 
@@ -16,6 +19,8 @@ pub(crate) struct Book {
     pub(crate) ending: Option<Ending>,
     pub(crate) listeners: Vec<Box<dyn FnOnce() + Send>>,
     pub(crate) refusals: Vec<String>,
+    /// The latest refusal, unless the model has answered since.
+    pub(crate) last_refusal: Option<String>,
     /// The ids that the provider gave this trial, and which it may refer to.
     pub(crate) own_ids: HashSet<String>,
     opened: Instant,
@@ -52,6 +57,7 @@ impl Book {
             ending: None,
             listeners: Vec::new(),
             refusals: Vec::new(),
+            last_refusal: None,
             own_ids: HashSet::new(),
             opened: Instant::now(),
             last_answer: None,
@@ -64,6 +70,12 @@ impl Book {
 
     pub(crate) fn is_busy(&self) -> bool {
         !self.flights.is_empty()
+    }
+
+    /// The gateway turned a request down.
+    pub(crate) fn refuse(&mut self, reason: &str) {
+        self.last_refusal = Some(reason.to_owned());
+        self.note_refusal(reason);
     }
 
     pub(crate) fn note_refusal(&mut self, reason: &str) {
@@ -90,7 +102,10 @@ impl Book {
 impl Trial {
     /// Lets a call through, or ends the lease.
     pub(crate) fn admit(&self) -> Result<Flight<'_>, Ending> {
-        let mut book = lock(&self.book);
+        let limits = [self.terms.limits, self.run.settings.run_limits];
+        let is_metered = limits.iter().any(|limits| limits.tokens.is_some() || limits.cost_usd.is_some());
+        let is_crowded = |book: &mut Book| is_metered && book.pending >= MAX_CALLS_AT_ONCE && book.ending.is_none();
+        let mut book = self.changed.wait_while(lock(&self.book), is_crowded).unwrap_or_else(PoisonError::into_inner);
         let mut run = lock(&self.run.book);
         let own = self.terms.limits.reached(&book.charged, book.pending);
         let ending = (book.ending.clone())
@@ -137,7 +152,7 @@ impl Flight<'_> {
     /// The provider worked, if only to say that the request was wrong.
     pub(crate) fn served(&self) {
         let mut book = lock(&self.trial.book);
-        book.last_answer = Some(Instant::now());
+        (book.last_answer, book.last_refusal) = (Some(Instant::now()), None);
         // A call that was already under way, such as one for a title, is no recovery from another's fault.
         book.trouble.take_if(|trouble| trouble.last <= self.started);
     }

@@ -2,22 +2,19 @@
 
 use std::io::{self, Write};
 use std::net::TcpStream;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustix::net::RecvFlags;
 
-use crate::http::{self, Connection, Head, Headers};
+use crate::http::{self, Connection, Head, Headers, Room};
 use crate::lease::Trial;
 use crate::relay::{self, Caller, Reply, Request};
 use crate::route::Route;
 use crate::{excerpt, lock, secret};
 
-const MAX_BYTES_HELD: usize = 4 * http::MAX_BODY_BYTES;
-
 pub(crate) fn serve(trial: &Trial, stream: &TcpStream) -> io::Result<()> {
     let mut connection = Connection::new(stream);
     loop {
-        let mut room = Room { held: &trial.bytes_held, taken: 0 };
+        let mut room = Room::new(&trial.bytes_held);
         let (request, keep_alive) = match read(trial, &mut connection, &mut room) {
             Ok(read) => read,
             Err(None) => return Ok(()),
@@ -42,7 +39,7 @@ pub(crate) fn serve(trial: &Trial, stream: &TcpStream) -> io::Result<()> {
 /// The next request, and whether another may follow it. The error is the last answer, if anyone is there to take it.
 fn read(trial: &Trial, connection: &mut Connection<'_>, room: &mut Room<'_>) -> Result<(Request, bool), Option<Reply>> {
     let refuse = |status, reason: &str| {
-        lock(&trial.book).note_refusal(reason);
+        lock(&trial.book).refuse(reason);
         Reply::refusal(status, reason)
     };
     let unreadable = |error: io::Error| http::status_for(&error).map(|status| refuse(status, &error.to_string()));
@@ -59,7 +56,7 @@ fn read(trial: &Trial, connection: &mut Connection<'_>, room: &mut Room<'_>) -> 
     if head.headers.iter().any(|(name, value)| name == "content-encoding" && value != "identity") {
         return Err(Some(refuse(415, "a compressed request cannot be checked; send it plain")));
     }
-    let body = connection.body(&head, |bytes| room.take(bytes)).map_err(unreadable)?;
+    let body = connection.body(&head, room).map_err(unreadable)?;
     Ok((Request { route, headers: head.headers, body }, head.keep_alive))
 }
 
@@ -68,25 +65,6 @@ fn has_token(head: &Head, token: &str) -> bool {
         ["authorization", "x-api-key", "x-goog-api-key", "api-key"].into_iter().filter_map(|name| head.header(name));
     let query = head.target.split(['?', '&']).filter_map(|pair| pair.strip_prefix("key="));
     headers.filter_map(|value| value.rsplit(' ').next()).chain(query).any(|given| secret::is_same(given, token))
-}
-
-/// One request's share of the memory that a trial may hold.
-struct Room<'a> {
-    held: &'a AtomicUsize,
-    taken: usize,
-}
-
-impl Room<'_> {
-    fn take(&mut self, bytes: usize) -> bool {
-        self.taken += bytes;
-        self.held.fetch_add(bytes, Ordering::Relaxed) + bytes <= MAX_BYTES_HELD
-    }
-}
-
-impl Drop for Room<'_> {
-    fn drop(&mut self) {
-        self.held.fetch_sub(self.taken, Ordering::Relaxed);
-    }
 }
 
 struct Socket<'a> {

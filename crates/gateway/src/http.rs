@@ -5,13 +5,15 @@ use std::collections::HashMap;
 use std::fmt::Write as _;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::lock;
 
-pub(crate) const MAX_BODY_BYTES: usize = 32 << 20;
+const MAX_BODY_BYTES: usize = 32 << 20;
+const MAX_BYTES_HELD: usize = 128 << 20;
 const MAX_HEAD_BYTES: u64 = 64 << 10;
 const MAX_CONNECTIONS: usize = 256;
 /// For sending a request once it has begun, and for taking each piece of an answer.
@@ -112,6 +114,29 @@ impl Head {
     }
 }
 
+/// One request's share of the memory that a trial may hold.
+pub(crate) struct Room<'a> {
+    held: &'a AtomicUsize,
+    taken: usize,
+}
+
+impl<'a> Room<'a> {
+    pub(crate) fn new(held: &'a AtomicUsize) -> Self {
+        Self { held, taken: 0 }
+    }
+
+    fn take(&mut self, bytes: usize) -> bool {
+        self.taken += bytes;
+        self.held.fetch_add(bytes, Ordering::Relaxed) + bytes <= MAX_BYTES_HELD
+    }
+}
+
+impl Drop for Room<'_> {
+    fn drop(&mut self) {
+        self.held.fetch_sub(self.taken, Ordering::Relaxed);
+    }
+}
+
 pub(crate) struct Connection<'a>(BufReader<Timed<'a>>);
 
 impl<'a> Connection<'a> {
@@ -143,8 +168,8 @@ impl<'a> Connection<'a> {
         })
     }
 
-    /// Reads the body, asking `has_room` before each part. Too much is an error of the kind `FileTooLarge`.
-    pub(crate) fn body(&mut self, head: &Head, mut has_room: impl FnMut(usize) -> bool) -> io::Result<Vec<u8>> {
+    /// Reads the body. Too much is an error of the kind `FileTooLarge`.
+    pub(crate) fn body(&mut self, head: &Head, room: &mut Room<'_>) -> io::Result<Vec<u8>> {
         if head.header("expect").is_some() {
             self.0.get_mut().stream.write_all(b"HTTP/1.1 100 Continue\r\n\r\n")?;
         }
@@ -152,7 +177,7 @@ impl<'a> Connection<'a> {
         let mut take = |reader: &mut BufReader<Timed<'_>>, length: u64| {
             let start = body.len();
             let length =
-                usize::try_from(length).ok().filter(|&length| length <= MAX_BODY_BYTES - start && has_room(length));
+                usize::try_from(length).ok().filter(|&length| length <= MAX_BODY_BYTES - start && room.take(length));
             let too_large = || {
                 io::Error::new(io::ErrorKind::FileTooLarge, "a request may have 32 MiB, and a trial 128 MiB at once")
             };

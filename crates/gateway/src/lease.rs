@@ -39,6 +39,9 @@ pub struct Account {
     pub ending: Ending,
     /// The first few reasons why calls were turned down, by the gateway or as the agent's own mistake.
     pub refusals: Vec<String>,
+    /// Why the gateway itself refused the agent's last request, if it did. An agent that then failed may have had no
+    /// fair chance.
+    pub last_refusal: Option<String>,
     /// Why the trajectory is missing or not whole.
     pub trajectory_error: Option<String>,
 }
@@ -132,12 +135,12 @@ impl Lease {
         self.server = None;
         trial.clients.values().cloned().for_each(ureq::Agent::shutdown);
         let landed = trial.changed.wait_timeout_while(lock(&trial.book), CLOSING_TIME, |book| book.is_busy());
-        let (usage, refusals) = {
+        let (usage, refusals, last_refusal) = {
             let (book, _) = landed.unwrap_or_else(PoisonError::into_inner);
-            (book.usage.clone(), book.refusals.clone())
+            (book.usage.clone(), book.refusals.clone(), book.last_refusal.clone())
         };
         let trajectory_error = trial.recorder.finish(&usage, &ending).err();
-        Account { usage, ending, refusals, trajectory_error }
+        Account { usage, ending, refusals, last_refusal, trajectory_error }
     }
 }
 

@@ -22,7 +22,7 @@ use crate::usage::Tokens;
 use crate::wire::{Answer, AnswerReader};
 use crate::{Ending, Model, Usage, excerpt, json, lock};
 
-const MAX_ANSWER_BYTES: u64 = 256 << 20;
+const MAX_ANSWER_BYTES: u64 = 128 << 20;
 const MAX_ERROR_BYTES: u64 = 1 << 20;
 const MAX_ATTEMPTS: u32 = 4;
 /// For estimates. English prose has about four; code has fewer.
@@ -111,7 +111,7 @@ pub(crate) fn relay(trial: &Trial, request: &Request, caller: &mut dyn Caller) -
     let (model, body) = match checked {
         Ok(checked) => checked,
         Err(reason) => {
-            lock(&trial.book).note_refusal(&reason);
+            lock(&trial.book).refuse(&reason);
             return Some(Reply::refusal(400, &reason));
         }
     };

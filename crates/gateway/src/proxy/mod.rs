@@ -8,6 +8,7 @@ mod log;
 use std::io::{self, BufReader, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
@@ -21,7 +22,7 @@ pub use log::Asked;
 
 use self::hosts::Hosts;
 use self::log::Log;
-use crate::http::{self, Connection, Head, Headers, Server};
+use crate::http::{self, Connection, Head, Headers, Room, Server};
 use crate::outbound::Outbound;
 use crate::{Env, excerpt, lock};
 
@@ -61,6 +62,7 @@ struct Rules {
     hosts: Hosts,
     outbound: Outbound,
     log: Mutex<Log>,
+    bytes_held: AtomicUsize,
 }
 
 /// A status, and why.
@@ -75,7 +77,12 @@ impl Proxy {
         env: Env<'_>,
     ) -> Result<Self, ProxyError> {
         let outbound = Outbound::read(env).map_err(ProxyError::Variable)?;
-        let rules = Arc::new(Rules { hosts: Hosts::new(hosts), outbound, log: Mutex::new(Log::open(log)?) });
+        let rules = Arc::new(Rules {
+            hosts: Hosts::new(hosts),
+            outbound,
+            log: Mutex::new(Log::open(log)?),
+            bytes_held: AtomicUsize::new(0),
+        });
         let shared = Arc::clone(&rules);
         let server = Server::start(listener, move |stream| match shared.serve(stream) {
             Ok(()) => Ok(()),
@@ -129,11 +136,12 @@ impl Rules {
 
         if !is_tunnel {
             // One request and no more, or a second could ask the host's own proxy for any other host.
-            let body = connection.body(&head, |_| true).map_err(unreadable)?;
+            let mut room = Room::new(&self.bytes_held);
+            let body = connection.body(&head, &mut room).map_err(unreadable)?;
             let origin = parent.map(|_| format!("http://{authority}")).unwrap_or_default();
             let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
             let request = plain_head(&head, &format!("{origin}{}{query}", uri.path()), headers, body.len());
-            server.write_all(&[request, body].concat()).map_err(failed)?;
+            server.write_all(&request).and_then(|()| server.write_all(&body)).map_err(failed)?;
             let _ = carry_back(server, client);
             return Ok(());
         }

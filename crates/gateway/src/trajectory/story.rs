@@ -20,6 +20,7 @@ const MAX_TEXT_BYTES: usize = 1 << 20;
 const MAX_STORY_BYTES: usize = 64 << 20;
 /// How many of a request's last turns are tried as its anchor.
 const MAX_ANCHOR_TRIES: usize = 16;
+const SHORTEST_UNIQUE_ID: usize = 13;
 /// The arguments in which agents hand work to a subagent.
 const BRIEFS: [&str; 6] = ["prompt", "message", "task", "objective", "request", "instructions"];
 
@@ -224,12 +225,13 @@ impl Story {
             return find(0, &|step, _| matches!(&step.kind, Kind::Agent(Some(made)) if made.id.as_deref() == previous));
         }
         let from_the_end = || entries.iter().enumerate().rev();
-        let mut turns = from_the_end()
+        let turns = from_the_end()
             .filter_map(|(at, entry)| if let Entry::Agent(said) = entry { Some((at, said)) } else { None });
-        let by_turn = turns
-            .by_ref()
-            .take(MAX_ANCHOR_TRIES)
-            .find_map(|(at, said)| find(at + 1, &|step, is_near| step.is(said, is_near)));
+        let by_turn = turns.take(MAX_ANCHOR_TRIES).find_map(|(at, said)| {
+            [true, false]
+                .into_iter()
+                .find_map(|is_exact| find(at + 1, &|step, is_near| step.is(said, is_near, is_exact)))
+        });
         // An agent that refers to the model's turns by id sends only their results.
         by_turn.or_else(|| {
             let (last, Entry::Result { id, .. }) =
@@ -283,14 +285,21 @@ impl Step {
     }
 
     /// Whether a request's `said` repeats this step. `is_near` says that their conversations opened in the same way.
-    fn is(&self, said: &Said, is_near: bool) -> bool {
+    ///
+    /// Gemini gives no ids and local servers the same one again and again, while agents touch up arguments and ids.
+    fn is(&self, said: &Said, is_near: bool, is_exact: bool) -> bool {
         match (self.said.calls.first(), said.calls.first()) {
             _ if !matches!(self.kind, Kind::Agent(_)) => false,
-            // Local servers give the same id again and again, and agents touch up arguments.
-            (Some(own), Some(theirs)) if own.id.is_empty() || own.id == theirs.id => {
-                own.name == theirs.name && (is_near || own.id.len() > 12 || own.arguments == theirs.arguments)
+            (Some(own), Some(theirs)) => {
+                let is_unique = own.id == theirs.id && own.id.len() >= SHORTEST_UNIQUE_ID;
+                let has_id = own.id.is_empty() || own.id == theirs.id;
+                let has_call = own.name == theirs.name && own.arguments == theirs.arguments;
+                if is_exact {
+                    has_id && has_call
+                } else {
+                    is_unique || (is_near && has_id && own.name == theirs.name) || (is_near && has_call)
+                }
             }
-            (Some(own), Some(theirs)) => is_near && own.arguments == theirs.arguments,
             (None, None) => !said.text.trim().is_empty() && self.said.text.trim() == said.text.trim(),
             _ => false,
         }

@@ -113,3 +113,16 @@ fn stored_usage_is_still_read() {
     let usage: Usage = serde_json::from_str(stored).unwrap();
     assert_eq!(serde_json::to_value(&usage).unwrap(), serde_json::from_str::<Value>(stored).unwrap());
 }
+
+#[test]
+fn calls_at_once_overshoot_a_limit_on_tokens_by_a_bounded_number() {
+    let last = "data: {\"choices\":[{\"finish_reason\":\"stop\"}],\"usage\":{\"prompt_tokens\":7}}\n\n";
+    let world = World::replying([held(&[": wait\n\n", last])]);
+    let trial = world.trial_on(terms(Limits { tokens: Some(1), ..NONE }));
+    thread::scope(|scope| {
+        (0..30).for_each(|_| _ = scope.spawn(|| trial.ask(Format::Chat, true)));
+        assert!(world.model.wait_for_calls(16));
+        world.model.release();
+    });
+    assert_eq!(world.model.calls().len(), 16);
+}

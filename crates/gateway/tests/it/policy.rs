@@ -166,3 +166,15 @@ fn json_must_have_one_meaning() {
     // The scripted model cannot read half a surrogate pair, so its 404 shows that the request was passed on.
     assert_has(&trial.post("/v1/chat/completions", r#"{"model": "m", "user": "\ud83d \\ud83d"}"#).body, "answered 404");
 }
+
+#[test]
+fn the_account_says_if_the_last_request_was_refused() {
+    let world = World::replying([Reply::Done]);
+    for (models, is_refused) in [(["m", "large"], true), (["large", "m"], false)] {
+        let trial = world.trial();
+        for model in models {
+            trial.post("/v1/messages", json!({"model": model}));
+        }
+        assert_eq!(trial.close().account.last_refusal.is_some(), is_refused);
+    }
+}

@@ -1,7 +1,8 @@
 use std::io::Read;
+use std::net::TcpStream;
 use std::thread;
 
-use sealrun_gateway::{Ending, Usage};
+use sealrun_gateway::{Chat, Ending, Usage};
 use sealrun_scripted::{Format, KEY, Reply};
 use serde_json::json;
 
@@ -126,10 +127,13 @@ fn a_token_is_for_its_own_trial_and_dies_with_it() {
     let world = World::replying([Reply::Done]);
     let (first, second) = (world.trial(), world.trial());
     assert_eq!(Client { address: second.address, token: first.token.clone() }.chat().status, 401);
-    let client = first.client.clone();
-    assert_eq!(client.chat().status, 200);
+    let mut idle = TcpStream::connect(first.address).unwrap();
+    assert_eq!(first.chat().status, 200);
+    let (mut late, client) = (Chat::new(&first.lease, &MODELS[0].parse().unwrap(), "", ""), first.client.clone());
     first.close();
-    assert!(client.open(path(Format::Chat, false), "{}").is_err());
+    assert_eq!(idle.read(&mut [0]).unwrap(), 0);
+    assert_has(&late.ask(&|| false).unwrap_err().to_string(), "401: sealrun: the trial is over");
+    assert_eq!(Client { address: second.address, ..client }.chat().status, 401);
     assert_eq!(world.model.calls().len(), 1);
     assert_eq!(second.close().account.ending, Ending::Fine);
 }
