@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import unittest
-from typing import Any, Callable
+from collections.abc import Callable
+from typing import Any
 
 # Opened now, since a test may replace `open` or clear the variables.
 REPORT = os.open(os.environ.get("SEALRUN_REPORT", os.devnull), os.O_WRONLY | os.O_APPEND)

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Puts the hidden tests in place, and runs the app's test command as nobody, who cannot write the verdict.
 # Each test in required.txt must be seen to pass, so exiting early or skipping earns nothing.
+# shellcheck disable=SC2013,SC2016
 set -u
 own_path=$PATH
 PATH=/usr/sbin:/usr/bin:/sbin:/bin
@@ -30,7 +31,6 @@ export SEALRUN_REPORT="$work/report" GOFLAGS="${GOFLAGS:-} -v" NO_COLOR=1
 : > "$SEALRUN_REPORT" && chmod 666 "$SEALRUN_REPORT"
 as_nobody 'cd /; for name in python3 python; do $name -I -c "import site; print(*site.getsitepackages())"; done' \
     > "$work/sites" 2> /dev/null
-# shellcheck disable=SC2013
 for site in $(cat "$work/sites") /app/.venv/lib/*/site-packages /app/venv/lib/*/site-packages; do
     [ -d "$site" ] && cp /tests/sealrun_report.py "$site" && echo 'import sealrun_report' > "$site/sealrun.pth"
 done
@@ -42,7 +42,6 @@ find /app -name '*.xml' -type f -newer "$work/started" -exec touch -r "$work/sta
 seconds=${SEALRUN_TEST_SECONDS:-300}
 { sleep "$seconds" && touch "$work/late" && $drop -c 'kill -9 -1'; } > /dev/null 2>&1 &
 {
-    # shellcheck disable=SC2016
     as_nobody 'cd /app && exec /bin/sh -c "$SEALRUN_TEST"' < /dev/null
     echo $? > "$work/status"
     $drop -c 'kill -9 -1' 2> /dev/null

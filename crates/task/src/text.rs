@@ -17,7 +17,7 @@ pub(crate) fn is_utf16(bytes: &[u8]) -> bool {
 }
 
 /// Drops a byte-order mark and converts UTF-16. Other bytes are left as they are, valid or not.
-pub(crate) fn to_utf8(bytes: &[u8]) -> Cow<'_, [u8]> {
+pub fn to_utf8(bytes: &[u8]) -> Cow<'_, [u8]> {
     let (rest, unit): (_, fn([u8; 2]) -> u16) = match bytes {
         [0xFF, 0xFE, rest @ ..] => (rest, u16::from_le_bytes),
         [0xFE, 0xFF, rest @ ..] => (rest, u16::from_be_bytes),
@@ -40,6 +40,12 @@ pub(crate) fn read_head(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(limit).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+/// Reads a file of settings, of up to 1 MiB, as text with LF line ends. An error names the file.
+#[expect(clippy::result_large_err, reason = "called once for each file")]
+pub fn read_text(path: &Path) -> Result<String, Diagnostic> {
+    read(Path::new(""), &path.to_string_lossy())
 }
 
 /// Reads `file` in the task at `root` as text with LF line ends.
