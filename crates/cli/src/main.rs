@@ -10,7 +10,10 @@ mod views;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{audit, build, cheat, check, doctor, gc, helper, image, init, regrade, resume, run, shell};
+use commands::{
+    audit, build, cheat, check, compare, doctor, gc, helper, history, image, init, regrade, report, resume, run, shell,
+    view,
+};
 use context::Context;
 use failure::{Failure, Status};
 
@@ -51,6 +54,14 @@ enum Command {
     Regrade(regrade::Args),
     /// Test by experiment whether tasks can be solved, and whether they can be cheated
     Audit(audit::Args),
+    /// Say how hard tasks are, and why
+    Report(report::Args),
+    /// Test whether two runs differ
+    Compare(compare::Args),
+    /// Show how a task's versions changed its pass rate
+    History(history::Args),
+    /// Serve runs and audits as pages on this machine
+    View(view::Args),
     /// Manage a task's standing cheats
     #[command(subcommand)]
     Cheat(cheat::Args),
@@ -81,6 +92,10 @@ fn main() -> ExitCode {
         Command::Resume(args) => resume::run(&args, &context),
         Command::Regrade(args) => regrade::run(&args, &context),
         Command::Audit(args) => audit::run(&args, &context),
+        Command::Report(args) => report::run(&args, &context),
+        Command::Compare(args) => compare::run(&args, &context),
+        Command::History(args) => history::run(&args, &context),
+        Command::View(args) => view::run(&args, &context),
         Command::Cheat(args) => cheat::run(&args, &context),
         Command::Helper(args) => helper::run(&args, &context),
         Command::Shell(args) => shell::run(args, &context),

@@ -1,1 +1,6 @@
-//! report
+//! Results in, figures and pages out. This crate never runs a trial and never prints.
+
+pub mod analysis;
+pub mod pages;
+pub mod sources;
+pub mod transcripts;

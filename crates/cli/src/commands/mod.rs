@@ -4,14 +4,18 @@ pub(crate) mod audit;
 pub(crate) mod build;
 pub(crate) mod cheat;
 pub(crate) mod check;
+pub(crate) mod compare;
 pub(crate) mod doctor;
 pub(crate) mod gc;
 pub(crate) mod helper;
+pub(crate) mod history;
 pub(crate) mod image;
 pub(crate) mod init;
 pub(crate) mod regrade;
+pub(crate) mod report;
 pub(crate) mod resume;
 pub(crate) mod run;
 pub(crate) mod shell;
+pub(crate) mod view;
 
 pub(crate) type Answer = Result<crate::failure::Status, crate::failure::Failure>;

@@ -11,5 +11,7 @@ mod examples;
 mod faults;
 mod interruption;
 mod output;
+mod pages;
 mod regrade;
+mod report;
 mod trials;

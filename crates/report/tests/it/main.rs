@@ -1,0 +1,6 @@
+//! The report crate at its boundary.
+
+mod analysis;
+mod pages;
+mod sources;
+mod transcripts;
