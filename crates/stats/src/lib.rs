@@ -1,27 +1,56 @@
 //! The arithmetic behind rates. This crate does no I/O.
+//!
+//! Intervals are 95%, and p-values two-sided. A figure that the data cannot give is `None`.
+
+mod band;
+mod counts;
+mod intervals;
+mod permutation;
+mod sequential;
+mod shuffles;
+
+pub use band::{Band, BandChances, BandVerdict};
+pub use counts::{Rate, fisher, holm, mcnemar, overlap_chance, pass_at_k, pass_hat_k};
+pub use intervals::{beta_interval, mean, mean_interval, rerun_interval, unseen_limit, wilson};
+pub use permutation::{Measure, Stratum, sign_flip, stratified};
+pub use sequential::SequentialBand;
+use serde::Serialize;
+
+/// The lower end, then the upper.
+pub type Interval = (f64, f64);
+
+/// A p-value at or below this counts as a difference.
+pub const ALPHA: f64 = 0.05;
 
 /// The 97.5th percentile of the normal distribution.
 const Z: f64 = 1.959_963_984_540_054;
 
-/// The Wilson 95% interval for a pass rate, which stays honest at 0 of n and n of n. `None` with no trials.
-pub fn wilson(passes: u32, trials: u32) -> Option<(f64, f64)> {
-    if trials == 0 || passes > trials {
-        return None;
-    }
-    let (hits, n) = (f64::from(passes), f64::from(trials));
-    let centre = (hits + Z * Z / 2.0) / (n + Z * Z);
-    let reach = Z * (hits * (n - hits) / n + Z * Z / 4.0).sqrt() / (n + Z * Z);
-    Some((if passes == 0 { 0.0 } else { centre - reach }, if passes == trials { 1.0 } else { centre + reach }))
+/// B minus A.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub struct Difference {
+    pub difference: f64,
+    pub interval: Interval,
+    pub p_value: f64,
+    pub test: Test,
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn wilson_matches_reference_values() {
-        for (passes, expected) in [(0, "0.000 0.324"), (1, "0.022 0.471"), (4, "0.215 0.785"), (8, "0.676 1.000")] {
-            let (low, high) = super::wilson(passes, 8).unwrap();
-            assert_eq!(format!("{low:.3} {high:.3}"), expected);
-        }
-        assert_eq!(super::wilson(0, 0), None);
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Test {
+    Fisher,
+    Mcnemar,
+    SignFlip,
+    Permutation,
+}
+
+impl Difference {
+    pub fn is_significant(&self) -> bool {
+        self.p_value <= ALPHA
     }
+}
+
+/// A count as a number.
+#[expect(clippy::cast_precision_loss, reason = "counts stay far below 2^52")]
+pub fn real(count: usize) -> f64 {
+    count as f64
 }

@@ -1,0 +1,125 @@
+//! A trial as reports see it, whatever it was read from. Every string in it is untrusted text.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Origin {
+    /// A sealrun run.
+    Run,
+    /// One of an audit's experiments. These show which cheats pass, and never count towards a rate.
+    Audit,
+    Harbor,
+    #[default]
+    Table,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case", tag = "outcome")]
+pub enum Outcome {
+    Graded {
+        score: f64,
+        passed: bool,
+    },
+    /// It ended with no verdict.
+    Errored {
+        /// Such as `grader-timeout`, or the name of Harbor's exception.
+        kind: String,
+        message: String,
+    },
+    /// Cancelled, still running, or not yet started.
+    #[default]
+    Unfinished,
+}
+
+/// What a model agent used. `None` is unknown, which is not zero.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    /// Cached tokens included.
+    pub input_tokens: Option<u64>,
+    pub cached_tokens: Option<u64>,
+    pub output_tokens: Option<u64>,
+    pub cost_usd: Option<f64>,
+    pub calls: Option<u64>,
+    pub tool_calls: Option<u64>,
+}
+
+/// Which form of its task a trial ran on. Trials are pooled only when these are equal.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub enum Revision {
+    #[default]
+    Unknown,
+    /// A table's `version` cell.
+    Named(String),
+    /// Harbor's digest of the whole task.
+    Checksum(String),
+    Parts {
+        instruction: String,
+        image: String,
+        environment: String,
+        grader: String,
+    },
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Trial {
+    /// The folder's name, or `FILE:LINE`. Two runs may use the same one.
+    pub id: String,
+    pub origin: Origin,
+    /// The run, audit, job or table that holds it.
+    pub source: PathBuf,
+    /// The folder with its `result.json` and logs. A table's row has none, and an unfinished trial's may not exist yet.
+    pub dir: Option<PathBuf>,
+    pub task: String,
+    pub agent: String,
+    pub model: Option<String>,
+    pub agent_version: Option<String>,
+    pub condition: Option<String>,
+    /// A table's `version`, or else `v1`, `v2` and so on in the order in which the task's digests were first run.
+    pub version: Option<String>,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    /// A check passes at 1.
+    pub checks: BTreeMap<String, f64>,
+    /// Such as that the agent ran out of time.
+    pub notes: Vec<String>,
+    /// The author's note on the run.
+    pub run_note: Option<String>,
+    /// In RFC 3339.
+    pub started: Option<String>,
+    pub seconds: Option<f64>,
+    pub usage: Usage,
+    #[serde(skip)]
+    pub revision: Revision,
+    /// The place of `version` among the task's versions, from 0 for the oldest.
+    #[serde(skip)]
+    pub version_order: usize,
+    /// A digest of the agent's script and settings.
+    #[serde(skip)]
+    pub agent_digest: Option<String>,
+    /// Names the agent's attempt. A regrade has the name of the trial that it grades again.
+    #[serde(skip)]
+    pub attempt: Option<String>,
+    pub regrade: bool,
+    /// The task's folder, where the source records it.
+    #[serde(skip)]
+    pub task_dir: Option<PathBuf>,
+}
+
+impl Trial {
+    pub fn score(&self) -> Option<f64> {
+        if let Outcome::Graded { score, .. } = self.outcome { Some(score) } else { None }
+    }
+
+    pub fn passed(&self) -> Option<bool> {
+        if let Outcome::Graded { passed, .. } = self.outcome { Some(passed) } else { None }
+    }
+
+    pub fn failed_checks(&self) -> impl Iterator<Item = &str> {
+        self.checks.iter().filter(|(_, value)| **value < 1.0).map(|(name, _)| name.as_str())
+    }
+}
