@@ -89,6 +89,20 @@ impl From<sealrun_sandbox::Error> for Failure {
     }
 }
 
+impl From<sealrun_report::sources::Error> for Failure {
+    fn from(error: sealrun_report::sources::Error) -> Self {
+        Self::new(error.to_string(), error.hint())
+    }
+}
+
+impl From<sealrun_report::analysis::Error> for Failure {
+    fn from(error: sealrun_report::analysis::Error) -> Self {
+        let lacks_verdicts = matches!(error, sealrun_report::analysis::Error::NoVerdicts);
+        let status = if lacks_verdicts { Status::NoVerdict } else { Status::BadInput };
+        Self { status, ..Self::new(error.to_string(), error.hint()) }
+    }
+}
+
 /// Prints help, the version, or what is wrong with the arguments.
 pub(crate) fn usage(error: &clap::Error) -> Status {
     let json = std::env::args_os().take_while(|argument| argument != "--").any(|argument| argument == "--json");

@@ -47,6 +47,12 @@ pub(crate) fn warn(text: &str) {
     note(&format!("{} {}", style("warning:").for_stderr().yellow().bold(), safe(text)));
 }
 
+pub(crate) fn warn_all(warnings: &[String]) {
+    for warning in warnings {
+        warn(&safe_line(warning));
+    }
+}
+
 /// Text that cannot steer a terminal: control and reordering characters are written out, but line breaks stay.
 pub(crate) fn safe(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
@@ -69,6 +75,11 @@ pub(crate) fn safe_line(text: &str) -> String {
 /// Safe text whose later lines are indented, so that none can pass for a line of sealrun's own.
 pub(crate) fn hanging(text: &str, indent: usize) -> String {
     safe(text).replace('\n', &format!("\n{:indent$}", ""))
+}
+
+/// Each on a safe line of its own.
+pub(crate) fn sentences(sentences: &[String]) -> String {
+    sentences.iter().map(|sentence| safe_line(sentence) + "\n").collect()
 }
 
 pub(crate) fn count(number: usize, noun: &str) -> String {

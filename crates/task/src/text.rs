@@ -17,7 +17,7 @@ pub(crate) fn is_utf16(bytes: &[u8]) -> bool {
 }
 
 /// Drops a byte-order mark and converts UTF-16. Other bytes are left as they are, valid or not.
-pub(crate) fn to_utf8(bytes: &[u8]) -> Cow<'_, [u8]> {
+pub fn to_utf8(bytes: &[u8]) -> Cow<'_, [u8]> {
     let (rest, unit): (_, fn([u8; 2]) -> u16) = match bytes {
         [0xFF, 0xFE, rest @ ..] => (rest, u16::from_le_bytes),
         [0xFE, 0xFF, rest @ ..] => (rest, u16::from_be_bytes),

@@ -1,11 +1,38 @@
 //! `sealrun history`
 
+use std::path::PathBuf;
+
+use sealrun_report::analysis::{self, Band};
+use sealrun_report::sources;
+
 use super::Answer;
+use super::report::ReadingArgs;
 use crate::context::Context;
+use crate::failure::Status;
+use crate::{terminal, views};
 
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+pub(crate) struct Args {
+    /// A task's folder or name, or a table or run that holds only that task
+    task: PathBuf,
+    /// Runs, audits, Harbor jobs, folders of those, or tables [default: runs/ and jobs/]
+    #[arg(value_name = "SOURCE")]
+    sources: Vec<PathBuf>,
+    /// The pass rates that you want, in percent
+    #[arg(long, value_name = "LOW..HIGH", default_value = "30..70")]
+    band: Band,
+    /// Also show how each scripted solution and cheat did on each version
+    #[arg(long)]
+    solutions: bool,
+    #[command(flatten)]
+    reading: ReadingArgs,
+}
 
-pub(crate) fn run(_args: &Args, _context: &Context) -> Answer {
-    unimplemented!()
+pub(crate) fn run(args: &Args, context: &Context) -> Answer {
+    let (results, task) = sources::load_about(&args.task, &args.sources, &args.reading.options())?;
+    let task = task.map_or_else(|| analysis::only_task(&results), Ok)?;
+    let history = analysis::history(&results, &task, args.band)?;
+    terminal::warn_all(&history.warnings);
+    context.answer(&history, || views::history::render(&history, args.solutions));
+    Ok(Status::Done)
 }

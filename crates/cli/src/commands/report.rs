@@ -1,11 +1,69 @@
 //! `sealrun report`
 
+use std::path::PathBuf;
+
+use sealrun_report::analysis::{self, Band, Gate, PlannedAxis, Settings};
+use sealrun_report::sources::{self, Options};
+
 use super::Answer;
 use crate::context::Context;
+use crate::failure::Status;
+use crate::{terminal, views};
 
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+pub(crate) struct Args {
+    /// Runs, Harbor jobs, folders of those, or CSV or JSONL tables
+    #[arg(required = true, value_name = "SOURCE")]
+    sources: Vec<PathBuf>,
+    /// The pass rates that you want, in percent
+    #[arg(long, value_name = "LOW..HIGH", default_value = "30..70")]
+    band: Band,
+    /// Exit with 1 unless every task's latest version is shown to be inside the band
+    #[arg(long)]
+    gate: bool,
+    /// Project a planned axis of difficulty, such as retries:40%:login,+2 (+2 is two new checks); may be repeated
+    #[arg(long, value_name = "NAME:FAILURE_RATE:CHECKS")]
+    axis: Vec<PlannedAxis>,
+    /// Diagnose every task in full, however many there are
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    reading: ReadingArgs,
+}
 
-pub(crate) fn run(_args: &Args, _context: &Context) -> Answer {
-    unimplemented!()
+/// The options of every command that reads results.
+#[derive(clap::Args)]
+pub(crate) struct ReadingArgs {
+    /// The score at which a trial passes [default: a run's own verdicts, else 1]
+    #[arg(long, value_name = "SCORE", value_parser = pass_score, allow_negative_numbers = true)]
+    pass_score: Option<f64>,
+}
+
+impl ReadingArgs {
+    pub(crate) fn options(&self) -> Options {
+        Options { pass_score: self.pass_score }
+    }
+}
+
+fn pass_score(text: &str) -> Result<f64, &'static str> {
+    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |percent| (percent, 100.0));
+    let score = number.replace(',', ".").parse::<f64>().ok().filter(|score| score.is_finite());
+    score.map(|score| score / whole).ok_or("write a number, such as 0.8 or 80%")
+}
+
+pub(crate) fn run(args: &Args, context: &Context) -> Answer {
+    let results = sources::load(&args.sources, &args.reading.options())?;
+    let report = analysis::report(&results, &Settings { band: args.band, axes: args.axis.clone() })?;
+    terminal::warn_all(&report.warnings);
+    context.answer(&report, || views::report::render(&report, args.all));
+    if !args.gate {
+        return Ok(Status::Done);
+    }
+    let (status, verdict) = match report.gate() {
+        Gate::Passed => (Status::Done, format!("passed: every task is inside {}", report.band)),
+        Gate::Failed(why) => (Status::No, format!("failed: {why}")),
+        Gate::Incomplete(why) => (Status::NoVerdict, format!("incomplete: {why}")),
+    };
+    terminal::note(&format!("\ngate {}", terminal::safe_line(&verdict)));
+    Ok(status)
 }

@@ -1,5 +1,8 @@
 //! Results as text for people.
 
 pub(crate) mod audit;
+pub(crate) mod compare;
 pub(crate) mod diagnostics;
+pub(crate) mod history;
+pub(crate) mod report;
 pub(crate) mod trials;

@@ -1,4 +1,4 @@
-//! What `history --json` and `compare --json` print. These types are a public format.
+//! What `history --json` prints. These types are a public format.
 
 use sealrun_stats::{Band, Difference};
 use serde::Serialize;

@@ -110,6 +110,24 @@ pub struct Trial {
     pub task_dir: Option<PathBuf>,
 }
 
+impl Revision {
+    /// The parts that differ from an earlier revision's. Empty unless both have parts.
+    pub fn changes_since(&self, earlier: &Self) -> Vec<String> {
+        let (Some(now), Some(then)) = (self.parts(), earlier.parts()) else { return Vec::new() };
+        let names = ["instruction", "image", "environment", "grader"].into_iter();
+        names
+            .zip(now.into_iter().zip(then))
+            .filter(|(_, (now, then))| now != then)
+            .map(|(name, _)| name.into())
+            .collect()
+    }
+
+    fn parts(&self) -> Option<[&String; 4]> {
+        let Self::Parts { instruction, image, environment, grader } = self else { return None };
+        Some([instruction, image, environment, grader])
+    }
+}
+
 impl Trial {
     pub fn score(&self) -> Option<f64> {
         if let Outcome::Graded { score, .. } = self.outcome { Some(score) } else { None }
@@ -117,6 +135,19 @@ impl Trial {
 
     pub fn passed(&self) -> Option<bool> {
         if let Outcome::Graded { passed, .. } = self.outcome { Some(passed) } else { None }
+    }
+
+    /// Its agent, model and condition on one line.
+    pub fn agent_label(&self) -> String {
+        let mut label = self.agent.clone();
+        label.extend(self.agent_version.as_ref().map(|version| format!(" {version}")));
+        label.extend(self.model.as_ref().map(|model| format!(" with {model}")));
+        label.extend(self.condition.as_ref().map(|condition| format!(", condition {condition}")));
+        label
+    }
+
+    pub(crate) fn start_time(&self) -> Option<jiff::Timestamp> {
+        self.started.as_ref()?.parse().ok()
     }
 
     pub fn failed_checks(&self) -> impl Iterator<Item = &str> {
