@@ -1,6 +1,7 @@
 //! Results in, figures and pages out. This crate never runs a trial and never prints.
 
 pub mod analysis;
+mod confined;
 pub mod pages;
 pub mod sources;
 pub mod transcripts;

@@ -1,1 +1,148 @@
-//! transcripts
+//! What agents did: transcripts, the behaviours in them, and the playbook that passing trials share.
+//!
+//! Commands are read, never run, so an action is what a call asked for, whether or not it worked. Every string here
+//! was written by an agent, and is untrusted.
+
+mod actions;
+mod atif;
+mod behaviours;
+mod javascript;
+mod moves;
+mod patch;
+mod paths;
+mod playbook;
+mod programs;
+mod route;
+mod shell;
+mod tools;
+
+use std::path::{Path, PathBuf};
+
+pub use actions::Action;
+pub use behaviours::{Behaviours, Sighting};
+pub use playbook::{BehaviourTally, Parting, Playbook, PlaybookRow, PlaybookStep, Tally, playbooks};
+use serde_json::Value;
+
+use crate::confined;
+
+/// The largest transcript that is read.
+pub const MAX_TRANSCRIPT_MIB: u64 = 64;
+/// Where sealrun and Harbor keep a trial's transcript.
+const PLACES: [&str; 2] = ["trajectory.json", "agent/trajectory.json"];
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read the transcript {}: {cause}", file.display())]
+    Transcript { file: PathBuf, cause: String },
+    #[error("{}: {}", file.display(), problems.join("\n"))]
+    Behaviours { file: PathBuf, problems: Vec<String> },
+}
+
+impl Error {
+    pub fn hint(&self) -> Option<String> {
+        Some(match self {
+            Self::Transcript { .. } => "a transcript is one ATIF document, with a list of `steps`".into(),
+            Self::Behaviours { .. } => {
+                "write each as [[behaviour]], with a `name` and a pattern in single quotes; see docs/playbook.md".into()
+            }
+        })
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Transcript {
+    /// A subagent's steps follow the step that started it.
+    pub steps: Vec<Step>,
+    /// What is missing from it, such as a part that is kept in another file.
+    pub gaps: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Speaker {
+    System,
+    User,
+    Agent,
+}
+
+#[derive(Debug, Clone)]
+pub struct Step {
+    /// Its place in the transcript, from 1.
+    pub number: usize,
+    pub speaker: Speaker,
+    pub in_subagent: bool,
+    pub message: String,
+    pub reasoning: String,
+    pub calls: Vec<Call>,
+    /// Results that name no call.
+    pub output: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct Call {
+    pub tool: String,
+    pub arguments: Value,
+    pub output: String,
+    pub actions: Vec<Action>,
+}
+
+impl Transcript {
+    /// The transcript in a trial's folder, sealrun's or Harbor's, if it has one. Links are never followed.
+    pub fn of_trial(dir: &Path) -> Result<Option<Self>, Error> {
+        for place in PLACES {
+            let read = match confined::read(dir, place, MAX_TRANSCRIPT_MIB) {
+                Err(error) if confined::is_absent(&error) => continue,
+                Err(error) => Err(error.to_string()),
+                Ok(bytes) => Self::parse(&bytes, workdir(dir).as_deref()),
+            };
+            return read.map(Some).map_err(|cause| Error::Transcript { file: dir.join(place), cause });
+        }
+        Ok(None)
+    }
+
+    /// Reads an ATIF document. Relative paths are taken from `workdir`, and stay relative without it.
+    pub fn parse(bytes: &[u8], workdir: Option<&str>) -> Result<Self, String> {
+        let mut transcript = atif::parse(bytes)?;
+        let mut session = actions::Session::new(workdir);
+        for call in transcript.steps.iter_mut().flat_map(|step| &mut step.calls) {
+            call.actions = session.call(&call.tool, &call.arguments);
+        }
+        if session.is_full() {
+            transcript.gaps.push(format!("only its first {} actions were studied", actions::MAX_ACTIONS));
+        }
+        Ok(transcript)
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.steps.iter().flat_map(|step| &step.calls)
+    }
+
+    /// Each action in order, with the number of its step.
+    pub fn actions(&self) -> impl Iterator<Item = (usize, &Action)> {
+        let steps = self.steps.iter();
+        steps.flat_map(|step| step.calls.iter().flat_map(|call| &call.actions).map(|action| (step.number, action)))
+    }
+
+    pub fn tool_calls(&self) -> usize {
+        self.calls().count()
+    }
+
+    /// The number of tool calls up to and including the first that reads one of these files, or `None` if none does.
+    ///
+    /// A call reads a file when it names it, or a wildcard that fits it, to a read tool, `cat`, `sed`, `grep` and the
+    /// like. Searching a folder that holds the file does not count. A relative path in `files` fits any path that ends
+    /// with it, so give absolute ones where they are known.
+    pub fn calls_until_read(&self, files: &[impl AsRef<str>]) -> Option<usize> {
+        let files: Vec<String> = files.iter().map(|file| paths::resolve("", file.as_ref())).collect();
+        let reads = |action: &Action| match action {
+            Action::Read(path) | Action::Search(path) => files.iter().any(|file| paths::names(path, file)),
+            _ => false,
+        };
+        self.calls().position(|call| call.actions.iter().any(reads)).map(|index| index + 1)
+    }
+}
+
+/// The agent's working directory, which sealrun's results record.
+fn workdir(dir: &Path) -> Option<String> {
+    let result: Value = serde_json::from_slice(&confined::read(dir, "result.json", 16).ok()?).ok()?;
+    Some(result["left"]["workdir"].as_str()?.to_owned())
+}
