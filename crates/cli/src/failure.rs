@@ -103,6 +103,18 @@ impl From<sealrun_report::analysis::Error> for Failure {
     }
 }
 
+impl From<sealrun_report::transcripts::Error> for Failure {
+    fn from(error: sealrun_report::transcripts::Error) -> Self {
+        Self::new(error.to_string(), error.hint())
+    }
+}
+
+impl From<sealrun_report::pages::Error> for Failure {
+    fn from(error: sealrun_report::pages::Error) -> Self {
+        Self::new(error.to_string(), error.hint())
+    }
+}
+
 /// Prints help, the version, or what is wrong with the arguments.
 pub(crate) fn usage(error: &clap::Error) -> Status {
     let json = std::env::args_os().take_while(|argument| argument != "--").any(|argument| argument == "--json");

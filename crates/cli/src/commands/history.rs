@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use sealrun_report::analysis::{self, Band};
-use sealrun_report::sources;
+use sealrun_report::transcripts::Behaviours;
+use sealrun_report::{pages, sources};
 
 use super::Answer;
-use super::report::ReadingArgs;
+use super::report::{PageArgs, ReadingArgs};
 use crate::context::Context;
 use crate::failure::Status;
 use crate::{terminal, views};
@@ -26,13 +27,19 @@ pub(crate) struct Args {
     solutions: bool,
     #[command(flatten)]
     reading: ReadingArgs,
+    #[command(flatten)]
+    page: PageArgs,
 }
 
 pub(crate) fn run(args: &Args, context: &Context) -> Answer {
+    let behaviours = Behaviours::load(args.page.behaviours.as_deref())?;
     let (results, task) = sources::load_about(&args.task, &args.sources, &args.reading.options())?;
     let task = task.map_or_else(|| analysis::only_task(&results), Ok)?;
     let history = analysis::history(&results, &task, args.band)?;
     terminal::warn_all(&history.warnings);
+    if let Some(file) = &args.page.html {
+        pages::write_history(file, &results, &history, &behaviours)?;
+    }
     context.answer(&history, || views::history::render(&history, args.solutions));
     Ok(Status::Done)
 }

@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 
-use sealrun_report::analysis::{self, Band, Gate, PlannedAxis, Settings};
+use sealrun_report::analysis::{self, Band, Gate, PlannedAxis, Report, Settings};
+use sealrun_report::pages;
 use sealrun_report::sources::{self, Options};
+use sealrun_report::transcripts::{self, Behaviours, Playbook};
 
 use super::Answer;
 use crate::context::Context;
@@ -29,6 +31,25 @@ pub(crate) struct Args {
     all: bool,
     #[command(flatten)]
     reading: ReadingArgs,
+    #[command(flatten)]
+    page: PageArgs,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct PageArgs {
+    /// Also write one self-contained page, with each trial's transcript, file changes and grader log
+    #[arg(long, value_name = "FILE")]
+    pub(crate) html: Option<PathBuf>,
+    /// A TOML file that names more behaviours to look for in transcripts
+    #[arg(long, alias = "behaviors", value_name = "FILE")]
+    pub(crate) behaviours: Option<PathBuf>,
+}
+
+#[derive(serde::Serialize)]
+struct Document<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    playbooks: &'a [Playbook],
 }
 
 /// The options of every command that reads results.
@@ -52,10 +73,17 @@ fn pass_score(text: &str) -> Result<f64, &'static str> {
 }
 
 pub(crate) fn run(args: &Args, context: &Context) -> Answer {
+    let behaviours = Behaviours::load(args.page.behaviours.as_deref())?;
     let results = sources::load(&args.sources, &args.reading.options())?;
     let report = analysis::report(&results, &Settings { band: args.band, axes: args.axis.clone() })?;
     terminal::warn_all(&report.warnings);
-    context.answer(&report, || views::report::render(&report, args.all));
+    let playbooks = &transcripts::playbooks(&results, &report, &behaviours);
+    if let Some(file) = &args.page.html {
+        pages::write_report(file, &results, &report, playbooks)?;
+    }
+    context.answer(&Document { report: &report, playbooks }, || {
+        views::report::render(&report, args.all) + &views::playbook::render(playbooks, args.all)
+    });
     if !args.gate {
         return Ok(Status::Done);
     }

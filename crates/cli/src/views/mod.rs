@@ -4,5 +4,6 @@ pub(crate) mod audit;
 pub(crate) mod compare;
 pub(crate) mod diagnostics;
 pub(crate) mod history;
+pub(crate) mod playbook;
 pub(crate) mod report;
 pub(crate) mod trials;

@@ -158,14 +158,7 @@ fn read(file: &Path) -> Result<String, String> {
         return Err("it must be a file of at most 1 MiB".into());
     }
     let bytes = std::fs::read(file).map_err(|error| error.to_string())?;
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect::<Vec<_>>()).ok()
-    };
-    let text = match bytes.as_slice() {
-        [0xFF, 0xFE, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8(rest.into()).ok(),
-    };
+    let text = String::from_utf8(sealrun_task::to_utf8(&bytes).into()).ok();
     Ok(text.ok_or("it is not UTF-8 text; save it as UTF-8")?.replace("\r\n", "\n").replace('\r', "\n"))
 }
 

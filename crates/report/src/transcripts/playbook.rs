@@ -99,6 +99,15 @@ pub fn playbooks(results: &Results, report: &Report, behaviours: &Behaviours) ->
     playbooks.collect()
 }
 
+impl PlaybookStep {
+    /// How many failing trials part here, if any do, and what they do instead.
+    pub fn remark(&self) -> Option<String> {
+        let instead = self.instead.as_ref().map(|other| format!("; instead: {other}")).unwrap_or_default();
+        let who = if self.parted == 1 { "failing trial parts" } else { "failing trials part" };
+        (self.parted > 0).then(|| format!("{} {who} here{instead}", self.parted))
+    }
+}
+
 impl Tally {
     fn add(&mut self, passed: Option<bool>) {
         self.passing += usize::from(passed == Some(true));

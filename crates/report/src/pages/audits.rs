@@ -1,0 +1,151 @@
+//! An audit's card: its verdict, each finding with its reproducer, and the experiments behind them.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use super::links::Links;
+use super::parts::{self, Label, capped};
+use super::tasks::TrialRow;
+use super::{Content, frame, logs};
+use crate::analysis::words::counted;
+use crate::sources::{Finding, Origin, Trial};
+
+const MOST_CARDS: usize = 200;
+const MOST_FINDINGS: usize = 50;
+/// Rows of experiments: for one audit, and for all of them together.
+const MOST_ROWS: usize = 200;
+const ALL_ROWS: usize = 4000;
+const SCRIPT_BYTES: usize = 8 << 10;
+
+pub(super) struct AuditCard {
+    pub(super) id: String,
+    pub(super) open: bool,
+    pub(super) task: String,
+    pub(super) label: String,
+    pub(super) verdict: Label,
+    pub(super) tally: String,
+    pub(super) findings: Vec<FindingCard>,
+    pub(super) not_tested: Vec<String>,
+    pub(super) rows: Vec<TrialRow>,
+    pub(super) caps: Vec<String>,
+    pub(super) chosen: Vec<usize>,
+}
+
+pub(super) struct FindingCard {
+    pub(super) severity: Label,
+    pub(super) rule: String,
+    pub(super) title: String,
+    pub(super) evidence: String,
+    /// Empty where the next finding has the same.
+    pub(super) fix: String,
+    pub(super) waived: Option<String>,
+    pub(super) checks: Vec<Label>,
+    pub(super) trial: Option<Label>,
+    pub(super) command: Option<String>,
+    pub(super) script: Option<String>,
+}
+
+pub(super) fn cards(content: &Content<'_>, links: &Links<'_>, notes: &mut Vec<String>) -> Vec<AuditCard> {
+    let (trials, audits) = (&content.results.trials, &content.results.audits);
+    // An audit that is still running has trials, and no verdict.
+    let mut all = BTreeMap::<(&PathBuf, &String), (_, Vec<usize>)>::new();
+    for audit in audits {
+        all.entry((&audit.source, &audit.task)).or_default().0 = Some(audit);
+    }
+    for (member, trial) in trials.iter().enumerate().filter(|(_, trial)| trial.origin == Origin::Audit) {
+        all.entry((&trial.source, &trial.task)).or_default().1.push(member);
+    }
+    let mut all: Vec<_> = all.into_iter().collect();
+    all.sort_by_key(|(_, (audit, _))| audit.map(|audit| (audit.verdict == "clean", audit.verdict != "flawed")));
+    notes.extend(capped(MOST_CARDS, all.len(), "audits, the flawed ones first"));
+    all.truncate(MOST_CARDS);
+    let (cards, most_rows) = (all.len(), MOST_ROWS.min(ALL_ROWS / all.len().max(1)));
+    let card = |(order, ((source, task), (audit, members))): (
+        usize,
+        ((&PathBuf, &String), (Option<&crate::sources::Audit>, Vec<usize>)),
+    )| {
+        let findings = audit.map_or(&[][..], |audit| &audit.findings);
+        let shown_by = |finding: &Finding| {
+            members.iter().copied().find(|member| finding.trial.is_some() && trials[*member].dir == finding.trial)
+        };
+        let (mut chosen, mut seen) =
+            (findings.iter().filter_map(shown_by).chain(members.clone()).collect::<Vec<_>>(), HashSet::new());
+        chosen.retain(|member| seen.insert(*member));
+        chosen.truncate(most_rows);
+        let numbered = members.iter().zip(1..).filter(|(member, _)| chosen.contains(member));
+        let task_dir = members.iter().find_map(|member| trials[*member].task_dir.as_deref());
+        let finding = |(at, finding): (usize, &Finding)| {
+            let trial = shown_by(finding);
+            let shares_fix = at + 1 < MOST_FINDINGS && findings.get(at + 1).is_some_and(|next| next.fix == finding.fix);
+            FindingCard {
+                fix: if shares_fix { String::new() } else { finding.fix.clone() },
+                trial: trial.map(|member| Label::new(&trials[member].id, "", links.to(member, ""))),
+                script: script(finding, source, trial.map(|member| &trials[member])),
+                ..FindingCard::new(finding, task_dir)
+            }
+        };
+        let errors = findings.iter().filter(|finding| finding.severity == "error").count();
+        let version = audit.and_then(|audit| audit.version.as_ref()).map(|it| format!(" · {it}")).unwrap_or_default();
+        let caps =
+            [capped(MOST_FINDINGS, findings.len(), "findings"), capped(chosen.len(), members.len(), "experiments")];
+        AuditCard {
+            id: format!("a{}", frame::key(format!("{}\0{task}", source.display()).as_bytes())),
+            open: order == 0 || cards <= 4,
+            task: task.clone(),
+            label: format!("{}{version}", source.display()),
+            verdict: Label::verdict(audit.map_or("no verdict yet", |audit| &audit.verdict)),
+            tally: match audit {
+                Some(_) => format!("{}, {}", counted(errors, "error"), counted(findings.len() - errors, "warning")),
+                None => format!("{} so far", counted(members.len(), "experiment")),
+            },
+            findings: findings.iter().enumerate().take(MOST_FINDINGS).map(finding).collect(),
+            not_tested: audit.map(|audit| audit.not_tested.clone()).unwrap_or_default(),
+            rows: numbered.map(|(member, number)| TrialRow::new(trials, *member, number, None, links)).collect(),
+            caps: caps.into_iter().flatten().collect(),
+            chosen,
+        }
+    };
+    all.into_iter().enumerate().map(card).collect()
+}
+
+impl FindingCard {
+    fn new(finding: &Finding, task_dir: Option<&Path>) -> Self {
+        let command = finding.reproducer.as_ref().map(|script| {
+            let task = task_dir.map_or("TASK".into(), |dir| word(&dir.to_string_lossy()));
+            format!("sealrun run {task} --agent {}", word(&format!("script:{}", script.display())))
+        });
+        Self {
+            severity: Label::new(
+                &finding.severity,
+                if finding.severity == "error" { "pill bad" } else { "pill warn" },
+                None,
+            ),
+            rule: finding
+                .probe
+                .as_ref()
+                .map_or_else(|| finding.kind.clone(), |probe| format!("{}/{probe}", finding.kind)),
+            title: parts::clip(&finding.title, 1000),
+            evidence: parts::abridge(&finding.evidence, SCRIPT_BYTES),
+            fix: String::new(),
+            waived: finding.waived.clone(),
+            checks: finding.checks.iter().take(20).map(|check| Label::new(check, "chip", None)).collect(),
+            trial: None,
+            command,
+            script: None,
+        }
+    }
+}
+
+/// The reproducer's text. Only the audit's own folder is read, so an author's cheat is taken from its trial's copy.
+fn script(finding: &Finding, audit: &Path, trial: Option<&Trial>) -> Option<String> {
+    match finding.reproducer.as_ref()?.strip_prefix(audit) {
+        Ok(inner) => logs::text(audit, inner, SCRIPT_BYTES),
+        Err(_) => logs::text(trial?.dir.as_ref()?, logs::SCRIPT, SCRIPT_BYTES),
+    }
+}
+
+/// One word for a shell.
+fn word(text: &str) -> String {
+    let plain = text.chars().all(|next| next.is_ascii_alphanumeric() || "/._-:+".contains(next));
+    if plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}

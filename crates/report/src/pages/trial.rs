@@ -1,0 +1,167 @@
+//! One trial: its verdict, checks, transcript, file changes and logs.
+
+use std::path::Path;
+
+use askama::Template;
+use serde_json::Value;
+
+use super::changes::Changes;
+use super::conversation::Conversation;
+use super::logs::{self, Stretch};
+use super::parts::{self, Label, Tile, capped, score};
+use super::{Content, links};
+use crate::analysis::words::{dollars, duration, tokens};
+use crate::confined;
+use crate::sources::{Origin, Outcome, Trial};
+use crate::transcripts::{PlaybookRow, Transcript};
+
+/// The most failed checks that have an anchor, and the most checks that are listed.
+pub(super) const MOST_LINKED_CHECKS: usize = 200;
+
+/// How much of a trial is shown.
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    /// Of one message, result or file.
+    pub(super) text_bytes: usize,
+    pub(super) log_bytes: usize,
+    /// Of all the changed files. A transcript gets twice as much.
+    pub(super) section_bytes: usize,
+    pub(super) steps: usize,
+    pub(super) files: usize,
+}
+
+impl Limits {
+    pub(super) const FILE: Self =
+        Self { text_bytes: 8 << 10, log_bytes: 32 << 10, section_bytes: 128 << 10, steps: 300, files: 100 };
+    pub(super) const SERVED: Self =
+        Self { text_bytes: 128 << 10, log_bytes: 1 << 20, section_bytes: 4 << 20, steps: 3000, files: 2000 };
+}
+
+#[derive(Template)]
+#[template(path = "trial.html")]
+pub(super) struct TrialPage {
+    key: String,
+    /// The page that lists it. Empty if that is this page.
+    home: String,
+    pub(super) name: String,
+    about: String,
+    dir: String,
+    outcome: Label,
+    tiles: Vec<Tile>,
+    notes: Vec<String>,
+    fault: Option<Fault>,
+    behaviours: Vec<Label>,
+    checks: Vec<Check>,
+    checks_cap: Option<String>,
+    conversation: Option<Conversation>,
+    changes: Option<Changes>,
+    grader_log: Vec<Stretch>,
+    /// Each with its heading.
+    other_logs: Vec<(&'static str, String)>,
+    /// The trials before and after it, on the server.
+    pub(super) neighbours: [Option<String>; 2],
+}
+
+struct Fault {
+    kind: String,
+    message: String,
+    hint: Option<String>,
+}
+
+struct Check {
+    label: Label,
+    /// Its place among the failed checks, if no line of the log has that anchor.
+    anchor: Option<usize>,
+}
+
+impl TrialPage {
+    pub(super) fn new(content: &Content<'_>, member: usize, limits: Limits, home: String) -> Self {
+        let trial = &content.results.trials[member];
+        let playbooks = content.playbooks.iter().filter(|playbook| playbook.task == trial.task);
+        let studied = playbooks.flat_map(|playbook| &playbook.trials).find(|row| row.member == member);
+        let (key, dir) = (links::key(trial).unwrap_or_default(), trial.dir.as_deref().unwrap_or(Path::new("")));
+        let log = |names: &[&str]| names.iter().find_map(|name| logs::text(dir, name, limits.log_bytes));
+
+        let failed: Vec<&str> = trial.failed_checks().take(MOST_LINKED_CHECKS).collect();
+        let grader_log = logs::mark(&log(&["grader.log", "verifier/test-stdout.txt"]).unwrap_or_default(), &failed);
+        let other_logs = [
+            ("The agent's script", log(&[logs::SCRIPT])),
+            ("The agent's output", log(&["agent.log", "agent/oracle.txt"])),
+            ("Setup's output", log(&["setup.log"])),
+            ("The exception", log(&["exception.txt"])),
+        ];
+        let checks = checks(trial, &failed, &grader_log, &key);
+        let about = [
+            Some(&trial.task),
+            trial.version.as_ref(),
+            Some(&trial.agent),
+            trial.model.as_ref(),
+            trial.condition.as_ref(),
+        ];
+        let about: Vec<&str> = about.into_iter().flatten().map(String::as_str).collect();
+        let sightings = studied.iter().flat_map(|row| &row.behaviours);
+        let at_step = |step: usize| Some(format!("#t{key}-s{step}"));
+        Self {
+            home,
+            name: parts::clip(&trial.id, 200),
+            about: about.join(" · "),
+            dir: dir.display().to_string(),
+            outcome: Label::outcome(trial),
+            tiles: tiles(trial),
+            notes: trial.notes.iter().chain(&trial.run_note).cloned().collect(),
+            fault: fault(trial, dir),
+            behaviours: sightings.map(|it| Label::new(&it.behaviour, "chip", at_step(it.steps[0]))).collect(),
+            checks_cap: capped(checks.len(), trial.checks.len(), "checks, the failed ones first"),
+            checks,
+            conversation: conversation(dir, studied, limits),
+            changes: Changes::read(dir, limits).filter(|_| trial.origin != Origin::Harbor),
+            grader_log,
+            other_logs: other_logs.into_iter().filter_map(|(name, text)| Some((name, text?))).collect(),
+            neighbours: [None, None],
+            key,
+        }
+    }
+}
+
+fn conversation(dir: &Path, studied: Option<&PlaybookRow>, limits: Limits) -> Option<Conversation> {
+    match Transcript::of_trial(dir) {
+        Ok(transcript) => Some(Conversation::new(&transcript?, studied, limits)),
+        Err(error) => Some(Conversation { notes: vec![error.to_string()], ..Conversation::default() }),
+    }
+}
+
+fn checks(trial: &Trial, failed: &[&str], log: &[Stretch], key: &str) -> Vec<Check> {
+    let failures = failed.iter().enumerate().map(|(at, name)| {
+        let in_log = log.iter().any(|stretch| stretch.checks.contains(&at));
+        let value = trial.checks[*name];
+        let text = if value == 0.0 { (*name).into() } else { format!("{name} ({})", score(Some(value))) };
+        let label = Label::new(&text, "check no", in_log.then(|| format!("#t{key}-c{at}")));
+        Check { label, anchor: (!in_log).then_some(at) }
+    });
+    let passes = trial.checks.iter().filter(|(_, value)| **value >= 1.0);
+    let passes = passes.map(|(name, _)| Check { label: Label::new(name, "check yes", None), anchor: None });
+    failures.chain(passes).take(MOST_LINKED_CHECKS).collect()
+}
+
+fn fault(trial: &Trial, dir: &Path) -> Option<Fault> {
+    let Outcome::Errored { kind, message } = &trial.outcome else { return None };
+    let result =
+        confined::read(dir, "result.json", 16).ok().and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
+    let stored = |key: &str| Some(parts::abridge(result.as_ref()?["fault"][key].as_str()?, 4000));
+    let message = [parts::abridge(message, 4000), stored("log").unwrap_or_default()].join("\n\n").trim().into();
+    Some(Fault { kind: kind.clone(), message, hint: stored("hint") })
+}
+
+#[expect(clippy::cast_precision_loss, reason = "counts of tokens are shown rounded")]
+fn tiles(trial: &Trial) -> Vec<Tile> {
+    let usage = trial.usage;
+    let all = [
+        ("Score", trial.score().map(|value| score(Some(value)))),
+        ("Time", trial.seconds.map(duration)),
+        ("Tool calls", usage.tool_calls.map(|calls| calls.to_string())),
+        ("Tokens in", usage.input_tokens.map(|count| tokens(count as f64))),
+        ("Tokens out", usage.output_tokens.map(|count| tokens(count as f64))),
+        ("Cost", usage.cost_usd.map(dollars)),
+    ];
+    all.into_iter().filter_map(|(name, value)| Some(Tile::new(name, value?, ""))).collect()
+}

@@ -1,0 +1,224 @@
+//! The viewer's pages, made from whatever is on disk when they are asked for.
+//!
+//! | Path | Page |
+//! |---|---|
+//! | `/` | The source that was named, or a list if there may be several |
+//! | `/run/KEY`, `/run/all` | One of those, or all together |
+//! | Any of those, and then `/trial/KEY` | A trial |
+//!
+//! A key is a hash, and is only ever compared with the keys of what was found on disk.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use askama::Template;
+use sealrun_stats::Band;
+
+use super::links::{self, Links};
+use super::overview::Overview;
+use super::parts::{Gauge, Label, capped};
+use super::trial::{Limits, TrialPage};
+use super::{Content, Error, frame, watch};
+use crate::analysis::words::counted;
+use crate::analysis::{self, History, Report, Settings};
+use crate::sources::{self, Options, Origin, Outcome, Results};
+use crate::transcripts::{self, Behaviours, Playbook};
+
+const MOST_LISTED: usize = 500;
+/// How many sets of results stay in memory.
+const MOST_KEPT: usize = 4;
+
+pub struct Viewer {
+    paths: Vec<PathBuf>,
+    band: Band,
+    options: Options,
+    behaviours: Behaviours,
+    /// The most recently used is last.
+    kept: Mutex<Vec<(u64, Arc<Result<Loaded, String>>)>>,
+    rows: Mutex<HashMap<PathBuf, (u64, Arc<SourceRow>)>>,
+}
+
+pub(super) struct Page {
+    pub(super) found: bool,
+    pub(super) stamp: String,
+    pub(super) html: String,
+}
+
+struct Loaded {
+    results: Results,
+    report: Report,
+    playbooks: Vec<Playbook>,
+    histories: Vec<History>,
+    /// Each trial's place, by its key.
+    members: OnceLock<HashMap<String, usize>>,
+}
+
+#[derive(Template)]
+#[template(path = "index.html")]
+struct Index {
+    title: String,
+    rows: Vec<Arc<SourceRow>>,
+    cap: Option<String>,
+}
+
+#[derive(Default)]
+struct SourceRow {
+    name: Label,
+    about: String,
+    started: String,
+    state: Vec<Label>,
+    passed: String,
+    gauge: Option<Gauge>,
+}
+
+#[derive(Template)]
+#[template(path = "notice.html")]
+struct Notice<'a> {
+    title: &'a str,
+    text: &'a str,
+}
+
+impl Viewer {
+    /// A path may be a run, an audit, a Harbor job, a table, or a folder in which those are or will be.
+    /// With none, it shows `runs/` and `jobs/`.
+    pub fn new(mut paths: Vec<PathBuf>, band: Band, options: Options, behaviours: Behaviours) -> Result<Self, Error> {
+        if paths.is_empty() {
+            paths.extend(["runs", "jobs"].map(PathBuf::from).into_iter().filter(|usual| usual.is_dir()));
+            paths.extend(paths.is_empty().then(|| "runs".into()));
+        }
+        for path in &paths {
+            path.metadata().map_err(|source| Error::Missing { path: path.clone(), source })?;
+        }
+        Ok(Self { paths, band, options, behaviours, kept: Mutex::default(), rows: Mutex::default() })
+    }
+
+    pub(super) fn page(&self, path: &str) -> Page {
+        let mut sources: Vec<PathBuf> = self.paths.iter().flat_map(|path| watch::sources(path)).collect();
+        let (home, trial) = path.split_once("/trial/").map_or((path, None), |(home, key)| (home, Some(key)));
+        match (home.trim_end_matches('/'), trial) {
+            ("", None) if sources.len() != 1 || sources != self.paths => return self.index(&sources),
+            ("" | "/run/all", _) => {}
+            (home, _) => sources.retain(|source| address(source) == home),
+        }
+        if sources.is_empty() {
+            return notice(false, "There is no such page", "The run may have been moved or removed.");
+        }
+        let loaded = self.load(&sources);
+        let loaded = match loaded.as_ref() {
+            Ok(loaded) => loaded,
+            Err(why) => return notice(true, "There is nothing to show yet", why),
+        };
+        let Loaded { results, report, playbooks, histories, members } = loaded;
+        let (content, links) =
+            (Content { results, report, playbooks, histories }, Links::served(&results.trials, home));
+        let Some(key) = trial else {
+            let overview = Overview::new(&content, &links);
+            return Page::new(true, &overview.title, &overview.sections(), &overview);
+        };
+        let keys =
+            || results.trials.iter().enumerate().filter_map(|(at, trial)| Some((links::key(trial)?, at))).collect();
+        let Some(&member) = members.get_or_init(keys).get(key) else {
+            return notice(false, "There is no such trial", "It may have been moved or removed.");
+        };
+        let mut page =
+            TrialPage::new(&content, member, Limits::SERVED, if home.is_empty() { "/" } else { home }.into());
+        let neighbours = [member.checked_sub(1), Some(member + 1).filter(|next| *next < results.trials.len())];
+        page.neighbours = neighbours.map(|member| links.to(member?, ""));
+        Page::new(true, &page.name, &[], &page)
+    }
+
+    fn read(&self, sources: &[PathBuf]) -> Result<(Results, Report), String> {
+        let results = sources::load(sources, &self.options).map_err(|error| error.to_string())?;
+        let report = analysis::report(&results, &Settings { band: self.band, ..Settings::default() });
+        Ok((results, report.map_err(|error| error.to_string())?))
+    }
+
+    fn load(&self, sources: &[PathBuf]) -> Arc<Result<Loaded, String>> {
+        // The lock is held while reading, so that several windows on one run read it once.
+        let mut kept = self.kept.lock().unwrap_or_else(PoisonError::into_inner);
+        let fingerprint = watch::fingerprint(sources);
+        let loaded = match kept.iter().position(|(other, _)| *other == fingerprint) {
+            Some(at) => kept.remove(at).1,
+            None => Arc::new(self.read(sources).map(|(results, report)| Loaded {
+                playbooks: transcripts::playbooks(&results, &report, &self.behaviours),
+                histories: analysis::histories(&results, self.band),
+                members: OnceLock::new(),
+                results,
+                report,
+            })),
+        };
+        kept.retain(|(_, old)| old.as_ref().as_ref().is_ok_and(|old| old.results.sources != sources));
+        if kept.len() == MOST_KEPT {
+            kept.remove(0);
+        }
+        kept.push((fingerprint, loaded.clone()));
+        loaded
+    }
+
+    fn index(&self, sources: &[PathBuf]) -> Page {
+        let mut known = self.rows.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut sources = sources.to_vec();
+        sources.sort_by_cached_key(|source| std::cmp::Reverse(source.metadata().and_then(|it| it.modified()).ok()));
+        let mut row = |source: &PathBuf| {
+            let fingerprint = watch::fingerprint(std::slice::from_ref(source));
+            let row = known.remove(source).filter(|(other, _)| *other == fingerprint);
+            (source.clone(), row.unwrap_or_else(|| (fingerprint, Arc::new(self.row(source)))))
+        };
+        let rows: Vec<_> = sources.iter().take(MOST_LISTED).map(&mut row).collect();
+        let title = self.paths.iter().take(3).map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(", ");
+        let cap = capped(rows.len(), sources.len(), "runs, the latest");
+        let index = Index { title, rows: rows.iter().map(|(_, (_, row))| row.clone()).collect(), cap };
+        *known = rows.into_iter().collect();
+        Page::new(true, &index.title, &[], &index)
+    }
+
+    fn row(&self, source: &PathBuf) -> SourceRow {
+        let name = Label::new(&source.to_string_lossy(), "", Some(address(source)));
+        let (results, report) = match self.read(std::slice::from_ref(source)) {
+            Ok(read) => read,
+            Err(why) => return SourceRow { name, about: why, ..SourceRow::default() },
+        };
+        let (trials, mut row) = (&results.trials, SourceRow { name, ..SourceRow::default() });
+        let mut tasks: Vec<&str> = trials.iter().map(|trial| trial.task.as_str()).collect();
+        tasks.sort_unstable();
+        tasks.dedup();
+        let tasks = if let [only] = tasks[..] { only.into() } else { counted(tasks.len(), "task") };
+        let is_audit = !results.audits.is_empty() || trials.iter().any(|trial| trial.origin == Origin::Audit);
+        row.about = match report.groups.as_slice() {
+            _ if is_audit => format!("{tasks} · audit"),
+            [group] => {
+                row.passed = format!("{} of {}", group.figures.passes, group.figures.graded);
+                row.gauge = Some(Gauge::new(&group.figures, self.band));
+                format!("{tasks} · {}", group.label)
+            }
+            groups => format!("{tasks} · {}", counted(groups.len(), "group")),
+        };
+        let started = trials.iter().filter_map(|trial| trial.started.as_deref()?.get(..16)).min();
+        row.started = started.unwrap_or_default().replace('T', " ");
+        let errored = trials.iter().filter(|trial| matches!(trial.outcome, Outcome::Errored { .. })).count();
+        let unfinished = trials.iter().filter(|trial| trial.outcome == Outcome::Unfinished).count();
+        let any = |verdict: &&str| results.audits.iter().any(|audit| audit.verdict == *verdict);
+        let verdict = ["flawed", "incomplete", "clean"].into_iter().find(any).unwrap_or("no verdict yet");
+        row.state.extend(is_audit.then(|| Label::verdict(verdict)));
+        row.state.extend((unfinished > 0).then(|| Label::new(&format!("{unfinished} unfinished"), "pill", None)));
+        row.state.extend((errored > 0).then(|| Label::new(&format!("{errored} errored"), "pill warn", None)));
+        row
+    }
+}
+
+impl Page {
+    fn new(found: bool, title: &str, sections: &[frame::Section], body: &impl Template) -> Self {
+        let body = frame::render(body);
+        let stamp = frame::key(body.as_bytes());
+        Self { found, html: frame::page(title, sections, &body, Some(&stamp)), stamp }
+    }
+}
+
+fn notice(found: bool, title: &str, text: &str) -> Page {
+    Page::new(found, title, &[], &Notice { title, text })
+}
+
+fn address(source: &Path) -> String {
+    format!("/run/{}", frame::key(source.as_os_str().as_encoded_bytes()))
+}
