@@ -5,6 +5,7 @@ mod world;
 
 mod artifacts;
 mod audit;
+mod browser;
 mod case;
 mod commands;
 mod examples;

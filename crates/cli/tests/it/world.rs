@@ -42,11 +42,16 @@ pub(crate) fn lacks(programs: &[&str]) -> bool {
     let absent = |program: &&str| !PATH.split(':').any(|folder| Path::new(folder).join(program).is_file());
     let missing = ["runc", "busybox"].iter().chain(programs).copied().find(absent);
     let Some(need) = missing.or((!rustix::process::geteuid().is_root()).then_some("root")) else { return false };
+    skipped(need);
+    true
+}
+
+/// Says that the test is skipped for want of something. In CI that is a failure.
+pub(crate) fn skipped(need: &str) {
     let message = format!("skipped {}: it needs {need}", std::thread::current().name().unwrap_or("a test"));
     assert!(std::env::var("CI").as_deref() != Ok("true"), "{message}");
     // Not `eprintln!`, which the test harness would swallow.
     let _ = writeln!(std::io::stderr(), "{message}");
-    true
 }
 
 pub(crate) fn repository(path: &str) -> PathBuf {

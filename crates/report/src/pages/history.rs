@@ -1,7 +1,5 @@
 //! A task's versions: a chart of their rates, and what changed in each.
 
-use std::borrow::Borrow;
-
 use sealrun_stats::Band;
 
 use super::parts::{Gauge, Label, capped, clip, share};
@@ -15,6 +13,7 @@ const MOST_SOLUTIONS: usize = 40;
 /// Where 100% and 0% are, in pixels from the chart's top.
 const TOP: f64 = 12.0;
 const BOTTOM: f64 = 192.0;
+pub(super) const TICKS: [(f64, &str); 3] = [(0.0, "0"), (0.5, "50"), (1.0, "100%")];
 
 pub(super) struct HistoryCard {
     pub(super) task: String,
@@ -58,8 +57,9 @@ pub(super) struct RateLine {
 }
 
 /// A rate's height in the chart.
-pub(super) fn level(rate: impl Borrow<f64>) -> f64 {
-    (BOTTOM - (BOTTOM - TOP) * rate.borrow().clamp(0.0, 1.0)).round()
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "templates pass references")]
+pub(super) fn level(rate: &f64) -> f64 {
+    (BOTTOM - (BOTTOM - TOP) * rate.clamp(0.0, 1.0)).round()
 }
 
 impl HistoryCard {

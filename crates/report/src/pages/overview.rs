@@ -7,7 +7,7 @@ use askama::Template;
 use super::Content;
 use super::audits::{self, AuditCard};
 use super::frame::Section;
-use super::history::{HistoryCard, level};
+use super::history::{HistoryCard, TICKS, level};
 use super::links::Links;
 use super::parts::{self, Gauge, Meter, Tile, across, capped};
 use super::rates::Rates;

@@ -1,7 +1,5 @@
 //! Small pieces that several parts of a page are made of.
 
-use std::borrow::Borrow;
-
 use askama::Template;
 use sealrun_stats::{Band, BandVerdict, Interval};
 
@@ -101,7 +99,7 @@ impl askama::filters::HtmlSafe for Meter {}
 
 impl Meter {
     fn width(&self) -> String {
-        across(share(self.part, self.whole))
+        across(&share(self.part, self.whole))
     }
 }
 
@@ -119,8 +117,9 @@ impl Tile {
 }
 
 /// A share as an SVG length, so that charts stretch with the window and their text does not.
-pub(super) fn across(share: impl Borrow<f64>) -> String {
-    format!("{:.2}%", 100.0 * share.borrow().clamp(0.0, 1.0))
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "templates pass references")]
+pub(super) fn across(share: &f64) -> String {
+    format!("{:.2}%", 100.0 * share.clamp(0.0, 1.0))
 }
 
 #[expect(clippy::cast_precision_loss, reason = "counts are far below 2^52")]

@@ -67,8 +67,8 @@ pub(super) struct Cell {
 pub(super) struct Steps {
     pub(super) summary: Vec<String>,
     pub(super) warnings: Vec<String>,
-    pub(super) steps: Vec<Shared>,
-    pub(super) behaviours: Vec<Shared>,
+    /// The steps and the behaviours, each under its heading.
+    pub(super) tables: [(&'static str, Vec<Shared>); 2],
 }
 
 /// A step or a behaviour, and how many trials show it.
@@ -241,8 +241,7 @@ impl Steps {
         Self {
             summary: playbook.summary.clone(),
             warnings: warnings.collect(),
-            steps: steps.collect(),
-            behaviours: behaviours.collect(),
+            tables: [("Step", steps.collect()), ("Behaviour", behaviours.collect())],
         }
     }
 }
