@@ -3,8 +3,8 @@
 use statrs::function::beta::beta_reg;
 use statrs::function::factorial::ln_binomial;
 
-use crate::intervals::difference_interval;
-use crate::{Difference, Test, mean_interval, real, wilson};
+use crate::intervals::{difference_interval, paired_interval};
+use crate::{Difference, Test, Z, real, wilson};
 
 /// Passes among graded trials.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -60,7 +60,7 @@ pub fn fisher(a: Rate, b: Rate) -> Option<Difference> {
 /// The exact McNemar test. Each pair says whether A passed, and whether B did.
 pub fn mcnemar(pairs: &[(bool, bool)]) -> Option<Difference> {
     let changes: Vec<f64> = pairs.iter().map(|(a, b)| f64::from(i8::from(*b) - i8::from(*a))).collect();
-    let interval = mean_interval(&changes, (-1.0, 1.0))?;
+    let interval = paired_interval(&changes, 1.0, Z)?;
     let count = |wanted: (bool, bool)| real(pairs.iter().filter(|pair| **pair == wanted).count());
     let (gained, lost) = (count((false, true)), count((true, false)));
     let p_value =

@@ -78,6 +78,20 @@ pub fn rerun_interval(tasks: &[&[f64]], range: Interval) -> Option<Interval> {
     Some((scale.value(widest.0.max(centre - reach)), scale.value(widest.1.min(centre + reach))))
 }
 
+/// The interval for the mean of paired differences, none of which can be larger than `most`.
+///
+/// Two more pairs are imagined, which differ as much as any that was seen, one each way. For passes and failures, with
+/// the normal `quantile`, that is Bonett and Price's interval.
+pub(crate) fn paired_interval(changes: &[f64], most: f64, quantile: f64) -> Option<Interval> {
+    let seen = mean(changes)?;
+    let largest = changes.iter().map(|change| change.abs()).fold(0.0, f64::max);
+    let imagined = if largest > most * 1e-9 { largest } else { most };
+    let all = [changes, &[imagined, -imagined]].concat();
+    let (centre, n) = (mean(&all)?, real(all.len()));
+    let reach = quantile * (variance(&all)? * (n - 1.0)).sqrt() / n;
+    Some(((centre - reach).max(-most).min(seen), (centre + reach).min(most).max(seen)))
+}
+
 /// Newcombe's interval for B minus A, from each side's estimate and interval.
 pub(crate) fn difference_interval((a, of_a): (f64, Interval), (b, of_b): (f64, Interval)) -> Interval {
     (b - a - (b - of_b.0).hypot(of_a.1 - a), b - a + (of_b.1 - b).hypot(a - of_a.0))

@@ -2,7 +2,7 @@
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
-use crate::intervals::{difference_interval, variance};
+use crate::intervals::{difference_interval, paired_interval, variance};
 use crate::shuffles::{Part, p_value};
 use crate::{ALPHA, Difference, Interval, Test, mean, mean_interval, real, rerun_interval};
 
@@ -56,7 +56,7 @@ pub fn stratified(strata: &[Stratum], measure: Measure, seed: u64) -> Option<Dif
 pub fn sign_flip(pairs: &[(f64, f64)], range: Interval, seed: u64) -> Option<Difference> {
     let changes: Vec<f64> = pairs.iter().map(|(a, b)| b - a).collect();
     let difference = mean(&changes).filter(|difference| difference.is_finite())?;
-    let interval = mean_interval(&changes, (range.0 - range.1, range.1 - range.0))?;
+    let interval = paired_interval(&changes, range.1 - range.0, student(real(pairs.len() - 1).max(1.0))?)?;
     // Swapping the labels of a pair flips the sign of its difference.
     let parts: Vec<Part> = pairs.iter().map(|(a, b)| Part::new(&[*a], &[*b])).collect();
     Some(Difference { difference, interval, p_value: p_value(&parts, seed), test: Test::SignFlip })
@@ -79,7 +79,11 @@ fn welch(strata: &[&Stratum], difference: f64) -> Option<Interval> {
         return Some((difference, difference));
     }
     let freedom = 1.0 / terms.iter().map(|(share, freedom)| (share / total).powi(2) / freedom).sum::<f64>();
-    let reach =
-        StudentsT::new(0.0, 1.0, freedom).ok()?.inverse_cdf(1.0 - ALPHA / 2.0) * total.sqrt() / real(strata.len());
+    let reach = student(freedom)? * total.sqrt() / real(strata.len());
     Some((difference - reach, difference + reach))
+}
+
+/// The 97.5th percentile of Student's distribution.
+fn student(freedom: f64) -> Option<f64> {
+    Some(StudentsT::new(0.0, 1.0, freedom).ok()?.inverse_cdf(1.0 - ALPHA / 2.0))
 }

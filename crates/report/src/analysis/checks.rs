@@ -12,7 +12,8 @@ use crate::sources::Trial;
 const TOGETHER: f64 = 0.8;
 /// Past this many axes, a check joins a later one only if it is identical. That keeps the work linear.
 const MOST_COMPARED: usize = 200;
-const FEW_TRIALS: u32 = 8;
+/// With fewer, checks that seem unrelated may only not have failed together yet.
+const FEW_TRIALS: u32 = 16;
 const MOST_DESCRIBED: usize = 5;
 
 /// A bit for each graded trial.
@@ -123,7 +124,7 @@ fn axis(members: &[(&str, &Pattern)], among: usize) -> Axis {
 }
 
 fn sentences(found: &Checks, graded: u32, move_as_one: bool) -> Vec<String> {
-    let (all, trials) = (found.checks.len(), counted(graded, "trial"));
+    let all = found.checks.len();
     let mut sentences = Vec::new();
     if !found.never_fail.is_empty() {
         let never = found.checks.iter().filter(|check| check.passes == check.trials);
@@ -153,7 +154,7 @@ fn sentences(found: &Checks, graded: u32, move_as_one: bool) -> Vec<String> {
             sentences.push(format!("{rest}{} score is all or nothing.", if rest.is_empty() { "The" } else { "the" }));
         }
         axes if found.too_few_for_axes && axes.iter().all(|axis| axis.established) => {
-            sentences.push(format!("With {trials}, there are too few trials to tell which checks move together."));
+            sentences.push("There are too few trials to tell which checks move together.".into());
         }
         axes @ [_, _, ..] if !found.too_few_for_axes => {
             sentences.push(format!("The checks that vary form {} separate axes.", axes.len()));

@@ -2,7 +2,7 @@
 
 use csv::{ReaderBuilder, StringRecord};
 
-use super::text::Lines;
+use super::text::{Lines, is_remark};
 use super::{COLUMNS_HINT, Column, Table, cells};
 use crate::sources::Error;
 use crate::sources::error::quoted;
@@ -21,7 +21,7 @@ pub(super) fn read(text: &str, table: &mut Table<'_>) -> Result<(), Error> {
     let mut header: Option<(StringRecord, Vec<Option<Column>>)> = None;
     for record in records(&body, separator) {
         let line = lines.at(start + record.position().and_then(|it| usize::try_from(it.byte()).ok()).unwrap_or(0));
-        let is_remark = record.len() == 1 && record[0].starts_with('#');
+        let is_remark = record.len() == 1 && is_remark(&record[0]);
         if record.as_slice() == END || is_remark || record.iter().all(|cell| cells::trim(cell).is_empty()) {
             continue;
         }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::value::RawValue;
 use serde_json::{Deserializer, Map, Value};
 
-use super::text::Lines;
+use super::text::{Lines, is_remark};
 use super::{COLUMNS_HINT, Column, Table};
 use crate::sources::error::quoted;
 use crate::sources::{Error, files};
@@ -14,8 +14,15 @@ const HINT: &str = "write one object on each line, such as {\"task\": \"fix-logi
 
 /// A title such as `[draft]` does not make a CSV file JSON.
 pub(super) fn is_json(text: &str) -> bool {
-    let text = text.trim_start();
+    let remarks = text.split_inclusive('\n').take_while(|line| is_remark(line) || line.trim().is_empty());
+    let text = text[remarks.map(str::len).sum::<usize>()..].trim_start();
     text.starts_with('{') || text.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(['{', '[', ']']))
+}
+
+/// Without remarks, and with null for the `NaN` that Python writes. Lines keep their numbers.
+pub(super) fn tidied(text: &str) -> String {
+    let kept: String = text.split_inclusive('\n').map(|line| if is_remark(line) { "\n" } else { line }).collect();
+    kept.replace("\": NaN", "\": null").replace("\":NaN", "\":null")
 }
 
 pub(super) fn read(text: &str, table: &mut Table<'_>) -> Result<(), Error> {

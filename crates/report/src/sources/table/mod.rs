@@ -71,13 +71,16 @@ struct Table<'a> {
     trials: Vec<Trial>,
     /// The names of columns that were not read.
     ignored: BTreeSet<String>,
+    /// The names of rows of totals.
+    summaries: Vec<String>,
 }
 
 pub(super) fn read(path: &Path, bytes: &[u8], options: Options, results: &mut Results) -> Result<(), Error> {
     let text = text::decode(path, bytes)?;
-    let mut table = Table { path, options, decimal_commas: false, trials: Vec::new(), ignored: BTreeSet::new() };
+    let (trials, ignored, summaries) = Default::default();
+    let mut table = Table { path, options, decimal_commas: false, trials, ignored, summaries };
     if json::is_json(&text) {
-        json::read(&text, &mut table)?;
+        json::read(&json::tidied(&text), &mut table)?;
     } else {
         delimited::read(&text, &mut table)?;
     }
@@ -85,6 +88,16 @@ pub(super) fn read(path: &Path, bytes: &[u8], options: Options, results: &mut Re
     results.warnings.extend(warnings.into_iter().map(|warning| format!("{}: {warning}", path.display())));
     results.trials.append(&mut table.trials);
     Ok(())
+}
+
+/// Whether a row holds totals. A task may well be called `sum`, but seldom `Sum`, and then with no agent.
+fn is_summary(row: &Trial, above: &[Trial]) -> bool {
+    const NAMES: [&str; 7] = ["total", "totals", "grand total", "sum", "average", "mean", "overall"];
+    NAMES.iter().any(|name| row.task.trim_end_matches(':').eq_ignore_ascii_case(name))
+        && (row.task.starts_with(char::is_uppercase) || row.task.starts_with("total"))
+        && row.agent == UNNAMED
+        && !above.is_empty()
+        && above.iter().all(|other| other.task != row.task)
 }
 
 impl Table<'_> {
@@ -118,8 +131,15 @@ impl Table<'_> {
             outcome: Outcome::Errored { kind: "no-verdict".into(), message: "its row has no score".into() },
             ..Trial::default()
         };
+        let mut problem = None;
         for (column, cell) in row.map(|(column, cell)| (column, cells::trim(cell))).filter(|it| !it.1.is_empty()) {
-            self.fill(&mut trial, column, cell).map_err(|(cause, hint)| Error::at(self.path, line, cause, hint))?;
+            problem = problem.or(self.fill(&mut trial, column, cell).err());
+        }
+        if problem.is_some() && is_summary(&trial, &self.trials) {
+            self.summaries.push(trial.task);
+            return Ok(());
+        } else if let Some((cause, hint)) = problem {
+            return Err(Error::at(self.path, line, cause, hint));
         }
         if trial.task.is_empty() {
             let hint = "name the task in every row, and remove rows that are not trials, such as totals";
@@ -157,16 +177,11 @@ impl Table<'_> {
 
     /// Returns warnings about what may not be as its writer meant it.
     fn finish(&mut self) -> Result<Vec<String>, Error> {
-        const SUMS: [&str; 7] = ["total", "totals", "grand total", "sum", "average", "mean", "overall"];
-        let mut warnings = Vec::new();
-        while let [others @ .., last] = &self.trials[..]
-            && SUMS.contains(&last.task.trim_end_matches(':').to_lowercase().as_str())
-            && !others.is_empty()
-            && others.iter().all(|other| other.task != last.task)
-        {
-            warnings.push(format!("the row {} was taken for a summary, and left out", quoted(&last.task)));
-            self.trials.pop();
+        while self.trials.split_last().is_some_and(|(last, above)| is_summary(last, above)) {
+            self.summaries.extend(self.trials.pop().map(|last| last.task));
         }
+        let left_out = |name: &String| format!("the row {} was taken for a summary, and left out", quoted(name));
+        let mut warnings: Vec<String> = self.summaries.iter().map(left_out).collect();
         if self.trials.is_empty() {
             return Err(Error::invalid(self.path, "the table has no rows", "add a row for each trial"));
         }

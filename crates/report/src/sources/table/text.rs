@@ -37,6 +37,11 @@ fn legacy(byte: u8) -> char {
     byte.checked_sub(0x80).and_then(|place| WINDOWS_1252.chars().nth(place.into())).unwrap_or(char::from(byte))
 }
 
+/// A comment, or the fence around a table that was copied from Markdown.
+pub(super) fn is_remark(line: &str) -> bool {
+    ["#", "//", "```"].iter().any(|start| line.starts_with(start))
+}
+
 /// Line numbers for offsets that only grow.
 pub(super) struct Lines<'a> {
     text: &'a [u8],

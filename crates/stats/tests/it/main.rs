@@ -1,0 +1,4 @@
+//! The statistics, against SciPy's values and by seeded simulation.
+
+mod reference;
+mod simulation;
