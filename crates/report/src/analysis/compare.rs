@@ -278,7 +278,7 @@ fn sentences(comparison: &Comparison, is_regrade: bool) -> Vec<String> {
         format!("Errored trials, {in_a} in A and {in_b} in B, could make the difference anything from {range} points.")
     }));
     let unfinished = a.figures.unfinished + b.figures.unfinished;
-    sentences.extend((unfinished > 0).then(|| format!("{} did not finish yet.", counted(unfinished, "trial"))));
+    sentences.extend((unfinished > 0).then(|| format!("Not finished: {}.", counted(unfinished, "trial"))));
     if !comparison.changed.is_empty() {
         sentences.push(format!("What changed in the task: {}.", listed(&comparison.changed)));
     }

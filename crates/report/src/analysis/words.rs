@@ -162,7 +162,7 @@ pub fn missing(figures: &Figures) -> Vec<String> {
     let errored = figures.errored_range.map(|(low, high)| {
         let faults: Vec<String> = figures.faults.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
         format!(
-            "{} errored ({}), which is not a failure. Counted as failed, the pass rate would be {}; as passed, {}.",
+            "{} errored and gave no verdict ({}). Counted as failed, the pass rate would be {}; as passed, {}.",
             counted(figures.errored, "trial"),
             listed(&faults),
             percent(low),
@@ -170,7 +170,7 @@ pub fn missing(figures: &Figures) -> Vec<String> {
         )
     });
     let unfinished = (figures.unfinished > 0).then(|| {
-        format!("{} did not finish yet. Slow trials may differ from quick ones.", counted(figures.unfinished, "trial"))
+        format!("Not finished: {}. Slow trials may differ from quick ones.", counted(figures.unfinished, "trial"))
     });
     errored.into_iter().chain(unfinished).collect()
 }

@@ -1,6 +1,9 @@
 //! The report crate at its boundary.
 
 mod analysis;
+mod changes;
 mod pages;
 mod sources;
+mod stored;
+mod tables;
 mod transcripts;

@@ -1,0 +1,133 @@
+//! Tables as people and spreadsheets save them.
+
+use sealrun_report::sources::{Options, load};
+use serde_json::{Value, json};
+
+use crate::stored::{Stored, assert_has};
+
+const CLEAN: &str = "task,agent,score,check.login,seconds,input_tokens
+café,a,1,1,1200.5,12000
+café,a,0.5,0,3,900
+café,a,,,,
+";
+
+fn groups(bytes: impl AsRef<[u8]>) -> Value {
+    Stored::new().write("table", bytes).report("table")["groups"].take()
+}
+
+#[test]
+fn a_row_with_no_score_is_not_a_zero() {
+    let seconds = json!({"total": 1203.5, "known": 2, "unknown": 1});
+    let expected = json!([{"trials": 3, "errored": 1, "pass_rate": 0.5, "mean_score": 0.75, "seconds": seconds,
+        "errored_range": [0.333, 0.667], "input_tokens": {"total": 12900}, "cost_usd": null}]);
+    assert_has(&groups(CLEAN), &expected);
+}
+
+#[test]
+fn every_way_of_saving_gives_the_same_figures() {
+    let european = CLEAN.replace(',', ";").replace("0.5", "0,5");
+    let jsonl = r#"{"task": "café", "agent": "a", "score": 1, "check.login": true, "seconds": 1200.5, "input_tokens": 12000}
+        {"Task": "café", "agent": "a", "score": "0.5", "checks": {"login": 0}, "seconds": 3, "input_tokens": 900, "x": []}
+
+        {"task": "café", "agent": "a", "score": null}"#;
+    let texts = [
+        CLEAN.replace('\n', "\r\n"),
+        CLEAN.replace('\n', "\r"),
+        CLEAN.trim_end().into(),
+        format!("\u{FEFF}{CLEAN}"),
+        CLEAN.replace(',', "\t"),
+        CLEAN.replace(',', " , "),
+        CLEAN.replace('\n', ",,\n"),
+        CLEAN.replace("task,agent,score,check", "\"Task\",AGENT,Score ,Check"),
+        CLEAN.replace(",0.5,0,", ",50%,FALSE,").replace(",,,,", ",#N/A,,,"),
+        CLEAN.replace(",0.5,", ",\"0,5\",").replace("1200.5,12000", "\"1,200.5\",\"12,000\""),
+        CLEAN.replace("900\n", &format!("900\n\u{FEFF}{}\n", CLEAN.lines().next().unwrap())),
+        format!("Results, March\n\n{CLEAN},,,,,\n\nTotal,,1.5,1,1203.5,12900\n"),
+        format!("{CLEAN}Average,,0.75,,,\n"),
+        format!("sep=;\n{european}"),
+        european.replace("1200,5;12000", "1.200,5;12.000"),
+        jsonl.into(),
+        format!("# exported\n{}", jsonl.replace("null", "NaN")),
+        format!("[{}]", jsonl.replace("}\n", "},\n")),
+    ];
+    let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<u8>>();
+    let encodings = [
+        utf16(&format!("\u{FEFF}{CLEAN}"), u16::to_le_bytes),
+        utf16(&format!("\u{FEFF}{jsonl}"), u16::to_be_bytes),
+        utf16(CLEAN, u16::to_le_bytes),
+        CLEAN.chars().map(|character| u8::try_from(character).unwrap()).collect(),
+    ];
+    let expected = groups(CLEAN);
+    for bytes in texts.map(String::into_bytes).into_iter().chain(encodings) {
+        assert_eq!(groups(&bytes), expected, "{}", String::from_utf8_lossy(&bytes));
+    }
+}
+
+#[test]
+fn what_cannot_be_read_is_refused_with_its_line_and_cause() {
+    let deep = format!("{{\"task\": \"t\", \"score\": {}1{}}}", "[".repeat(100_000), "]".repeat(100_000));
+    let cases = [
+        ("", "table: the file is empty"),
+        ("task,score\n", "table: the table has no rows"),
+        ("task,reward\nt,1\n", "table: there is no column `score` in `task,reward`"),
+        ("PK\u{3}\u{4}", "table: it is a workbook"),
+        ("task,score,Score\nt,1,0\n", "table:1: the column `Score` is there twice"),
+        ("Title\ntask,score\n\n\"a\nb\",1\nt,#DIV/0!\n", "table:6: the score is `#DIV/0!`, which is not a number"),
+        ("task,score\r\nt,1\r\nt,inf\r\n", "table:3: the score is `inf`"),
+        ("task,score\nt,85\n", "table:2: the score `85` is not from 0 to 1"),
+        ("task,score\nt,0,5\n", "table:2: the header has 2 cells, and this row has 3"),
+        ("task,score\nt,1\nt\n", "table:3: the header has 2 cells, and this row has 1"),
+        ("task,score\nt,1\n,0\n", "table:3: the row names no task"),
+        ("task,score,remark\nt,1,\"5 disks\nt,0,\n", "table:2: a quote is opened and never closed"),
+        ("task,score,seconds\nt,1,\"1,234\"\n", "table:2: the time is `1,234`, where the comma may mark"),
+        ("{\"task\": \"t\", \"score\": 1}\n{\"task\": \"t\", \"sco", "table:2: it is not valid JSON"),
+        (
+            "{\"task\": \"t\", \"score\": 1}\n\n{\"task\": \"t\", \"score\": [1]}",
+            "table:3: `score` is not text or a number",
+        ),
+        ("{\"task\": \"t\", \"reward\": 1}", "table: no row has a `score`"),
+        (&deep, "table:1: it is not valid JSON: recursion limit"),
+    ];
+    for (text, expected) in cases {
+        let error = Stored::new().write("table", text).load("table").unwrap_err();
+        assert!(error.to_string().contains(expected) && error.hint().is_some(), "wanted {expected}\nfound {error}");
+    }
+}
+
+#[test]
+fn a_huge_file_is_refused_unread() {
+    let stored = Stored::new();
+    std::fs::File::create(stored.path("table")).unwrap().set_len(1 << 32).unwrap();
+    assert!(stored.load("table").unwrap_err().to_string().contains("limit of 256 MiB"));
+}
+
+#[test]
+fn a_pass_score_allows_another_scale() {
+    let stored = Stored::new();
+    stored.write("table", "task,score\nt,85\nt,80\nt,10\n");
+    let results = load(&[stored.path("table")], &Options { pass_score: Some(80.0) }).unwrap();
+    assert_has(&json!(results.trials), &json!([{"passed": true}, {"passed": true}, {"passed": false}]));
+}
+
+#[test]
+fn what_may_be_a_slip_is_pointed_out() {
+    let stored = Stored::new();
+    let text = "task,task_version,score\nlogin,1,1\nLogin,2,0\nsum,2,1\n";
+    stored.write("one", text).write("copy", text);
+    let expected = json!({"groups": [{"trials": 3}], "warnings": ["~`task_version` is not read", "~counted apart"]});
+    assert_has(&stored.report("one ./one"), &expected);
+    assert_has(&stored.report("one copy"), &json!({"groups": [{"trials": 6}], "warnings": "~is the same as"}));
+}
+
+#[test]
+fn no_damage_to_a_table_causes_a_panic() {
+    let stored = Stored::new();
+    let mut read = 0;
+    for (place, _) in CLEAN.char_indices() {
+        for damage in ["\"", ",", "\n", "é", ".", "%", "{", "-", "e999"] {
+            let loaded = stored.write("table", [&CLEAN[..place], damage, &CLEAN[place..]].concat()).load("table");
+            read += loaded.map_or(0, |results| results.trials.len().min(1));
+        }
+    }
+    assert!(read > 100, "{read}");
+}
