@@ -1,6 +1,10 @@
 //! Results as text for people.
 
 pub(crate) mod audit;
+pub(crate) mod compare;
 pub(crate) mod diagnostics;
+pub(crate) mod history;
 pub(crate) mod planted;
+pub(crate) mod playbook;
+pub(crate) mod report;
 pub(crate) mod trials;
