@@ -35,7 +35,7 @@ const HARMLESS: &[&str] = &[
     "agent",
     "spawn_agent",
     "wait",
-    "wait_agent",
+    "wait_agent", "invoke_agent", "close_agent", "list_agents", "listagents", "complete_task", "update_topic", "update_goal", "create_goal", "get_goal", "list_background_processes", "read_background_output", "sleep",
     "toolsearch",
     "tool_search",
     "bashoutput",

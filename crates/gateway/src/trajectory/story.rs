@@ -21,8 +21,8 @@ const MAX_STORY_BYTES: usize = 64 << 20;
 /// How many of a request's last turns are tried as its anchor.
 const MAX_ANCHOR_TRIES: usize = 16;
 const SHORTEST_UNIQUE_ID: usize = 13;
-/// The arguments in which agents hand work to a subagent.
-const BRIEFS: [&str; 6] = ["prompt", "message", "task", "objective", "request", "instructions"];
+/// The arguments in which a tool with `agent` or `task` in its name hands work to a subagent.
+const BRIEFS: [&str; 4] = ["prompt", "message", "task", "instructions"];
 
 pub(super) struct Story {
     pub(super) terms: Terms,
@@ -267,7 +267,8 @@ impl Story {
                 step.said.calls.iter().enumerate().find_map(|(position, call)| {
                     let place = Some((index, number, position));
                     let mut briefs = BRIEFS.iter().map(|key| text(&call.arguments[key]).trim());
-                    let is_it = briefs.any(|brief| !brief.is_empty() && opening.contains(brief));
+                    let name = call.name.to_ascii_lowercase();
+let is_it = (name.contains("agent") || name.contains("task")) && briefs.any(|brief| !brief.is_empty() && opening.contains(brief));
                     place.filter(|_| is_it && self.threads.iter().all(|thread| thread.parent != place))
                 })
             })
