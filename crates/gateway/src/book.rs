@@ -27,6 +27,8 @@ pub(crate) struct Book {
     last_answer: Option<Instant>,
     /// When each call in flight last heard from the provider.
     flights: HashMap<u64, Instant>,
+    /// Requests that are yet to be booked and recorded, let through or not.
+    visits: usize,
     admitted: u64,
     /// The calls in flight that `charged` does not count yet.
     pending: u64,
@@ -49,6 +51,9 @@ pub(crate) struct Flight<'a> {
     is_pending: bool,
 }
 
+/// Keeps a closing lease waiting until it is dropped.
+pub(crate) struct Visit<'a>(&'a Trial);
+
 impl Book {
     pub(crate) fn new() -> Self {
         Self {
@@ -62,6 +67,7 @@ impl Book {
             opened: Instant::now(),
             last_answer: None,
             flights: HashMap::new(),
+            visits: 0,
             admitted: 0,
             pending: 0,
             trouble: None,
@@ -69,7 +75,7 @@ impl Book {
     }
 
     pub(crate) fn is_busy(&self) -> bool {
-        !self.flights.is_empty()
+        self.visits > 0
     }
 
     /// The gateway turned a request down.
@@ -100,6 +106,11 @@ impl Book {
 }
 
 impl Trial {
+    pub(crate) fn visit(&self) -> Visit<'_> {
+        lock(&self.book).visits += 1;
+        Visit(self)
+    }
+
     /// Lets a call through, or ends the lease.
     pub(crate) fn admit(&self) -> Result<Flight<'_>, Ending> {
         let limits = [self.terms.limits, self.run.settings.run_limits];
@@ -175,6 +186,13 @@ impl Flight<'_> {
     /// The call goes to the provider now, after any wait.
     pub(crate) fn depart(&mut self) {
         self.started = Instant::now();
+    }
+}
+
+impl Drop for Visit<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.book).visits -= 1;
+        self.0.changed.notify_all();
     }
 }
 

@@ -101,6 +101,7 @@ impl Reply {
 
 /// Returns the answer, unless it went to `caller` as a stream.
 pub(crate) fn relay(trial: &Trial, request: &Request, caller: &mut dyn Caller) -> Option<Reply> {
+    let _visit = trial.visit();
     let route = &request.route;
     let checked = json::parse_strictly(&request.body)
         .map_err(|error| format!("the request is not plain JSON: {}", excerpt(&error.to_string())))

@@ -112,7 +112,7 @@ fn results(format: Format, body: &Value) -> Vec<String> {
         Format::Gemini => list(&body["contents"])
             .iter()
             .flat_map(|content| list(&content["parts"]))
-            .filter_map(|part| part.pointer("/functionResponse/response"))
+            .filter_map(|part| part.get("functionResponse").or(part.get("function_response"))?.get("response"))
             .map(|response| response.get("output").unwrap_or(response))
             .collect(),
     };

@@ -268,7 +268,8 @@ impl Story {
                     let place = Some((index, number, position));
                     let mut briefs = BRIEFS.iter().map(|key| text(&call.arguments[key]).trim());
                     let name = call.name.to_ascii_lowercase();
-let is_it = (name.contains("agent") || name.contains("task")) && briefs.any(|brief| !brief.is_empty() && opening.contains(brief));
+                    let is_it = (name.contains("agent") || name.contains("task"))
+                        && briefs.any(|brief| !brief.is_empty() && opening.contains(brief));
                     place.filter(|_| is_it && self.threads.iter().all(|thread| thread.parent != place))
                 })
             })
