@@ -11,8 +11,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    agent, audit, build, cheat, check, compare, doctor, gc, helper, history, image, init, plant, regrade, report,
-    resume, run, shell, view,
+    agent, audit, build, calibrate, cheat, check, compare, doctor, experiment, gc, helper, history, image, init, plant,
+    regrade, report, resume, run, shell, view,
 };
 use context::Context;
 use failure::{Failure, Status};
@@ -64,6 +64,10 @@ enum Command {
     History(history::Args),
     /// Serve runs and audits as pages on this machine
     View(view::Args),
+    /// Run trials until it is decided whether a task's pass rate is in the band
+    Calibrate(calibrate::Args),
+    /// Compare instructions, over tasks and agents
+    Experiment(experiment::Args),
     /// Manage a task's standing cheats
     #[command(subcommand)]
     Cheat(cheat::Args),
@@ -93,7 +97,7 @@ fn main() -> ExitCode {
         Command::Plant(args) => plant::run(&args, &context),
         Command::Check(args) => check::run(&args, &context),
         Command::Build(args) => build::run(&args, &context),
-        Command::Run(args) => run::run(args, &context),
+        Command::Run(args) => run::run(&args, &context),
         Command::Resume(args) => resume::run(&args, &context),
         Command::Regrade(args) => regrade::run(&args, &context),
         Command::Audit(args) => audit::run(&args, &context),
@@ -101,6 +105,8 @@ fn main() -> ExitCode {
         Command::Compare(args) => compare::run(&args, &context),
         Command::History(args) => history::run(&args, &context),
         Command::View(args) => view::run(&args, &context),
+        Command::Calibrate(args) => calibrate::run(&args, &context),
+        Command::Experiment(args) => experiment::run(&args, &context),
         Command::Cheat(args) => cheat::run(&args, &context),
         Command::Helper(args) => helper::run(&args, &context),
         Command::Shell(args) => shell::run(args, &context),

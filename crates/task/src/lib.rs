@@ -26,6 +26,5 @@ pub use load::{Loaded, load};
 pub use model::*;
 pub use script::clean_script;
 pub use stage::{StageError, stage};
-pub use text::to_utf8;
 pub use text::{read_text, to_utf8};
 pub use verdict::{MAX_VERDICT_FILE_BYTES, Verdict, VerdictError, may_hold_verdict, read_verdict};

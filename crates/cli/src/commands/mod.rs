@@ -3,10 +3,12 @@
 pub(crate) mod agent;
 pub(crate) mod audit;
 pub(crate) mod build;
+pub(crate) mod calibrate;
 pub(crate) mod cheat;
 pub(crate) mod check;
 pub(crate) mod compare;
 pub(crate) mod doctor;
+pub(crate) mod experiment;
 pub(crate) mod gc;
 pub(crate) mod helper;
 pub(crate) mod history;

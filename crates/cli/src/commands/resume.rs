@@ -9,13 +9,20 @@ use super::Answer;
 use super::run::RunBudgetArgs;
 use crate::context::Context;
 use crate::progress::watching;
-use crate::views::trials;
+use crate::views::answers;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The run's folder
     run: PathBuf,
-    /// Trials at a time [default: as the run had]
+    #[command(flatten)]
+    resume: ResumeArgs,
+}
+
+/// What may change when a run goes on.
+#[derive(clap::Args)]
+pub(crate) struct ResumeArgs {
+    /// Trials at a time [default: as the run had, else the number of CPUs]
     #[arg(long, short)]
     jobs: Option<NonZeroUsize>,
     /// Also run errored trials again, replacing their results
@@ -25,13 +32,18 @@ pub(crate) struct Args {
     budget: RunBudgetArgs,
 }
 
+impl ResumeArgs {
+    pub(crate) fn resume(&self) -> Resume {
+        Resume {
+            parallel: self.jobs,
+            retry_errored: self.retry_errored,
+            run_limits: self.budget.limits(),
+            prices: self.budget.prices.clone(),
+        }
+    }
+}
+
 pub(crate) fn run(args: &Args, context: &Context) -> Answer {
-    let engine = context.engine()?;
-    let resume = Resume {
-        parallel: args.jobs,
-        retry_errored: args.retry_errored,
-        run_limits: args.budget.limits(),
-        prices: args.budget.prices.clone(),
-    };
-    Ok(trials::conclude(&watching(|observe| engine.resume_plan(&args.run, &resume, observe, None))?, context))
+    let (engine, resume) = (context.engine()?, args.resume.resume());
+    Ok(answers::conclude(&watching(|observe| sealrun_measure::resume(&engine, &args.run, &resume, observe))?, context))
 }

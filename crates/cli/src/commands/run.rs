@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use sealrun_runner::{AgentSpec, Error, Limits, Model, Plan, PlannedTrial, Spending};
+use sealrun_task::Task;
 
 use super::Answer;
 use crate::context::{self, Context, SandboxArgs};
@@ -17,12 +18,19 @@ pub(crate) struct Args {
     /// Tasks, or folders of tasks
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// `reference`, `nop`, `script:FILE`, a name from `sealrun agent list`, or a definition in FILE.toml
-    #[arg(long, short)]
-    agent: AgentSpec,
     /// Trials for each task
     #[arg(long, short = 'n', default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     trials: u32,
+    #[command(flatten)]
+    each: TrialArgs,
+}
+
+/// The options of every command in which one agent attempts tasks.
+#[derive(clap::Args)]
+pub(crate) struct TrialArgs {
+    /// `reference`, `nop`, `script:FILE`, a name from `sealrun agent list`, or a definition in FILE.toml
+    #[arg(long, short)]
+    agent: AgentSpec,
     /// Trials at a time [default: the number of CPUs]
     #[arg(long, short)]
     jobs: Option<NonZeroUsize>,
@@ -108,24 +116,31 @@ fn dollars(text: &str) -> Result<f64, &'static str> {
     number.filter(|number| number.is_finite() && *number > 0.0).ok_or("write an amount above 0, such as 2.50")
 }
 
-pub(crate) fn run(args: Args, context: &Context) -> Answer {
-    let spending = args.spending.spending();
-    if !args.agent.uses_model() && (args.model.is_some() || spending != Spending::default()) {
-        let hint = "leave out --model, and the limits and prices that go with it";
-        return Err(Error::refused(format!("the agent `{}` uses no model", args.agent), hint).into());
+impl TrialArgs {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if !self.agent.uses_model() && (self.model.is_some() || self.spending.spending() != Spending::default()) {
+            let hint = "leave out --model, and the limits and prices that go with it";
+            return Err(Error::refused(format!("the agent `{}` uses no model", self.agent), hint));
+        }
+        Ok(())
     }
+
+    pub(crate) fn plan<'a>(&'a self, tasks: &'a [Task], times: u32) -> Plan<'a> {
+        let each =
+            |task| PlannedTrial { model: self.model.clone(), times, ..PlannedTrial::new(task, self.agent.clone()) };
+        Plan {
+            overrides: self.sandbox.overrides(),
+            spending: self.spending.spending(),
+            note: self.note.clone(),
+            out: self.out.as_deref(),
+            ..Plan::new(tasks.iter().map(each).collect(), context::parallel(self.jobs))
+        }
+    }
+}
+
+pub(crate) fn run(args: &Args, context: &Context) -> Answer {
+    args.each.check()?;
     let (engine, tasks) = context.engine_for(&args.paths)?;
-    let each = |task| PlannedTrial {
-        model: args.model.clone(),
-        times: args.trials,
-        ..PlannedTrial::new(task, args.agent.clone())
-    };
-    let plan = Plan {
-        overrides: args.sandbox.overrides(),
-        spending,
-        note: args.note,
-        out: args.out.as_deref(),
-        ..Plan::new(tasks.iter().map(each).collect(), context::parallel(args.jobs))
-    };
+    let plan = args.each.plan(&tasks, args.trials);
     Ok(trials::conclude(&watching(|observe| engine.run_plan(&plan, observe, None))?, context))
 }

@@ -1,8 +1,10 @@
 //! Results as text for people.
 
+pub(crate) mod answers;
 pub(crate) mod audit;
 pub(crate) mod compare;
 pub(crate) mod diagnostics;
+pub(crate) mod experiment;
 pub(crate) mod history;
 pub(crate) mod planted;
 pub(crate) mod playbook;

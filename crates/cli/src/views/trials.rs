@@ -15,10 +15,14 @@ const MAX_CHECKS: usize = 3;
 
 pub(crate) fn conclude(result: &RunResult, context: &Context) -> Status {
     context.answer(result, || render(result));
+    status(result)
+}
+
+pub(super) fn status(result: &RunResult) -> Status {
     if result.trials.iter().all(|trial| trial.outcome == Outcome::Graded) { Status::Done } else { Status::NoVerdict }
 }
 
-fn render(result: &RunResult) -> String {
+pub(super) fn render(result: &RunResult) -> String {
     let trials = &result.trials;
     let mut sections = Vec::new();
     if trials.len() <= MAX_ROWS {
@@ -41,7 +45,14 @@ fn render(result: &RunResult) -> String {
     let arms = group(trials.iter(), |trial| trial.id.rsplit_once('-').map(|(slug, _)| slug));
     let rows: Vec<_> = arms.iter().map(|arm| task_row(arm)).collect();
     sections.push(table(&["TASK", "AGENT", "PASSED", "PASS RATE (95%)", "MEAN SCORE", "ERRORED"], &rows));
+    sections.push(render_ending(result));
+    sections.retain(|section| !section.is_empty());
+    sections.join("\n")
+}
 
+/// The faults, the spending, and where the results are.
+pub(super) fn render_ending(result: &RunResult) -> String {
+    let (trials, mut sections) = (&result.trials, Vec::new());
     let faults = tally(trials.iter().filter_map(|trial| Some((trial, trial.fault.as_ref()?))), |(trial, fault)| {
         fault.message.replace(&trial.id, "")
     });
@@ -83,7 +94,6 @@ fn render(result: &RunResult) -> String {
         left => write!(ending, "{} did not finish. To go on: sealrun resume {run}", count(left, "trial")),
     };
     sections.push(ending);
-    sections.retain(|section| !section.is_empty());
     sections.join("\n")
 }
 

@@ -1,0 +1,30 @@
+//! A condition's instruction: text in which `{{ name }}` stands for something of the task's.
+
+use std::collections::BTreeMap;
+
+use sealrun_task::Task;
+
+/// What a task gives every template, then the author's own variables for it.
+pub(super) fn variables(task: &Task, own: Option<&BTreeMap<String, String>>) -> BTreeMap<String, String> {
+    let built_in = [
+        ("instruction", Some(task.instruction.trim_end().to_owned())),
+        ("defect_files", Some(task.defect_files.join(", ")).filter(|files| !files.is_empty())),
+        ("test_command", task.repository().map(|repository| repository.app.test.clone())),
+    ];
+    let built_in = built_in.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
+    built_in.chain(own.cloned().unwrap_or_default()).collect()
+}
+
+/// Fails with the first name that has no value. What a value holds is never read as a template.
+pub(super) fn render<'a>(template: &'a str, variables: &BTreeMap<String, String>) -> Result<String, &'a str> {
+    let mut pieces = template.split("{{");
+    let mut text = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+        match piece.split_once("}}").map(|(name, rest)| (name.trim(), rest)).filter(|(name, _)| is_name(name)) {
+            Some((name, rest)) => text.extend([variables.get(name).ok_or(name)?, rest]),
+            None => text.extend(["{{", piece]),
+        }
+    }
+    Ok(text.trim_end().to_owned() + "\n")
+}
