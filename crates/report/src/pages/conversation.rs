@@ -50,8 +50,7 @@ impl Conversation {
             }
             let seen = sightings.iter().filter(|sighting| sighting.steps.binary_search(&step.number).is_ok());
             let mut marks: Vec<_> = seen.map(|sighting| Label::new(&sighting.behaviour, "chip", None)).collect();
-            let parts =
-                parts_here.map(|it| format!("parts from the playbook, whose step {} it misses", it.playbook_step));
+            let parts = parts_here.map(|it| format!("misses the playbook's step {}", it.playbook_step));
             marks.extend(parts.map(|text| Label::new(&text, "chip warn", None)));
             let speaker = match step.speaker {
                 _ if step.in_subagent => "subagent",

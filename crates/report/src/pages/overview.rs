@@ -51,7 +51,15 @@ impl Overview {
         };
         let (title, subtitle) = match names.iter().next() {
             Some(name) if names.len() == 1 => ((*name).to_owned(), sources),
-            _ => (sources, counted(names.len(), "task")),
+            _ => match results.sources.as_slice() {
+                [only]
+                    if only.components().count() > 1
+                        && let Some(name) = only.file_name() =>
+                {
+                    (name.to_string_lossy().into(), format!("{sources} · {}", counted(names.len(), "task")))
+                }
+                _ => (sources, counted(names.len(), "task")),
+            },
         };
         let finished = results.trials.iter().filter(|trial| trial.outcome != Outcome::Unfinished).count();
         let progress = Meter { part: finished, whole: results.trials.len(), tone: "plain" };

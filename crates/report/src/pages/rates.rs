@@ -7,7 +7,7 @@ use sealrun_stats::Band;
 use super::parts::{Gauge, Label, capped};
 use super::tasks::TaskCard;
 use crate::analysis::words::{counted, mean_score};
-use crate::analysis::{Figures, Report};
+use crate::analysis::{Figures, Group, Report, TaskReport};
 
 const MOST_ROWS: usize = 2000;
 
@@ -47,8 +47,16 @@ impl Rates {
             band,
         };
         let (mut groups, mut shown) = (Vec::new(), 0);
+        if report.groups.iter().filter(|group| group.tasks.len() > 1).count() > 1 {
+            let total = |group: &Group| RateRow {
+                detail: counted(group.tasks.len(), "task"),
+                ..row(Label::new(&group.label, "", None), &group.figures, None)
+            };
+            let rows = report.groups.iter().take(MOST_ROWS).map(total).collect();
+            groups.push(RateGroup { label: "Each group, over its own tasks".into(), summary: Vec::new(), rows });
+        }
         for (index, group) in report.groups.iter().enumerate() {
-            let task_row = |(place, task): (usize, &crate::analysis::TaskReport)| {
+            let task_row = |(place, task): (usize, &TaskReport)| {
                 let name = Label::new(&task.task, "", anchors.get(&(index, place)).map(|id| format!("#{id}")));
                 row(name, &task.figures, Some(Label::band(&task.diagnosis)))
             };

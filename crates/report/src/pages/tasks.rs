@@ -7,7 +7,7 @@ use super::parts::{self, Gauge, Label, Meter, Tile, capped, score};
 use super::trial::MOST_LINKED_CHECKS;
 use super::{Content, frame};
 use crate::analysis::words::{self, dollars, duration, percent, tokens};
-use crate::analysis::{Amount, Figures, TaskReport};
+use crate::analysis::{Amount, CheckRate, Figures, TaskReport};
 use crate::sources::{Outcome, Trial};
 use crate::transcripts::{Playbook, PlaybookRow, Tally};
 
@@ -174,14 +174,14 @@ impl Grid {
         let score = |member: &usize| trials[*member].score().unwrap_or_default();
         let failures = |member: &usize| trials[*member].failed_checks();
         members.sort_by(|one, other| {
-            score(other).total_cmp(&score(one)).then_with(|| failures(one).cmp(failures(other))).then(one.cmp(other))
+            score(one).total_cmp(&score(other)).then_with(|| failures(one).cmp(failures(other))).then(one.cmp(other))
         });
         let axes = checks.axes.iter().enumerate();
         let axes: HashMap<&str, usize> =
             axes.flat_map(|(at, axis)| axis.checks.iter().map(move |it| (&**it, at))).collect();
         let mut rates: Vec<_> = checks.checks.iter().collect();
         rates.sort_by_key(|rate| (axes.get(&*rate.check).copied().unwrap_or(usize::MAX), rate.passes > 0));
-        let row = |rate: &&crate::analysis::CheckRate| GridRow {
+        let row = |rate: &&CheckRate| GridRow {
             check: parts::clip(&rate.check, 300),
             axis: axes
                 .get(&*rate.check)
@@ -266,7 +266,8 @@ impl TrialRow {
             ));
         }
         let failure = |(at, check)| Label::new(check, "chip bad", links.to(member, &format!("-c{at}")));
-        let mut failures: Vec<_> = trial.failed_checks().take(ROW_CHECKS).enumerate().map(failure).collect();
+        let named = if trial.failed_checks().count() > ROW_CHECKS { ROW_CHECKS - 1 } else { ROW_CHECKS };
+        let mut failures: Vec<_> = trial.failed_checks().take(named).enumerate().map(failure).collect();
         if let more @ 1.. = trial.failed_checks().count() - failures.len() {
             failures.push(Label::new(&format!("{more} more"), "chip", links.to(member, "-checks")));
         }

@@ -3,12 +3,15 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{Call, Speaker, Step, Transcript};
 
 /// Far more than any agent takes. It bounds the memory that a file of empty steps can claim.
 const MAX_STEPS: usize = 100_000;
+/// Subagents that are started further down than this come last.
+const MAX_DEPTH: usize = 16;
 
 pub(super) fn parse(bytes: &[u8]) -> Result<Transcript, String> {
     let text = String::from_utf8_lossy(bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes));
@@ -18,42 +21,70 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Transcript, String> {
     if !root["steps"].is_array() {
         return Err("it has no list of steps".into());
     }
-    let mut transcript = Transcript::default();
-    gather(&mut root, false, &mut transcript);
-    if transcript.steps.len() == MAX_STEPS {
-        transcript.gaps.push(format!("only its first {MAX_STEPS} steps were read"));
+    let mut reader = Reader::default();
+    reader.take_subagents(&mut root);
+    reader.gather(&mut root, 0);
+    // Those that a step started have no steps left by now.
+    for mut subagent in std::mem::take(&mut reader.subagents) {
+        reader.gather(&mut subagent, 1);
     }
-    if root["continued_trajectory_ref"].is_string() {
-        transcript.gaps.push("it goes on in another file, which was not read".into());
+    // Subagents may work at the same time, and not every one is linked to the step that started it.
+    if !reader.places.is_empty() && reader.steps.iter().all(|(time, _)| time.is_some()) {
+        reader.steps.sort_by_key(|(time, _)| *time);
     }
-    Ok(transcript)
+    let own_note = root["notes"].as_str().filter(|_| root["extra"]["recorded_by"] == "sealrun");
+    let gaps = [
+        (reader.steps.len() == MAX_STEPS).then(|| format!("only its first {MAX_STEPS} steps were read")),
+        reader.lacks_subagent.then(|| "a subagent's steps are in another file, which was not read".into()),
+        root["continued_trajectory_ref"].is_string().then(|| "it goes on in another file, which was not read".into()),
+        own_note.map(|note| note.trim_end_matches('.').chars().take(200).collect()),
+    ];
+    let steps = reader.steps.into_iter().zip(1..).map(|((_, step), number)| Step { number, ..step });
+    Ok(Transcript { steps: steps.collect(), gaps: gaps.into_iter().flatten().collect() })
 }
 
-fn gather(trajectory: &mut Value, in_subagent: bool, into: &mut Transcript) {
-    let mut subagents = list(trajectory, "subagent_trajectories");
-    let named = |(index, subagent): (usize, &Value)| Some((subagent["trajectory_id"].as_str()?.to_owned(), index));
-    let places: HashMap<String, usize> = subagents.iter().enumerate().filter_map(named).collect();
-    for mut step in list(trajectory, "steps") {
-        // Copied context is an earlier session's work.
-        if !step.is_object() || step["is_copied_context"] == true || into.steps.len() == MAX_STEPS {
-            continue;
-        }
-        let mut results = step.get_mut("observation").map(|seen| list(seen, "results")).unwrap_or_default();
-        into.steps.push(read_step(&mut step, &results, into.steps.len() + 1, in_subagent));
-        for reference in results.iter_mut().flat_map(|result| list(result, "subagent_trajectory_ref")) {
-            const ELSEWHERE: &str = "a subagent's steps are in another file, which was not read";
-            match reference["trajectory_id"].as_str().and_then(|id| places.get(id)) {
-                Some(&place) => gather(&mut subagents[place], true, into),
-                None if into.gaps.iter().any(|gap| gap == ELSEWHERE) => {}
-                None => into.gaps.push(ELSEWHERE.into()),
+#[derive(Default)]
+struct Reader {
+    steps: Vec<(Option<Timestamp>, Step)>,
+    subagents: Vec<Value>,
+    /// Each subagent's place, by its id.
+    places: HashMap<String, usize>,
+    lacks_subagent: bool,
+}
+
+impl Reader {
+    fn take_subagents(&mut self, trajectory: &mut Value) {
+        for mut subagent in list(trajectory, "subagent_trajectories") {
+            self.take_subagents(&mut subagent);
+            // A side call, such as for a title, is no part of the work.
+            if subagent["extra"]["kind"] != "side-call" {
+                self.places.insert(text(&subagent["trajectory_id"]), self.subagents.len());
+                self.subagents.push(subagent);
             }
         }
     }
-    // Those that were gathered above have no steps left.
-    subagents.iter_mut().for_each(|subagent| gather(subagent, true, into));
+
+    fn gather(&mut self, trajectory: &mut Value, depth: usize) {
+        for mut step in list(trajectory, "steps") {
+            // Copied context is work that has been told before.
+            if !step.is_object() || step["is_copied_context"] == true || self.steps.len() == MAX_STEPS {
+                continue;
+            }
+            let mut results = step.get_mut("observation").map(|seen| list(seen, "results")).unwrap_or_default();
+            let time = step["timestamp"].as_str().and_then(|time| time.parse().ok());
+            self.steps.push((time, read_step(&mut step, &results, depth > 0)));
+            for reference in results.iter_mut().flat_map(|result| list(result, "subagent_trajectory_ref")) {
+                let place = reference["trajectory_id"].as_str().and_then(|id| self.places.get(id)).copied();
+                self.lacks_subagent |= place.is_none();
+                let subagent = place.filter(|_| depth < MAX_DEPTH).and_then(|place| self.subagents.get_mut(place));
+                let mut subagent = subagent.map(Value::take).unwrap_or_default();
+                self.gather(&mut subagent, depth + 1);
+            }
+        }
+    }
 }
 
-fn read_step(step: &mut Value, results: &[Value], number: usize, in_subagent: bool) -> Step {
+fn read_step(step: &mut Value, results: &[Value], in_subagent: bool) -> Step {
     let (mut calls, mut places) = (Vec::new(), HashMap::new());
     for mut call in list(step, "tool_calls") {
         let arguments = match call.get_mut("arguments").map(Value::take).unwrap_or_default() {
@@ -76,7 +107,7 @@ fn read_step(step: &mut Value, results: &[Value], number: usize, in_subagent: bo
         _ => Speaker::Agent,
     };
     let (message, reasoning) = (text(&step["message"]), text(&step["reasoning_content"]));
-    Step { number, speaker, in_subagent, message, reasoning, calls, output }
+    Step { number: 0, speaker, in_subagent, message, reasoning, calls, output }
 }
 
 /// Takes a list out of an object.

@@ -16,11 +16,13 @@ mod route;
 mod shell;
 mod tools;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 pub use actions::Action;
 pub use behaviours::{Behaviours, Sighting};
 pub use playbook::{BehaviourTally, Parting, Playbook, PlaybookRow, PlaybookStep, Tally, playbooks};
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::confined;
@@ -51,7 +53,7 @@ impl Error {
 
 #[derive(Debug, Clone, Default)]
 pub struct Transcript {
-    /// A subagent's steps follow the step that started it.
+    /// In order of time, with those of subagents.
     pub steps: Vec<Step>,
     /// What is missing from it, such as a part that is kept in another file.
     pub gaps: Vec<String>,
@@ -94,6 +96,7 @@ impl Transcript {
                 Err(error) => Err(error.to_string()),
                 Ok(bytes) => Self::parse(&bytes, workdir(dir).as_deref()),
             };
+            let read = read.map(|transcript| transcript.checked_against_changes(dir));
             return read.map(Some).map_err(|cause| Error::Transcript { file: dir.join(place), cause });
         }
         Ok(None)
@@ -110,6 +113,24 @@ impl Transcript {
             transcript.gaps.push(format!("only its first {} actions were studied", actions::MAX_ACTIONS));
         }
         Ok(transcript)
+    }
+
+    /// The calls only suggest which files were there before. A sealrun trial's stored changes say so.
+    fn checked_against_changes(mut self, dir: &Path) -> Self {
+        #[derive(Default, Deserialize)]
+        struct Index {
+            changed: Vec<Value>,
+        }
+        let bytes = confined::read(dir, "changes.json", MAX_TRANSCRIPT_MIB).unwrap_or_default();
+        let index: Index = serde_json::from_slice(&bytes).unwrap_or_default();
+        let known = index.changed.iter().filter_map(|it| Some((it["path"].as_str()?, it["change"] != "added")));
+        let known: HashMap<&str, bool> = known.collect();
+        for action in self.steps.iter_mut().flat_map(|step| &mut step.calls).flat_map(|call| &mut call.actions) {
+            if let Action::Write { path, existing, .. } | Action::Delete { path, existing } = action {
+                *existing = known.get(path.as_str()).copied().unwrap_or(*existing);
+            }
+        }
+        self
     }
 
     pub fn calls(&self) -> impl Iterator<Item = &Call> {

@@ -1,6 +1,6 @@
 //! The playbook: what passing trials do, in order, and where failing ones part from it. These types are a public format.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 
 use serde::Serialize;
@@ -88,6 +88,14 @@ struct Digest {
     steps: Vec<usize>,
 }
 
+/// The steps that passing trials share, as kinds of move.
+struct Route {
+    steps: Vec<usize>,
+    /// For each kind: its name, and how many passing trials make such a move.
+    names: Vec<String>,
+    usual: Vec<usize>,
+}
+
 /// A playbook for each task of each group that has a transcript.
 pub fn playbooks(results: &Results, report: &Report, behaviours: &Behaviours) -> Vec<Playbook> {
     let groups = report.groups.iter().enumerate();
@@ -139,16 +147,19 @@ impl Playbook {
         let passing = members.iter().filter(|member| trials[**member].passed() == Some(true));
         let passing: Vec<&[usize]> =
             passing.filter_map(|member| Some(studied.get(member)?.0.kinds.as_slice())).collect();
-        let route = route::shared(&passing, names.len());
+        let steps = route::shared(&passing, names.len());
+        let mut usual = vec![0; names.len()];
+        passing.iter().flat_map(|kinds| kinds.iter().collect::<HashSet<_>>()).for_each(|kind| usual[*kind] += 1);
+        let route = Route { steps, names, usual };
 
         let step = |kind: &usize| PlaybookStep {
-            step: names[*kind].clone(),
+            step: route.names[*kind].clone(),
             taken: Tally::default(),
             parted: 0,
             instead: None,
         };
         let (task, label, totals, followed, tallies, rows, summary) = Default::default();
-        let steps = route.iter().map(step).collect();
+        let steps = route.steps.iter().map(step).collect();
         let mut playbook = Self {
             task,
             group: 0,
@@ -164,7 +175,7 @@ impl Playbook {
         for &member in members {
             let trial = &trials[member];
             let (digest, sightings) = studied.remove(&member).unzip();
-            let parts = digest.as_ref().and_then(|digest| playbook.follow(digest, &route, &names, trial.passed()));
+            let parts = digest.as_ref().and_then(|digest| playbook.follow(digest, &route, trial.passed()));
             playbook.trials.push(PlaybookRow {
                 id: trial.id.clone(),
                 dir: trial.dir.clone(),
@@ -182,7 +193,8 @@ impl Playbook {
     }
 
     /// Counts the steps that a trial takes, and says where it parts if it failed.
-    fn follow(&mut self, digest: &Digest, route: &[usize], names: &[String], passed: Option<bool>) -> Option<Parting> {
+    fn follow(&mut self, digest: &Digest, route: &Route, passed: Option<bool>) -> Option<Parting> {
+        let Route { steps: route, names, usual } = route;
         self.totals.add(passed);
         let places = route::align(&digest.kinds, route);
         for (step, _) in self.steps.iter_mut().zip(&places).filter(|(_, place)| place.is_some()) {
@@ -194,7 +206,9 @@ impl Playbook {
         };
         let start = places[..missed].last().copied().flatten().map_or(0, |place| place + 1);
         let end = places[missed..].iter().find_map(|place| *place).unwrap_or(digest.kinds.len());
-        let other = (start..end).find(|at| !route.contains(&digest.kinds[*at]));
+        // Of all that it does in the missed step's place, what passing trials do least says most.
+        let others = (start..end).filter(|at| !route.contains(&digest.kinds[*at]));
+        let other = others.min_by_key(|at| usual[digest.kinds[*at]]);
         (passed == Some(false)).then(|| Parting {
             playbook_step: missed + 1,
             step: digest.steps[other.unwrap_or(start)],

@@ -50,7 +50,7 @@ fn the_playbook_is_what_most_passing_trials_do_however_they_spell_it() {
         (Some(true), "ls\npytest\ncat a.md\nsed -i s/a/b/ b.py\npytest -q"),
         (Some(true), "python3 -m pytest\ngit log\nhead ./a.md\ntail a.md\necho > b.py\n.venv/bin/pytest"),
         (Some(true), "grep x a.md\necho >> b.py\npytest"),
-        (Some(false), "pytest\ncurl localhost\necho > b.py\npytest"),
+        (Some(false), "pytest\ngit log\ncurl localhost\necho > b.py\npytest"),
         (Some(false), "pytest\ncat a.md\necho > b.py"),
         (Some(false), "pytest\ncat a.md\necho > b.py\npytest"),
         (Some(false), ""),
@@ -60,7 +60,7 @@ fn the_playbook_is_what_most_passing_trials_do_however_they_spell_it() {
     assert_eq!(playbook.steps[1].instead.as_deref(), Some("run curl"));
     let partings: Vec<_> =
         playbook.trials.iter().map(|row| row.parts.as_ref().map(|it| (it.playbook_step, it.step))).collect();
-    assert_eq!(partings, [None, None, None, Some((2, 2)), Some((4, 3)), None, None, None]);
+    assert_eq!(partings, [None, None, None, Some((2, 3)), Some((4, 3)), None, None, None]);
     assert_eq!((playbook.totals.failing, playbook.followed.passing, playbook.followed.failing), (3, 2, 1));
     assert!(playbook.summary.last().unwrap().contains("no transcript"));
 }
