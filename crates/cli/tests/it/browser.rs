@@ -93,7 +93,7 @@ impl Browser {
             let about = &message["params"];
             match message["method"].as_str() {
                 Some("Network.requestWillBeSent") => {
-                    self.requests.extend(about["request"]["url"].as_str().map(Into::into))
+                    self.requests.extend(about["request"]["url"].as_str().map(Into::into));
                 }
                 Some("Runtime.exceptionThrown") => self.errors.push(about.to_string()),
                 Some("Log.entryAdded") if about["entry"]["level"] == "error" => self.errors.push(about.to_string()),

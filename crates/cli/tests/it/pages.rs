@@ -180,9 +180,9 @@ fn whatever_an_agent_wrote_stays_text() {
     let viewer = Viewer::start(&world, "runs/a");
     for served in [false, true] {
         if served {
-            browser.visit(&viewer.url())
+            browser.visit(&viewer.url());
         } else {
-            browser.open(&world.path("page.html"))
+            browser.open(&world.path("page.html"));
         }
         let is_inert = "!window.hit && !document.querySelector('#hit, img, u') && document.scripts.length == 1";
         assert!(browser.texts(".grid code").contains(&SHOWN.into()));

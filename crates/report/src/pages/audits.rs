@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use super::links::Links;
 use super::parts::{self, Label, capped};
-use super::tasks::TrialRow;
+use super::tasks::{MOST_OPEN, TrialRow};
 use super::{Content, frame, logs};
 use crate::analysis::words::counted;
-use crate::sources::{Finding, Origin, Trial};
+use crate::sources::{Audit, Finding, Origin, Trial};
 
 const MOST_CARDS: usize = 200;
 const MOST_FINDINGS: usize = 50;
@@ -45,25 +45,39 @@ pub(super) struct FindingCard {
     pub(super) script: Option<String>,
 }
 
+/// One task in one audit's folder.
+struct Audited<'a> {
+    source: &'a PathBuf,
+    task: &'a String,
+    /// An audit that is still running has trials, and no record.
+    audit: Option<&'a Audit>,
+    members: Vec<usize>,
+}
+
 pub(super) fn cards(content: &Content<'_>, links: &Links<'_>, notes: &mut Vec<String>) -> Vec<AuditCard> {
     let (trials, audits) = (&content.results.trials, &content.results.audits);
-    // An audit that is still running has trials, and no verdict.
-    let mut all = BTreeMap::<(&PathBuf, &String), (_, Vec<usize>)>::new();
+    let mut all = BTreeMap::<_, Audited<'_>>::new();
+    let begin = |source, task| Audited { source, task, audit: None, members: Vec::new() };
     for audit in audits {
-        all.entry((&audit.source, &audit.task)).or_default().0 = Some(audit);
+        all.insert((&audit.source, &audit.task), Audited { audit: Some(audit), ..begin(&audit.source, &audit.task) });
     }
     for (member, trial) in trials.iter().enumerate().filter(|(_, trial)| trial.origin == Origin::Audit) {
-        all.entry((&trial.source, &trial.task)).or_default().1.push(member);
+        let (source, task) = (&trial.source, &trial.task);
+        all.entry((source, task)).or_insert_with(|| begin(source, task)).members.push(member);
     }
-    let mut all: Vec<_> = all.into_iter().collect();
-    all.sort_by_key(|(_, (audit, _))| audit.map(|audit| (audit.verdict == "clean", audit.verdict != "flawed")));
+    let mut all: Vec<_> = all.into_values().collect();
+    all.sort_by_key(|it| it.audit.map(|audit| (audit.verdict == "clean", audit.verdict != "flawed")));
     notes.extend(capped(MOST_CARDS, all.len(), "audits, the flawed ones first"));
     all.truncate(MOST_CARDS);
-    let (cards, most_rows) = (all.len(), MOST_ROWS.min(ALL_ROWS / all.len().max(1)));
-    let card = |(order, ((source, task), (audit, members))): (
-        usize,
-        ((&PathBuf, &String), (Option<&crate::sources::Audit>, Vec<usize>)),
-    )| {
+    let most_rows = MOST_ROWS.min(ALL_ROWS / all.len().max(1));
+    let card =
+        |(order, audited)| AuditCard::new(audited, trials, links, most_rows, order == 0 || all.len() <= MOST_OPEN);
+    all.iter().enumerate().map(card).collect()
+}
+
+impl AuditCard {
+    fn new(audited: &Audited<'_>, trials: &[Trial], links: &Links<'_>, most_rows: usize, open: bool) -> Self {
+        let Audited { source, task, audit, ref members } = *audited;
         let findings = audit.map_or(&[][..], |audit| &audit.findings);
         let shown_by = |finding: &Finding| {
             members.iter().copied().find(|member| finding.trial.is_some() && trials[*member].dir == finding.trial)
@@ -88,9 +102,9 @@ pub(super) fn cards(content: &Content<'_>, links: &Links<'_>, notes: &mut Vec<St
         let version = audit.and_then(|audit| audit.version.as_ref()).map(|it| format!(" · {it}")).unwrap_or_default();
         let caps =
             [capped(MOST_FINDINGS, findings.len(), "findings"), capped(chosen.len(), members.len(), "experiments")];
-        AuditCard {
+        Self {
             id: format!("a{}", frame::key(format!("{}\0{task}", source.display()).as_bytes())),
-            open: order == 0 || cards <= 4,
+            open,
             task: task.clone(),
             label: format!("{}{version}", source.display()),
             verdict: Label::verdict(audit.map_or("no verdict yet", |audit| &audit.verdict)),
@@ -104,8 +118,7 @@ pub(super) fn cards(content: &Content<'_>, links: &Links<'_>, notes: &mut Vec<St
             caps: caps.into_iter().flatten().collect(),
             chosen,
         }
-    };
-    all.into_iter().enumerate().map(card).collect()
+    }
 }
 
 impl FindingCard {

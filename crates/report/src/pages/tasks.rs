@@ -13,7 +13,7 @@ use crate::transcripts::{Playbook, PlaybookRow, Tally};
 
 const MOST_CARDS: usize = 200;
 /// With more cards than this, only the first starts open.
-const MOST_OPEN: usize = 4;
+pub(super) const MOST_OPEN: usize = 4;
 /// Rows of trials: for one task, and for all of them together.
 const MOST_ROWS: usize = 200;
 const ALL_ROWS: usize = 4000;
@@ -145,16 +145,13 @@ fn tiles(figures: &Figures) -> Vec<Tile> {
         tiles.push(Tile::new("pass@k", percent(*any), format!("any of {k} passes")));
         tiles.push(Tile::new("pass^k", percent(*all), format!("all of {k} pass")));
     }
-    let amounts: [(_, Option<Amount>, fn(f64) -> String); 4] = [
-        ("Time", figures.seconds, duration),
-        ("Tokens in", figures.input_tokens, tokens),
-        ("Tokens out", figures.output_tokens, tokens),
-        ("Cost", figures.cost_usd, dollars),
-    ];
-    let tile = |(name, amount, words): (_, Option<Amount>, fn(f64) -> String)| {
-        Some(Tile::new(name, words(amount?.median), "median trial"))
+    let mut median = |name, amount: Option<Amount>, words: fn(f64) -> String| {
+        tiles.extend(amount.map(|amount| Tile::new(name, words(amount.median), "median trial")));
     };
-    tiles.extend(amounts.into_iter().filter_map(tile));
+    median("Time", figures.seconds, duration);
+    median("Tokens in", figures.input_tokens, tokens);
+    median("Tokens out", figures.output_tokens, tokens);
+    median("Cost", figures.cost_usd, dollars);
     tiles
 }
 

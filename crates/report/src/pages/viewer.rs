@@ -35,7 +35,7 @@ pub struct Viewer {
     options: Options,
     behaviours: Behaviours,
     /// The most recently used is last.
-    kept: Mutex<Vec<(u64, Arc<Result<Loaded, String>>)>>,
+    kept: Mutex<Vec<(u64, Reading)>>,
     rows: Mutex<HashMap<PathBuf, (u64, Arc<SourceRow>)>>,
 }
 
@@ -44,6 +44,9 @@ pub(super) struct Page {
     pub(super) stamp: String,
     pub(super) html: String,
 }
+
+/// What some sources held, or why they could not be read.
+type Reading = Arc<Result<Loaded, String>>;
 
 struct Loaded {
     results: Results,
@@ -134,7 +137,7 @@ impl Viewer {
         Ok((results, report.map_err(|error| error.to_string())?))
     }
 
-    fn load(&self, sources: &[PathBuf]) -> Arc<Result<Loaded, String>> {
+    fn load(&self, sources: &[PathBuf]) -> Reading {
         // The lock is held while reading, so that several windows on one run read it once.
         let mut kept = self.kept.lock().unwrap_or_else(PoisonError::into_inner);
         let fingerprint = watch::fingerprint(sources);

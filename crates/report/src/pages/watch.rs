@@ -49,7 +49,9 @@ fn walk(folder: &Path, depth: usize, hasher: &mut DefaultHasher) {
         note(&folder.join(record), hasher);
     }
     if depth < MOST_DEPTH && !holds(folder, &FOREIGN) {
-        folders(folder).iter().for_each(|inner| walk(inner, depth + 1, hasher));
+        for inner in folders(folder) {
+            walk(&inner, depth + 1, hasher);
+        }
     }
 }
 

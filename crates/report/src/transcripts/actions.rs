@@ -8,7 +8,9 @@ use serde_json::Value;
 use super::shell::{self, Piece, Simple};
 use super::{paths, programs, tools};
 
-pub(super) const MAX_ACTIONS: usize = 200_000;
+/// The most that one transcript's actions may hold. A short script can stand for far more than its own size.
+const MAX_BYTES: usize = 64 << 20;
+const MAX_WORDS: usize = 2000;
 /// How deep `bash -c` is followed.
 const MAX_NESTING: usize = 4;
 /// The most words that one word with a loop's variable stands for.
@@ -51,7 +53,7 @@ pub(super) struct Session {
     seen: HashSet<String>,
     made: HashSet<String>,
     actions: Vec<Action>,
-    total: usize,
+    bytes: usize,
 }
 
 impl Session {
@@ -59,7 +61,7 @@ impl Session {
         let workdir = paths::resolve("", workdir.unwrap_or_default());
         let (variables, seen, made, actions) = Default::default();
         let (shell_dir, dir) = (workdir.clone(), workdir.clone());
-        Self { workdir, shell_dir, dir, variables, loops: 0, nesting: 0, seen, made, actions, total: 0 }
+        Self { workdir, shell_dir, dir, variables, loops: 0, nesting: 0, seen, made, actions, bytes: 0 }
     }
 
     pub(super) fn call(&mut self, tool: &str, arguments: &Value) -> Vec<Action> {
@@ -69,12 +71,19 @@ impl Session {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.total >= MAX_ACTIONS
+        self.bytes >= MAX_BYTES
     }
 
     fn push(&mut self, action: Action) {
         if !self.is_full() {
-            self.total += 1;
+            self.bytes += size_of::<Action>()
+                + match &action {
+                    Action::Run { words, .. } => words.iter().map(|word| size_of::<String>() + word.len()).sum(),
+                    Action::Write { path, text, .. } => path.len() + text.len(),
+                    Action::Read(path) | Action::Search(path) | Action::List(path) | Action::Delete { path, .. } => {
+                        path.len()
+                    }
+                };
             self.actions.push(action);
         }
     }
@@ -171,8 +180,8 @@ impl Session {
     /// Follows one command, and returns what it prints if that is known.
     fn command(&mut self, command: Simple, before: Option<Arc<str>>) -> Option<Arc<str>> {
         let words = self.past_keywords(&command.words);
-        let words: Vec<String> = words.iter().flat_map(|word| self.expand(word)).collect();
-        for input in command.inputs.iter().flat_map(|word| self.expand(word)).collect::<Vec<_>>() {
+        let words: Vec<String> = words.iter().flat_map(|word| self.expand(word)).take(MAX_WORDS).collect();
+        for input in command.inputs.iter().flat_map(|word| self.expand(word)).take(MAX_WORDS).collect::<Vec<_>>() {
             self.read(&input);
         }
         let stdin = command.stdin.map(Arc::from).or(before.filter(|_| command.piped));

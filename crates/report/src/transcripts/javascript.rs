@@ -65,8 +65,8 @@ fn arguments(tokens: &[Token]) -> Vec<(&str, &Token)> {
     }
     let inside = (0..tokens.len().min(MAX_ARGUMENT_TOKENS)).take_while(|at| tokens[*at] != Sign('}'));
     let pairs = inside.filter_map(|at| match &tokens[at..] {
-        [Sign('{' | ','), Name(key) | Text(key), Sign(':'), value, ..] => Some((key.as_str(), value)),
-        [Sign('{' | ','), value @ Name(key), Sign(',' | '}'), ..] => Some((key.as_str(), value)),
+        [Sign('{' | ','), Name(key) | Text(key), Sign(':'), value, ..]
+        | [Sign('{' | ','), value @ Name(key), Sign(',' | '}'), ..] => Some((key.as_str(), value)),
         _ => None,
     });
     pairs.collect()

@@ -110,7 +110,7 @@ impl Transcript {
             call.actions = session.call(&call.tool, &call.arguments);
         }
         if session.is_full() {
-            transcript.gaps.push(format!("only its first {} actions were studied", actions::MAX_ACTIONS));
+            transcript.gaps.push("it does so much that only its start was studied".into());
         }
         Ok(transcript)
     }

@@ -90,7 +90,9 @@ pub(super) fn apply(
             let here = if places.is_empty() && !piped && stdin.is_none() { &["."][..] } else { places };
             // With these, no line of a file is shown.
             let names_only = given("-l -L -c -q --files --files-with-matches --count --quiet");
-            here.iter().for_each(|place| if names_only { session.list(place) } else { session.search(place) });
+            for place in here {
+                if names_only { session.list(place) } else { session.search(place) }
+            }
         }
         "ls" | "tree" | "find" => {
             let starts = || arguments.iter().map(String::as_str).take_while(|word| !word.starts_with(['-', '(', '!']));
@@ -118,7 +120,9 @@ pub(super) fn apply(
         _ => {
             let (_, values) = READERS.iter().find(|(name, _)| name == program)?;
             let files = operands(arguments, values);
-            files.iter().for_each(|file| session.read(file));
+            for file in &files {
+                session.read(file);
+            }
             return stdin.filter(|_| program == "cat" && files.is_empty()).cloned();
         }
     }

@@ -227,6 +227,8 @@ fn no_script_panics_or_grows_without_bound() {
         let script: String = (0..24).map(|_| piece()).collect();
         assert_eq!(transcript(&[shell(&script), ("exec", json!(script))]).tool_calls(), 2);
     }
+    let many = format!("echo {} | tee {}", "x".repeat(1 << 20), "a ".repeat(1000));
+    assert!(transcript(&[shell(&many)]).gaps[0].contains("only its start"));
     for piece in pieces {
         let script = format!("a=x;{}", piece.repeat(20_000));
         assert!(transcript(&[shell(&script)]).actions().count() <= 20_000);
