@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import large_image
+import reports
 import tools
 from commands import BenchError, run, say
 from leftovers import Traces
@@ -25,6 +26,8 @@ PEAK_MEGABYTES = 50
 WARM_UP_TRIALS = 2
 AUDIT_SECONDS = 15
 SCAN_MEGABYTES = 300
+REPORT_SECONDS = 2
+REPORT_NOISE = 0.25
 
 
 @dataclass(frozen=True)
@@ -126,12 +129,26 @@ def scan(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
     yield Row("layers unpacked by a second audit", str(again), "0", not again)
 
 
+def report(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
+    few, many = options.report_trials
+    small = reports.time_report(sealrun, few, transcripts=False)
+    for what, seconds in (("", small), (" with transcripts", reports.time_report(sealrun, few, transcripts=True))):
+        target = f"under {REPORT_SECONDS} s"
+        yield Row(f"report on {few:,} trials{what}", f"{seconds:.2f} s", target, seconds < REPORT_SECONDS)
+    large = reports.time_report(sealrun, many, transcripts=False)
+    yield Row(f"report on {many:,} trials", f"{large:.2f} s")
+    growth = large / many / (small / few) - 1
+    target = f"none; {REPORT_NOISE:.0%} is noise"
+    yield Row("growth in time per trial", f"{growth:+.1%}", target, growth <= REPORT_NOISE)
+
+
 PARTS: dict[str, Callable[[Sealrun, argparse.Namespace], Iterator[Row]]] = {
     "harbor": harbor,
     "help": help_time,
     "scale": scale,
     "audit": audit,
     "scan": scan,
+    "report": report,
 }
 
 
@@ -150,10 +167,11 @@ def parse_options() -> argparse.Namespace:
     add("--help-runs", type=count, default=200, metavar="N", help="for help (default: 200)")
     add("--scale-trials", type=count, nargs=2, default=[200, 2000], metavar=("FEW", "MANY"), help="(default: 200 2000)")
     add("--scan-megabytes", type=count, default=2000, metavar="N", help="for scan (default: 2000)")
+    add("--report-trials", type=count, nargs=2, default=[10_000, 100_000], metavar=("FEW", "MANY"), help="for report")
     options = parser.parse_args()
     if not (options.sealrun.is_file() and os.access(options.sealrun, os.X_OK)):
         parser.error(f"{options.sealrun} is not a program; make it with `cargo build --release`")
-    if os.geteuid() != 0 and options.only != ["help"]:
+    if os.geteuid() != 0 and not set(options.only or PARTS) <= {"help", "report"}:
         parser.error("run this as root")
     return options
 

@@ -7,6 +7,7 @@ mod files;
 mod findings;
 mod harbor;
 mod identity;
+mod manifest;
 mod runs;
 mod table;
 mod trial;

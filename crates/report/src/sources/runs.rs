@@ -1,10 +1,11 @@
 //! sealrun's own runs and audits, finished or not.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use super::manifest::Manifest;
 use super::{Audit, Error, Options, Origin, Outcome, Results, Revision, Trial, Usage, files};
 
 pub(super) const MANIFEST: &str = "run.json";
@@ -12,32 +13,9 @@ pub(super) const AUDIT: &str = "audit.json";
 pub(super) const RESULT: &str = "result.json";
 pub(super) const TRIALS: &str = "trials";
 
-/// A run that plans more than this has its waiting trials counted in a warning, and not listed.
-const MOST_PLANNED: u64 = 1_000_000;
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Manifest {
-    format: u32,
-    agent: String,
-    model: Option<String>,
-    condition: Option<String>,
-    note: Option<String>,
-    trials: u32,
-    tasks: Vec<Planned>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Planned {
-    task: String,
-    slug: Option<String>,
-    digests: Option<Digests>,
-}
-
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-struct Digests {
+pub(super) struct Digests {
     instruction: String,
     image: Option<String>,
     environment: String,
@@ -79,8 +57,12 @@ struct Fault {
 }
 
 impl Digests {
+    pub(super) fn of_agent(&self) -> Option<String> {
+        Some(self.agent.clone()).filter(|digest| !digest.is_empty())
+    }
+
     /// A trial that got no image has digests of nothing but its instruction.
-    fn revision(&self) -> Revision {
+    pub(super) fn revision(&self) -> Revision {
         let Self { instruction, image, environment, grader, .. } = self.clone();
         image.map_or(Revision::Unknown, |image| Revision::Parts { instruction, image, environment, grader })
     }
@@ -92,74 +74,9 @@ pub(super) fn read_run(run: &Path, options: Options, results: &mut Results) -> R
     let manifest: Manifest = files::json(&file, "restore it, or name the run's `trials` folder")?.unwrap_or_default();
     files::require_format(&file, manifest.format)?;
     let mut trials = read_trials(run, Origin::Run, run, options)?;
-
-    let planned = u64::from(manifest.trials) * manifest.tasks.len() as u64;
-    if planned > MOST_PLANNED {
-        results.warnings.push(format!("{} holds {} of {planned} planned trials", run.display(), trials.len()));
-    } else if planned > trials.len() as u64 {
-        let done: HashSet<String> = trials.iter().map(|trial| trial.id.clone()).collect();
-        for (task, slug) in manifest.tasks.iter().filter_map(|task| Some((task, task.slug.as_ref()?))) {
-            let ids = (1..=manifest.trials).map(|number| format!("{slug}-{number}")).filter(|id| !done.contains(id));
-            trials.extend(ids.map(|id| Trial {
-                origin: Origin::Run,
-                source: run.into(),
-                // The slug is from a file, and must not lead out of the run.
-                dir: (!id.contains('/')).then(|| run.join(TRIALS).join(&id)),
-                id,
-                task: task.task.clone(),
-                agent: manifest.agent.clone(),
-                model: manifest.model.clone(),
-                condition: manifest.condition.clone(),
-                revision: task.digests.as_ref().map(Digests::revision).unwrap_or_default(),
-                agent_digest: task.digests.as_ref().map(|it| it.agent.clone()).filter(|digest| !digest.is_empty()),
-                ..Trial::default()
-            }));
-        }
-    }
-    let note = manifest.note.filter(|note| !note.trim().is_empty());
-    for trial in &mut trials {
-        trial.run_note.clone_from(&note);
-    }
-    tell_namesakes_apart(&manifest.tasks, &mut trials);
-    fill_in(&mut trials);
+    results.warnings.extend(manifest.complete(run, &mut trials));
     results.trials.append(&mut trials);
     Ok(())
-}
-
-/// Two tasks of one run may share a name. They are not versions of each other, so later ones go by their slugs.
-fn tell_namesakes_apart(tasks: &[Planned], trials: &mut [Trial]) {
-    let mut names = HashSet::new();
-    let later: HashSet<&str> =
-        tasks.iter().filter(|it| !names.insert(&it.task)).filter_map(|it| it.slug.as_deref()).collect();
-    for trial in trials {
-        if let Some((slug, _)) = trial.id.rsplit_once('-').filter(|(slug, _)| later.contains(slug)) {
-            trial.task = slug.into();
-        }
-    }
-}
-
-/// A trial that ended early, or never began, does not know all about its agent. It must still be counted beside the
-/// others of its run, so it takes what it lacks from them where they agree.
-fn fill_in(trials: &mut [Trial]) {
-    fn take(trials: &mut [Trial], kin: fn(&Trial) -> [String; 2], field: fn(&mut Trial) -> &mut Option<String>) {
-        let mut known: HashMap<_, HashSet<_>> = HashMap::new();
-        for trial in trials.iter_mut().filter(|trial| trial.score().is_some()) {
-            known.entry(kin(trial)).or_default().insert(field(trial).clone());
-        }
-        for trial in trials.iter_mut().filter(|trial| trial.score().is_none()) {
-            let agreed = known.get(&kin(trial)).filter(|values| values.len() == 1).and_then(|it| it.iter().next());
-            let own = field(trial);
-            *own = own.take().or_else(|| agreed.cloned().flatten());
-        }
-    }
-    if trials.iter().all(|trial| trial.score().is_some()) {
-        return;
-    }
-    let agent = |trial: &Trial| [trial.agent.clone(), String::new()];
-    take(trials, agent, |trial| &mut trial.model);
-    take(trials, agent, |trial| &mut trial.agent_version);
-    take(trials, agent, |trial| &mut trial.condition);
-    take(trials, |trial| [trial.agent.clone(), trial.task.clone()], |trial| &mut trial.agent_digest);
 }
 
 /// Whether this is one task's folder of an audit, whose first trial is always one of these.
@@ -241,7 +158,7 @@ pub(super) fn read_trial(dir: &Path, origin: Origin, source: &Path, options: Opt
         seconds: record.seconds.filter(|_| record.regrade_of.is_none()),
         usage: record.usage.unwrap_or_default(),
         revision: digests.revision(),
-        agent_digest: Some(digests.agent).filter(|digest| !digest.is_empty()),
+        agent_digest: digests.of_agent(),
         regrade: record.regrade_of.is_some(),
         task_dir: record.task_dir,
         ..Trial::default()

@@ -25,6 +25,21 @@ fn a_run_in_progress_counts_what_is_missing_beside_its_rate() {
 }
 
 #[test]
+fn a_run_with_several_arms_lacks_only_what_it_still_means_to_run() {
+    let stored = Stored::new();
+    let arm = |slug: &str, dir: &str, condition: &str| json!({"task": "task", "slug": slug, "dir": dir, "agent": "a.toml", "condition": condition});
+    let arms = [arm("task", "one/task", "x"), arm("y", "one/task", "y"), arm("other", "two/task", "y")];
+    let plan =
+        json!({"agent": "several", "tasks": arms, "order": [[0, 2], [1, 1], [2, 2], [0, 50]], "stopped_after": 6});
+    stored.run("run", 1, &[1.0, 0.0], &json!({"condition": "x"})).edit("run/run.json", &plan);
+    let expected = json!([
+        {"label": "a, condition x", "tasks": [{"task": "task", "graded": 2, "unfinished": 1}]},
+        {"label": "a, condition y", "tasks": [{"task": "task", "unfinished": 1}, {"task": "task.2", "unfinished": 2}]},
+    ]);
+    assert_has(&stored.report("run")["groups"], &expected);
+}
+
+#[test]
 fn runs_of_one_version_are_pooled_and_no_trial_counts_twice() {
     let stored = Stored::new();
     stored.run("runs/one", 1, &[1.0, 0.0], &json!({})).run("runs/deeper/two", 2, &[1.0], &json!({}));

@@ -28,9 +28,9 @@ impl Stored {
     /// A run of `task` that starts on the given day. Each trial is a graded one with these fields laid over it.
     pub(crate) fn run(&self, name: &str, day: u64, scores: &[f64], fields: &Value) -> &Self {
         let task = fields["task"].as_str().unwrap_or("task");
-        let tasks = [json!({"task": task, "slug": task})];
-        let manifest =
-            json!({"format": 1, "agent": "a", "trials": scores.len(), "tasks": tasks, "note": fields["note"]});
+        let tasks = [json!({"task": task, "slug": task, "condition": fields["condition"]})];
+        let manifest = json!({"format": 1, "agent": "a", "trials": scores.len(), "tasks": tasks,
+            "model": fields["model"], "note": fields["note"]});
         self.write(&format!("{name}/run.json"), manifest.to_string());
         for (number, score) in (1..).zip(scores) {
             let mut record = json!({
