@@ -86,7 +86,7 @@ pub(crate) fn assert_has(value: &Value, pattern: &Value) {
             patterns.iter().enumerate().for_each(|(place, pattern)| assert_has(&value[place], pattern));
         }
         Value::String(text) if text.starts_with('~') => {
-            assert!(value.to_string().contains(&text[1..]), "{text}: {value}")
+            assert!(value.to_string().contains(&text[1..]), "{text}: {value}");
         }
         Value::Number(number) => {
             let gap = value.as_f64().zip(number.as_f64()).map(|(found, wanted)| (found - wanted).abs());
