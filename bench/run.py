@@ -14,6 +14,7 @@ from pathlib import Path
 import gateway
 import large_image
 import shop
+import reports
 import tools
 from commands import BenchError, run, say
 from leftovers import Traces
@@ -29,6 +30,8 @@ AUDIT_SECONDS = 15
 SCAN_MEGABYTES = 300
 FURTHER_TASK_SECONDS = 3
 APP_START_SECONDS = 2
+REPORT_SECONDS = 2
+REPORT_NOISE = 0.25
 
 
 @dataclass(frozen=True)
@@ -138,6 +141,17 @@ def app(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
     yield Row(f"a further task, slowest of {len(further)}", f"{seconds:.2f} s", f"under {limit} s", seconds < limit)
     seconds, limit = max(shop.start(sealrun, first) for _ in range(5)), APP_START_SECONDS
     yield Row("start until a query is answered, slowest of 5", f"{seconds:.2f} s", f"under {limit} s", seconds < limit)
+def report(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
+    few, many = options.report_trials
+    small = reports.time_report(sealrun, few, transcripts=False)
+    for what, seconds in (("", small), (" with transcripts", reports.time_report(sealrun, few, transcripts=True))):
+        target = f"under {REPORT_SECONDS} s"
+        yield Row(f"report on {few:,} trials{what}", f"{seconds:.2f} s", target, seconds < REPORT_SECONDS)
+    large = reports.time_report(sealrun, many, transcripts=False)
+    yield Row(f"report on {many:,} trials", f"{large:.2f} s")
+    growth = large / many / (small / few) - 1
+    target = f"none; {REPORT_NOISE:.0%} is noise"
+    yield Row("growth in time per trial", f"{growth:+.1%}", target, growth <= REPORT_NOISE)
 
 
 PARTS: dict[str, Callable[[Sealrun, argparse.Namespace], Iterator[Row]]] = {
@@ -148,6 +162,7 @@ PARTS: dict[str, Callable[[Sealrun, argparse.Namespace], Iterator[Row]]] = {
     "scan": scan,
     "app": app,
     "gateway": lambda sealrun, _: (Row(*row) for row in gateway.rows(gateway.measure(sealrun.binary, sealrun.work))),
+    "report": report,
 }
 
 
@@ -166,10 +181,11 @@ def parse_options() -> argparse.Namespace:
     add("--help-runs", type=count, default=200, metavar="N", help="for help (default: 200)")
     add("--scale-trials", type=count, nargs=2, default=[200, 2000], metavar=("FEW", "MANY"), help="(default: 200 2000)")
     add("--scan-megabytes", type=count, default=2000, metavar="N", help="for scan (default: 2000)")
+    add("--report-trials", type=count, nargs=2, default=[10_000, 100_000], metavar=("FEW", "MANY"), help="for report")
     options = parser.parse_args()
     if not (options.sealrun.is_file() and os.access(options.sealrun, os.X_OK)):
         parser.error(f"{options.sealrun} is not a program; make it with `cargo build --release`")
-    if os.geteuid() != 0 and options.only != ["help"]:
+    if os.geteuid() != 0 and not set(options.only or PARTS) <= {"help", "report"}:
         parser.error("run this as root")
     return options
 

@@ -7,13 +7,13 @@ use super::parts::{self, Gauge, Label, Meter, Tile, capped, score};
 use super::trial::MOST_LINKED_CHECKS;
 use super::{Content, frame};
 use crate::analysis::words::{self, dollars, duration, percent, tokens};
-use crate::analysis::{Amount, Figures, TaskReport};
+use crate::analysis::{Amount, CheckRate, Figures, TaskReport};
 use crate::sources::{Outcome, Trial};
 use crate::transcripts::{Playbook, PlaybookRow, Tally};
 
 const MOST_CARDS: usize = 200;
 /// With more cards than this, only the first starts open.
-const MOST_OPEN: usize = 4;
+pub(super) const MOST_OPEN: usize = 4;
 /// Rows of trials: for one task, and for all of them together.
 const MOST_ROWS: usize = 200;
 const ALL_ROWS: usize = 4000;
@@ -145,16 +145,13 @@ fn tiles(figures: &Figures) -> Vec<Tile> {
         tiles.push(Tile::new("pass@k", percent(*any), format!("any of {k} passes")));
         tiles.push(Tile::new("pass^k", percent(*all), format!("all of {k} pass")));
     }
-    let amounts: [(_, Option<Amount>, fn(f64) -> String); 4] = [
-        ("Time", figures.seconds, duration),
-        ("Tokens in", figures.input_tokens, tokens),
-        ("Tokens out", figures.output_tokens, tokens),
-        ("Cost", figures.cost_usd, dollars),
-    ];
-    let tile = |(name, amount, words): (_, Option<Amount>, fn(f64) -> String)| {
-        Some(Tile::new(name, words(amount?.median), "median trial"))
+    let mut median = |name, amount: Option<Amount>, words: fn(f64) -> String| {
+        tiles.extend(amount.map(|amount| Tile::new(name, words(amount.median), "median trial")));
     };
-    tiles.extend(amounts.into_iter().filter_map(tile));
+    median("Time", figures.seconds, duration);
+    median("Tokens in", figures.input_tokens, tokens);
+    median("Tokens out", figures.output_tokens, tokens);
+    median("Cost", figures.cost_usd, dollars);
     tiles
 }
 
@@ -174,14 +171,14 @@ impl Grid {
         let score = |member: &usize| trials[*member].score().unwrap_or_default();
         let failures = |member: &usize| trials[*member].failed_checks();
         members.sort_by(|one, other| {
-            score(other).total_cmp(&score(one)).then_with(|| failures(one).cmp(failures(other))).then(one.cmp(other))
+            score(one).total_cmp(&score(other)).then_with(|| failures(one).cmp(failures(other))).then(one.cmp(other))
         });
         let axes = checks.axes.iter().enumerate();
         let axes: HashMap<&str, usize> =
             axes.flat_map(|(at, axis)| axis.checks.iter().map(move |it| (&**it, at))).collect();
         let mut rates: Vec<_> = checks.checks.iter().collect();
         rates.sort_by_key(|rate| (axes.get(&*rate.check).copied().unwrap_or(usize::MAX), rate.passes > 0));
-        let row = |rate: &&crate::analysis::CheckRate| GridRow {
+        let row = |rate: &&CheckRate| GridRow {
             check: parts::clip(&rate.check, 300),
             axis: axes
                 .get(&*rate.check)
@@ -266,7 +263,8 @@ impl TrialRow {
             ));
         }
         let failure = |(at, check)| Label::new(check, "chip bad", links.to(member, &format!("-c{at}")));
-        let mut failures: Vec<_> = trial.failed_checks().take(ROW_CHECKS).enumerate().map(failure).collect();
+        let named = if trial.failed_checks().count() > ROW_CHECKS { ROW_CHECKS - 1 } else { ROW_CHECKS };
+        let mut failures: Vec<_> = trial.failed_checks().take(named).enumerate().map(failure).collect();
         if let more @ 1.. = trial.failed_checks().count() - failures.len() {
             failures.push(Label::new(&format!("{more} more"), "chip", links.to(member, "-checks")));
         }
