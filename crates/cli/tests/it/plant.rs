@@ -7,7 +7,7 @@ use crate::repository::NEW_REPOSITORY;
 use crate::world::{Said, World, lacks};
 
 /// A shell library with two bugs, and tests that print TAP. `check NAME COMMAND` adds one.
-const SHELL: &str = r#"
+pub(crate) const SHELL: &str = r#"
     mkdir tests; echo 'A cart.' > README.md
     printf 'total() {\n    echo $(($1 * $2 + $3))\n}\nhalf() {\n    echo $(($1 / 3))\n}\n' > cart.sh
     printf '. ./cart.sh\nt() { if eval "$2"; then echo "ok - $1"; else echo "not ok - $1"; bad=1; fi; }\n' > tests/all.sh
