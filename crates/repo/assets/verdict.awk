@@ -24,7 +24,7 @@ kind != "mend" && kind != "keep" {
     exit 1
 }
 !(name in passed) && ++failures <= 50 { print "required, and not seen to pass: " name }
-kind == "keep" { kept++; broken += !(name in passed) }
+kind == "keep" { kept++; broken += !(name in passed); named += (name ~ /^the end of /) }
 kind == "mend" {
     checks = checks ", " quoted(name) ": " (name in passed)
     mended++

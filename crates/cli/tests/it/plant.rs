@@ -108,13 +108,19 @@ fn a_scan_lists_good_commits_and_plants_each_once() {
 }
 
 #[test]
-fn a_runner_that_names_no_test_is_graded_by_its_ending_and_says_so() {
+fn tests_that_no_runner_names_must_reach_their_end_or_plant_says_so() {
     let world = world!("git");
-    shell_repository(&world, "fix_total; discount; commit fix");
-    let quiet = "sh tests/all.sh > /dev/null && echo all 3 are good";
-    plant(&world, quiet, "base", "--fix HEAD --out task").exits(0).says("names no failing test");
+    shell_repository(
+        &world,
+        "fix_total; discount; commit fix; git tag fix; git reset -q --hard HEAD~; fix_total; discount; echo 'exit ${bad:-0}; :' >> tests/cases.sh; commit x",
+    );
+    let quiet = "sh tests/all.sh > /dev/null";
+    plant(&world, quiet, "base", "--fix fix --out task --json").exits(0).shows(json!({"commits": [{"notes": []}]}));
     assert_score(&world, "true", 0.0);
+    assert_score(&world, "echo 'exit 0' > cart.sh", 0.0);
     assert_score(&world, "sed -i 's/+ $3/- $3/' cart.sh", 1.0);
+    world.sh("cd repo; echo '# The end.' >> tests/cases.sh; git commit -qa --amend -m x").exits(0);
+    plant(&world, quiet, "base", "--fix HEAD --out other").exits(0).says("names no failing test");
 }
 
 #[test]

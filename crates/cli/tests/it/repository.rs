@@ -91,7 +91,9 @@ fn no_marker_reaches_the_sandbox_or_any_layer() {
         "Developer|developer@example.com|2020-01-01T00:00:00Z|Initial commit|HEAD -> main\n\
          HEAD\nconfig\nindex\nobjects\nrefs\n"
     );
-    let times = world.sh("tar --full-time --utc -tvf seen.tar | awk '{ print $2, $4, $5 }' | sort -u").stdout;
+    let times = world
+        .sh("tar --full-time --utc -tvf seen.tar --exclude=kept --exclude=old | awk '{ print $2, $4, $5 }' | sort -u")
+        .stdout;
     assert_eq!(times.lines().count(), 1, "{times}");
     world.sealrun("image list").says("(private)");
 }

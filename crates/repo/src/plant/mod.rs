@@ -1,5 +1,6 @@
 //! Making tasks from a repository's fixes, or from branches with a bug planted.
 
+mod endings;
 mod fix;
 mod folder;
 mod names;

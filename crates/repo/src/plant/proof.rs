@@ -10,7 +10,7 @@ use sealrun_task::{APP_FILE, App};
 use super::fix::Fix;
 use super::folder::{Draft, Settings, relative};
 use super::results::{Required, Results};
-use super::{Stop, names, symptom};
+use super::{Stop, endings, names, symptom};
 use crate::checkout::Checkout;
 
 /// The tests get this many times what they took with the fix, since graders share a machine with other trials.
@@ -69,6 +69,15 @@ impl Proof<'_> {
         settings.test_seconds = seconds.min(self.test_seconds);
         draft.write_settings(self.app, &settings)?;
         draft.write(&required_file, &required.text())?;
+        for edit in
+            fix.tests.iter().filter(|edit| !required.is_named() && !edit.new.contains(char::REPLACEMENT_CHARACTER))
+        {
+            if let Some((script, path)) =
+                endings::reporting(&edit.change.path, &edit.new).zip(edit.change.path.to_str())
+            {
+                draft.write(&format!("tests/files/{path}"), &script)?;
+            }
+        }
 
         let [before, after] = self.run(&draft, dir)?;
         let flaky = required.confirm(&before, &after)?;
@@ -89,7 +98,7 @@ impl Proof<'_> {
                 flaky.len()
             ));
         }
-        if !required.is_named() {
+        if !required.is_named() && !required.keep.iter().any(|test| test.starts_with(endings::ENDING)) {
             notes.push(
                 "the output names no failing test, so only its last line and the exit code are graded, which code can \
                  fake; have the command print TAP, or write JUnit XML under /app"

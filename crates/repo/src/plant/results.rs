@@ -6,6 +6,7 @@ use std::fmt::Write;
 use sealrun_runner::TrialSummary;
 
 use super::Stop;
+use super::endings::ENDING;
 use super::fix::{Edit, Fix};
 use super::names::words;
 
@@ -89,7 +90,7 @@ impl Required {
         }))
     }
 
-    /// Drops the tests that did not do the same again, and returns them.
+    /// Drops the tests that did not do the same again, and returns them. Scripts that reached their end must go on to.
     pub(super) fn confirm(&mut self, before: &Results, after: &Results) -> Result<Vec<String>, Stop> {
         let mut flaky: Vec<String> =
             self.mend.extract_if(.., |test| before.passes(test) || !after.passes(test)).collect();
@@ -97,6 +98,7 @@ impl Required {
         if self.mend.is_empty() || (flaky.is_empty() && (before.verdict || !after.verdict)) {
             return Err(Stop::Rejected("its tests gave another result when they ran again".into()));
         }
+        self.keep.extend(after.passed.keys().filter(|test| test.starts_with(ENDING) && after.passes(test)).cloned());
         Ok(flaky)
     }
 
