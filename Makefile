@@ -3,12 +3,12 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Builds inside the tests and the demo need the caller's way to the package mirrors.
-KEPT := CI,SSL_CERT_FILE,SEALRUN_CA_BUNDLE,SEALRUN_APT_MIRROR,PIP_INDEX_URL,http_proxy,https_proxy,no_proxy
+KEPT := CI,SSL_CERT_FILE,SEALRUN_CA_BUNDLE,SEALRUN_APT_MIRROR,PIP_INDEX_URL,http_proxy,https_proxy,no_proxy,NODE_EXTRA_CA_CERTS,PIP_CERT,npm_config_registry,SEALRUN_KEEP_TRAJECTORIES
 AS_ROOT := $(if $(SUDO),sudo --preserve-env=$(KEPT))
 RUNNER := $(if $(SUDO),--config 'target."cfg(unix)".runner="$(AS_ROOT)"')
 FILES = git ls-files --cached --others --exclude-standard
 
-.PHONY: demo test test-audit test-atif lint bench test-cgroup2
+.PHONY: demo test test-audit test-agents test-atif lint bench test-cgroup2
 
 # Some machines, such as Ubuntu 24.04 as it comes, give an ordinary user no namespaces. The demo then uses root.
 demo:
@@ -37,6 +37,15 @@ test:
 test-audit:
 	@scripts/install-packages test
 	cargo test --package sealrun --test audit --locked $(RUNNER) -- --include-ignored
+
+# Runs all five agents' own programs against the scripted model, and has Harbor read their trajectories. It installs
+# 2.3 GB under target/, and needs a self-contained node 20 or later.
+test-agents:
+	@scripts/install-packages agents
+	rm -rf "$(TARGET)/agent-trajectories" && mkdir -p "$(TARGET)/agent-trajectories"
+	SEALRUN_KEEP_TRAJECTORIES="$(TARGET)/agent-trajectories" \
+	  cargo test --package sealrun --test it --locked $(RUNNER) -- --include-ignored agents::
+	scripts/check-trajectories "$(TARGET)/agent-trajectories"/*.json
 
 # Has Harbor read every trajectory that the gateway's tests write.
 test-atif:

@@ -100,7 +100,9 @@ impl<'a> Trial<'a> {
         self.finish(Phase::Start);
 
         let setup_log = self.log(SETUP_LOG, Phase::Setup)?;
-        place.set_up(Some(prepared), &setup_log, Phase::Setup)?;
+        let set_up = place.set_up(Some(prepared), &setup_log, Phase::Setup);
+        self.record.summary.notes.extend(place.fence.finish("setup"));
+        set_up?;
         let grader_user = self.grader_user(places.grader.as_ref().unwrap_or(place))?;
         if let Some(folder) = &agent.folder {
             place.sandbox.files().upload(folder, SOLUTION).during(Phase::Setup)?;

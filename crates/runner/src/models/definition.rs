@@ -65,6 +65,8 @@ pub(super) struct Install {
     pub(super) npm: Vec<String>,
     pub(super) pypi: Vec<String>,
     folder: Option<String>,
+    /// To copy from the host.
+    pub(super) programs: Vec<String>,
     pub(super) runtime: Option<Runtime>,
 }
 
@@ -151,6 +153,9 @@ impl Definition {
         for name in self.providers.keys() {
             let problem = format!("`{name}` is no provider: they are {}", PROVIDERS.join(", "));
             require(PROVIDERS.contains(&name.as_str()), &problem);
+        }
+        for name in &self.install.programs {
+            require(is_name(name), &format!("`{name}` in `programs` must be a name to look up, not a path"));
         }
         for package in npm.iter().chain(pypi) {
             require(!package.is_empty() && !package.starts_with('-'), &format!("`{package}` is no package"));

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Definition;
+use super::runtime::copy_program;
 use super::template::fill;
 use super::tools::{POLL, Tools};
 use crate::engine::{Staged, digest};
@@ -69,11 +70,11 @@ impl Engine {
             packages.iter().map(filled).collect()
         };
         let (npm, pypi) = (expand(&definition.install.npm), expand(&definition.install.pypi));
-        let runtime = definition.install.runtime;
-        if npm.is_empty() && runtime.is_none() && own.is_none() {
+        let (runtime, programs) = (definition.install.runtime, &definition.install.programs);
+        if npm.is_empty() && programs.is_empty() && runtime.is_none() && own.is_none() {
             return Ok(None);
         }
-        let key = digest(&json!([npm, pypi, runtime, own.map(|own| &own.digest), std::env::consts::ARCH]));
+        let key = digest(&json!([npm, pypi, programs, runtime, own.map(|own| &own.digest), std::env::consts::ARCH]));
         let top = self.home.join("agents");
         fs::create_dir_all(&top).map_err(Error::io("make", &top))?;
         let name = format!("{}-{}-{}", definition.name, definition.version, &key[key.len() - 12..]);
@@ -156,6 +157,7 @@ impl Order<'_> {
             Some(own) => drop(sealrun_task::stage(&own.dir, dir)?),
             None => fs::create_dir(dir).map_err(Error::io("make", dir))?,
         }
+        definition.install.programs.iter().try_for_each(|name| copy_program(name, tools, dir))?;
         let runtime = definition.install.runtime.map(|runtime| {
             say(&format!("copying this machine's {}", runtime.name()));
             runtime.copy(tools, dir)
@@ -177,7 +179,7 @@ impl Order<'_> {
             let hint = format!("{REGISTRY_HINT}; pip comes with `sudo apt-get install python3-pip`");
             tools.output(command.arg("--target").arg(&runtime.packages).args(&pypi), &hint)?;
         }
-        runtime.as_ref().map(|runtime| runtime.add_libraries(tools, dir)).transpose()?;
+        runtime.as_ref().map(|runtime| runtime.finish(tools, dir)).transpose()?;
         let installation = Installation {
             format: FORMAT,
             name: definition.name.clone(),

@@ -67,7 +67,7 @@ fn make_home(
     sandbox.make_dir(HOME)?;
     sandbox.give(HOME, user)?;
     for (path, text) in files {
-        sandbox.write(&path, text.as_bytes(), 0o644)?;
+        sandbox.write(&path, text.as_bytes(), if text.starts_with("#!") { 0o755 } else { 0o644 })?;
         path.ancestors().take_while(|above| above.starts_with(HOME)).try_for_each(|made| sandbox.give(made, user))?;
     }
     Ok(())

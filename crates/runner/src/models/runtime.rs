@@ -1,4 +1,4 @@
-//! A copy of the host's node or Python that runs in any image.
+//! A copy of the host's node, Python or other program that runs in any image.
 //!
 //! The copy has its own C library and loader, and a script starts it through that loader. `LD_LIBRARY_PATH` or
 //! `PYTHONHOME` would do too, but the agent's commands would inherit them.
@@ -12,10 +12,11 @@ use std::path::{Path, PathBuf};
 use sealrun_sandbox::PROGRAM_FOLDER;
 
 use super::definition::Runtime;
-use super::tools::Tools;
+use super::tools::{Tools, require};
 use crate::Error;
 
 const FOLDER: &str = "runtime";
+const LOADER: &str = "ld.so";
 const ASK_NODE: &str = "[process.version, process.execPath,
     process.config.variables.node_builtin_shareable_builtins?.some(path => path.startsWith('/'))].join('\\n')";
 const ASK_PYTHON: &str = "import os, platform, sys
@@ -28,7 +29,7 @@ pub(super) struct Copied {
     pub(super) version: String,
     /// Where Python's packages go.
     pub(super) packages: PathBuf,
-    original: PathBuf,
+    bundle: Bundle,
 }
 
 impl Runtime {
@@ -44,7 +45,7 @@ impl Runtime {
         format!("{PROGRAM_FOLDER}/{FOLDER}/bin/{}", self.name())
     }
 
-    /// Copies it into an installation. It cannot run until [`Copied::add_libraries`] has been there.
+    /// Copies it into an installation. It cannot run until [`Copied::finish`] has been there.
     pub(super) fn copy(self, tools: &Tools<'_>, installation: &Path) -> Result<Copied, Error> {
         let question = match self {
             Self::Node => vec!["--print", ASK_NODE],
@@ -63,68 +64,86 @@ impl Runtime {
             ));
         }
 
-        let (top, inside, launcher) =
-            (installation.join(FOLDER), format!("{PROGRAM_FOLDER}/{FOLDER}"), self.launcher());
+        let (top, launcher) = (installation.join(FOLDER), self.launcher());
         // Such as `lib/python3.11`, by which Python finds its library from its own place.
         let names: Vec<_> = Path::new(detail).iter().collect();
         let library = top.join(names[names.len().saturating_sub(2)..].iter().collect::<PathBuf>());
+        // Either would take the loader for its own program, and start that for a child, unless it is told better.
         let copy = || {
-            fs::create_dir_all(top.join("bin"))?;
-            fs::create_dir(top.join("lib"))?;
-            fs::copy(program, top.join("bin/real"))?;
-            // Each would take the loader for its own program, and start that for a child.
-            let options = if self == Self::Node {
+            fs::create_dir_all(top.join("lib"))?;
+            if self == Self::Node {
                 fs::write(top.join("lib/start.cjs"), format!("process.execPath = process.argv[0] = '{launcher}';\n"))?;
-                format!(" --require {inside}/lib/start.cjs")
-            } else {
-                copy_library(Path::new(detail), &library, true)?;
-                fs::write(library.join("sitecustomize.py"), format!("import sys\nsys.executable = '{launcher}'\n"))?;
-                fs::create_dir(library.join("site-packages"))?;
-                // Debian's Python looks there instead.
-                symlink("site-packages", library.join("dist-packages"))?;
-                String::new()
-            };
-            let script = top.join("bin").join(self.name());
-            let start = format!("{inside}/lib/ld.so --library-path {inside}/lib {inside}/bin/real{options}");
-            fs::write(&script, format!("#!/bin/sh\nexec {start} \"$@\"\n"))?;
-            fs::set_permissions(script, PermissionsExt::from_mode(0o755))
+                return Ok(format!(" --require {PROGRAM_FOLDER}/{FOLDER}/lib/start.cjs"));
+            }
+            copy_library(Path::new(detail), &library, true)?;
+            fs::write(library.join("sitecustomize.py"), format!("import sys\nsys.executable = '{launcher}'\n"))?;
+            fs::create_dir(library.join("site-packages"))?;
+            // Debian's Python looks there instead.
+            symlink("site-packages", library.join("dist-packages")).map(|()| String::new())
         };
-        copy().map_err(Error::io("copy", Path::new(program)))?;
+        let options = copy().map_err(Error::io("copy", Path::new(program)))?;
+        let launcher = format!("{FOLDER}/bin/{}", self.name());
         Ok(Copied {
             version: format!("{} {version}", self.name()),
             packages: library.join("site-packages"),
-            original: program.into(),
+            bundle: Bundle { original: program.into(), folder: FOLDER.into(), launcher, options },
         })
     }
 }
 
 impl Copied {
-    /// Adds the host's shared libraries that the runtime and its native modules need.
-    pub(super) fn add_libraries(&self, tools: &Tools<'_>, installation: &Path) -> Result<(), Error> {
-        let mut needers = vec![self.original.clone()];
-        native_modules(installation, &mut needers).map_err(Error::io("read", installation))?;
+    /// Adds the program, and the libraries that it and the installation's native modules need.
+    pub(super) fn finish(&self, tools: &Tools<'_>, installation: &Path) -> Result<(), Error> {
+        let mut modules = Vec::new();
+        native_modules(installation, &mut modules).map_err(Error::io("read", installation))?;
+        self.bundle.write(tools, installation, &modules)
+    }
+}
+
+/// Copies a program from the host's `PATH` to `host/NAME` in an installation.
+pub(super) fn copy_program(name: &str, tools: &Tools<'_>, installation: &Path) -> Result<(), Error> {
+    let (folder, launcher) = (format!("host/.{name}"), format!("host/{name}"));
+    Bundle { original: require(name)?, folder, launcher, options: String::new() }.write(tools, installation, &[])
+}
+
+/// A program with its libraries. The paths are within an installation.
+struct Bundle {
+    original: PathBuf,
+    folder: String,
+    launcher: String,
+    /// Arguments that come before the caller's, each after a space.
+    options: String,
+}
+
+impl Bundle {
+    fn write(&self, tools: &Tools<'_>, installation: &Path, modules: &[PathBuf]) -> Result<(), Error> {
         let mut libraries = BTreeMap::new();
-        for some in needers.chunks(200) {
-            // It fails on modules for other systems, and still lists the rest.
+        for some in [std::slice::from_ref(&self.original)].into_iter().chain(modules.chunks(200)) {
+            // It fails on static programs and on modules for other systems, and still lists the rest.
             let (_, listing) = tools.attempt(tools.command("ldd")?.args(some))?;
             let lines = listing.lines().filter_map(|line| Some(line.strip_prefix('\t')?.rsplit_once(" (")?.0));
             for line in lines {
                 let (name, path) = line.split_once(" => ").unwrap_or((line, line));
                 // Only the loader is asked for by its path.
-                let name = if name.starts_with('/') { "ld.so" } else { name };
+                let name = if name.starts_with('/') { LOADER } else { name };
                 if path.starts_with('/') && !Path::new(path).starts_with(installation) && !name.contains('/') {
                     libraries.entry(name.to_owned()).or_insert_with(|| PathBuf::from(path));
                 }
             }
         }
-        if !libraries.contains_key("ld.so") {
-            let message = format!("`ldd` names no loader for {}, so it cannot be copied", self.original.display());
-            return Err(Error::refused(message, "put a dynamically linked build of it first in your PATH"));
-        }
-        let folder = installation.join(FOLDER).join("lib");
-        libraries
-            .iter()
-            .try_for_each(|(name, path)| fs::copy(path, folder.join(name)).map(drop).map_err(Error::io("copy", path)))
+        let (top, inside) = (installation.join(&self.folder), format!("{PROGRAM_FOLDER}/{}", self.folder));
+        let loader =
+            libraries.contains_key(LOADER).then(|| format!("{inside}/lib/{LOADER} --library-path {inside}/lib "));
+        let script =
+            format!("#!/bin/sh\nexec {}{inside}/bin/real{} \"$@\"\n", loader.unwrap_or_default(), self.options);
+        let write = || {
+            ["bin", "lib"].iter().try_for_each(|name| fs::create_dir_all(top.join(name)))?;
+            libraries.iter().try_for_each(|(name, path)| fs::copy(path, top.join("lib").join(name)).map(drop))?;
+            fs::copy(&self.original, top.join("bin/real"))?;
+            fs::write(installation.join(&self.launcher), script)?;
+            fs::set_permissions(installation.join(&self.launcher), PermissionsExt::from_mode(0o755))
+        };
+        write().map_err(Error::io("copy", &self.original))
     }
 }
 

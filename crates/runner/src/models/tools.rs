@@ -25,17 +25,8 @@ pub(super) struct Tools<'a> {
 impl Tools<'_> {
     /// A command that gets no key, and does not outlive this thread.
     pub(super) fn command(&self, program: &str) -> Result<Command, Error> {
-        let find = |name: &str, package: &str| {
-            let hint = format!("install it: `sudo apt-get install {package}`");
-            find_program(name).ok_or_else(|| Error::refused(format!("this agent needs `{name}` to be installed"), hint))
-        };
-        let package = match program {
-            "node" => "nodejs",
-            "ldd" => "libc-bin",
-            other => other,
-        };
-        let mut command = Command::new(find("setpriv", "util-linux")?);
-        command.args(["--pdeathsig", "KILL"]).arg(find(program, package)?);
+        let mut command = Command::new(require("setpriv")?);
+        command.args(["--pdeathsig", "KILL"]).arg(require(program)?);
         for name in sealrun_gateway::KEY_VARIABLES {
             command.env_remove(name);
         }
@@ -83,4 +74,18 @@ impl Tools<'_> {
         read.map_err(Error::io("read", &output))?;
         Ok((status.success(), String::from_utf8_lossy(&bytes).into_owned()))
     }
+}
+
+pub(super) fn require(program: &str) -> Result<PathBuf, Error> {
+    let package = match program {
+        "ldd" => "libc-bin",
+        "node" => "nodejs",
+        "rg" => "ripgrep",
+        "setpriv" => "util-linux",
+        other => other,
+    };
+    find_program(program).ok_or_else(|| {
+        let message = format!("installing this agent needs `{program}`, which this machine lacks");
+        Error::refused(message, format!("install it: `sudo apt-get install {package}`"))
+    })
 }

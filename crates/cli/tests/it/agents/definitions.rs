@@ -69,6 +69,17 @@ fn it_gets_its_instruction_a_read_only_program_and_a_home_that_is_no_change() {
 }
 
 #[test]
+fn the_hosts_python_and_programs_run_in_an_image_with_no_c_library() {
+    let (world, model) = (world!("python3"), ScriptedModel::start(|_| Reply::text("hello")));
+    task().set("environment.env.PYTHONHOME = '/nowhere'").write(&world, "task");
+    let python = "import subprocess, sys, ssl; subprocess.run([sys.executable, '-E', '-c', 'print(6 * 7)'])";
+    world.define(&format!("ask \"$hello\"; $PYTHON -E -c \"{python}\" | ${{0%/*}}/host/tee /app/answer"));
+    let more = "runtime = 'python'\nprograms = ['tee']\n[env]\nPYTHON = '{{runtime}}'";
+    world.write("mine.toml", &DEFINITION.replace("[env]", more));
+    world.run_mine(&model).exits(0).shows(json!({"trials": [{"score": 1}]}));
+}
+
+#[test]
 fn a_grader_cannot_use_the_token_and_nor_can_what_the_agent_left_running() {
     for mode in EVERY_MODE {
         let (world, model) = (world!(), ScriptedModel::start(|_| Reply::text("hello")));

@@ -87,6 +87,19 @@ fn a_bad_key_stops_the_run_and_a_good_one_finishes_it() {
 }
 
 #[test]
+fn a_bad_key_also_ends_the_trials_that_are_busy() {
+    let model =
+        ScriptedModel::start(|call| if call.number == 0 { Reply::shell("sleep 100") } else { Reply::status(401) });
+    let world = world!();
+    task().write(&world, "task");
+    let errored = json!({"score": null, "fault": {"kind": "bad-key"}});
+    world.shell_run(&model, "-n 2 -j 2").exits(3).shows(json!({"trials": [errored, errored]}));
+    assert!(
+        !(world.read("run/trials/task-1/agent.log") + &world.read("run/trials/task-2/agent.log")).contains("exit code")
+    );
+}
+
+#[test]
 fn a_passing_fault_is_outlasted() {
     for fault in [Reply::status(429).header("retry-after", "0"), Reply::status(500), Reply::Cut] {
         let model =
