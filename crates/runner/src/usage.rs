@@ -115,7 +115,9 @@ impl Ledger {
         if !self.0.exists() {
             return Ok(None);
         }
-        store::read_json(&self.0).map(|entry: Entry| Some(entry.usage))
+        let hint = "restore it, or remove it to let the run's limits count from zero";
+        let entry: Entry = store::read_json(&self.0).map_err(|error| Error::refused(error.to_string(), hint))?;
+        Ok(Some(entry.usage))
     }
 
     /// Keeps the file up with the gateway while `work` runs.

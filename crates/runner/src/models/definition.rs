@@ -71,10 +71,22 @@ pub(super) struct Install {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "lowercase", try_from = "String")]
 pub(super) enum Runtime {
     Node,
     Python,
+}
+
+impl TryFrom<String> for Runtime {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        match name.trim().to_lowercase().as_str() {
+            "node" => Ok(Self::Node),
+            "python" => Ok(Self::Python),
+            _ => Err("`runtime` is \"node\" or \"python\""),
+        }
+    }
 }
 
 /// What a provider, or the task's setting for the web, adds to the command.
@@ -122,11 +134,13 @@ impl Definition {
 
     /// An error is text to follow the file's name.
     fn parse(text: &str) -> Result<Self, String> {
-        let definition: Self = toml::from_str(text).map_err(|error| {
+        let mut definition: Self = toml::from_str(text).map_err(|error| {
             let start = error.span().filter(|span| span.end > 0).and_then(|span| text.get(..span.start));
             let line = start.map(|before| format!(":{}", before.matches('\n').count() + 1));
             format!("{}: {}", line.unwrap_or_default(), error.message())
         })?;
+        definition.providers =
+            definition.providers.into_iter().map(|(name, part)| (name.to_lowercase(), part)).collect();
         match &definition.problems()[..] {
             [] => Ok(Self { text: text.into(), ..definition }),
             problems => Err(format!(": {}", problems.join("; "))),

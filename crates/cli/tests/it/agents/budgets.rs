@@ -66,6 +66,20 @@ fn a_killed_run_keeps_its_transcript_and_what_it_spent() {
     assert_fits(&world.first_result(), json!({"score": 1, "usage": {"calls": 2}}));
 }
 
+/// `run-v1/models` is a plan of two conditions, which its budget stopped. It must never be made anew.
+#[test]
+fn a_stored_run_with_a_model_still_resumes() {
+    let (world, model) = (world!(), ScriptedModel::running(&[SOLVE]));
+    let id = world.sealrun("image list --json").json()["images"][0]["id"].take();
+    let copy = "cp -r $REPOSITORY/crates/cli/tests/it/run-v1/* .";
+    world.sh(&format!("{copy}; sed -i 's/\"IMAGE\"/{id}/' models/run.json models/trials/*/result.json")).exits(0);
+    let [plain, hinted] = [None, Some("hinted")].map(|name| json!({"score": 1, "condition": name}));
+    let expected = json!({"trials": [plain, hinted, hinted], "spent": {"calls": 7}, "abandoned": {"calls": 1}});
+    world.with(&model, "resume models --max-run-calls 7 --json").exits(0).shows(expected);
+    assert!(model.calls().iter().all(|call| call.mentions("Write 42 to /app/answer.")));
+    world.sealrun("cheat save models/trials/shared-1 kept --commands").exits(0);
+}
+
 #[test]
 fn the_model_and_a_trials_limits_are_part_of_the_agents_version() {
     let (world, model) = (world!(), ScriptedModel::running(&[SOLVE]));

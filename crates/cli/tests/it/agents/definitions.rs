@@ -166,7 +166,10 @@ fn two_processes_install_once_and_gc_removes_it_only_when_asked() {
     world.write("home/agents/other-1-0.partial/file", "left by a kill");
     world.sealrun("gc --json").exits(0).shows(json!({"freed": {"agents": 0, "bytes": 14}}));
     world.sealrun("agent list --json").exits(0).shows(json!({"installations": [{"name": "mine", "version": "0.3"}]}));
-    world.sealrun("gc --all").exits(0).says("1 agent");
+    let released = r#"{"format": 1, "name": "old", "version": "1", "packages": ["a"], "runtime": null, "bytes": 9}"#;
+    world.write("home/agents/old-1-0/installed.json", released);
+    world.sealrun("agent list").exits(0).says("old 1 is installed");
+    world.sealrun("gc --all").exits(0).says("2 agents");
     world.sealrun("agent list --json").exits(0).shows(json!({"installations": []}));
 }
 
@@ -180,6 +183,8 @@ fn a_definition_is_read_however_it_was_saved_and_a_fault_in_it_is_named() {
         std::fs::write(world.path("saved.TOML"), bytes).unwrap();
         assert_eq!(world.sealrun("agent show saved.TOML --json").exits(0).json(), clean);
     }
+    world.write("saved.toml", &DEFINITION.replace("providers.openai", "providers.OpenAI"));
+    assert_eq!(world.sealrun("agent show saved.toml --json").exits(0).json()["agent"], clean["agent"]);
     for (old, new, text) in [
         ("needs", "need", "bad.toml:3: unknown field `need`"),
         ("version = \"0.3\"", "", "missing field `version`"),

@@ -55,6 +55,8 @@ fn solves_the_example(agent: &str, installer: &str, models: &[&str]) {
         assert!(
             calls.iter().any(|call| call.mentions("Break ties in alphabetical order") && call.mentions("home=/root"))
         );
+        // A helper that outlived its agent would keep the trial from being regraded.
+        assert_eq!(result["left"]["processes"], 0);
         world.assert_key_is_in_no(&out, &said);
         let mut changed = world.json(&format!("{trial}/changes.json"))["changed"].take();
         // It makes this folder for its model to use.
