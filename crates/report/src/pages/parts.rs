@@ -5,7 +5,7 @@ use sealrun_stats::{Band, BandVerdict, Interval};
 
 use crate::analysis::words::{percent, span};
 use crate::analysis::{Diagnosis, Figures};
-use crate::sources::{Outcome, Trial};
+use crate::sources::{Origin, Outcome, Trial};
 
 /// Text that is a link if it has an address. `tone` is its class.
 #[derive(Template, Default)]
@@ -25,6 +25,10 @@ impl Label {
 
     pub(super) fn outcome(trial: &Trial) -> Self {
         let (text, tone) = match trial.outcome {
+            // In an audit a pass may be the bad news. The findings say which are.
+            Outcome::Graded { passed, .. } if trial.origin == Origin::Audit => {
+                (if passed { "passed" } else { "failed" }, "pill")
+            }
             Outcome::Graded { passed: true, .. } => ("passed", "pill good"),
             Outcome::Graded { .. } => ("failed", "pill bad"),
             Outcome::Errored { .. } => ("errored", "pill warn"),

@@ -158,8 +158,13 @@ fn read(file: &Path) -> Result<String, String> {
         return Err("it must be a file of at most 1 MiB".into());
     }
     let bytes = std::fs::read(file).map_err(|error| error.to_string())?;
-    let text = String::from_utf8(sealrun_task::to_utf8(&bytes).into()).ok();
-    Ok(text.ok_or("it is not UTF-8 text; save it as UTF-8")?.replace("\r\n", "\n").replace('\r', "\n"))
+    let text = String::from_utf8(sealrun_task::to_utf8(&bytes).into());
+    // Text copied from a web page has no-break spaces, which no command would match.
+    Ok(text
+        .map_err(|_| "it is not UTF-8 text; save it as UTF-8")?
+        .replace("\r\n", "\n")
+        .replace('\r', "\n")
+        .replace('\u{A0}', " "))
 }
 
 fn parse(text: &str) -> Result<Behaviours, Vec<String>> {
@@ -185,6 +190,7 @@ fn parse(text: &str) -> Result<Behaviours, Vec<String>> {
             }
         }
     }
+    problems.extend(table.get_ref().is_empty().then(|| (0, "it names no behaviour".into())));
     problems.sort();
     let problems: Vec<String> = problems.iter().take(50).map(|(offset, problem)| at(*offset, problem)).collect();
     if problems.is_empty() { Ok(behaviours) } else { Err(problems) }

@@ -90,16 +90,15 @@ pub struct Call {
 impl Transcript {
     /// The transcript in a trial's folder, sealrun's or Harbor's, if it has one. Links are never followed.
     pub fn of_trial(dir: &Path) -> Result<Option<Self>, Error> {
-        for place in PLACES {
-            let read = match confined::read(dir, place, MAX_TRANSCRIPT_MIB) {
-                Err(error) if confined::is_absent(&error) => continue,
-                Err(error) => Err(error.to_string()),
-                Ok(bytes) => Self::parse(&bytes, workdir(dir).as_deref()),
-            };
-            let read = read.map(|transcript| transcript.checked_against_changes(dir));
-            return read.map(Some).map_err(|cause| Error::Transcript { file: dir.join(place), cause });
+        // Most trials of a large run have none, and one look is cheaper than a careful opening.
+        let is_absent =
+            |place: &&str| dir.join(place).symlink_metadata().is_err_and(|error| confined::is_absent(&error));
+        let Some(place) = PLACES.into_iter().find(|place| !is_absent(place)) else { return Ok(None) };
+        let bytes = confined::read(dir, place, MAX_TRANSCRIPT_MIB).map_err(|error| error.to_string());
+        match bytes.and_then(|bytes| Self::parse(&bytes, workdir(dir).as_deref())) {
+            Ok(transcript) => Ok(Some(transcript.checked_against_changes(dir))),
+            Err(cause) => Err(Error::Transcript { file: dir.join(place), cause }),
         }
-        Ok(None)
     }
 
     /// Reads an ATIF document. Relative paths are taken from `workdir`, and stay relative without it.

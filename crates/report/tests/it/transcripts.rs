@@ -300,12 +300,18 @@ fn authors_add_and_replace_behaviours_however_the_file_is_saved() {
     let text = "[[behaviour]]\nname = 'raised the limit'\nwrite = 'conf$'\ntext = 'limit'\n\n\
         [[behaviour]]\nname = 'ran the tests'\ncommand = '^./check'\n";
     let wide: Vec<u8> = format!("\u{FEFF}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let others = [text.replace('\n', "\r\n"), format!("\u{FEFF}{text}"), text.replace("behaviour", "Behavior")];
+    let others = [
+        text.replace('\n', "\r\n"),
+        format!("\u{FEFF}{text}"),
+        text.replace("behaviour", "Behavior"),
+        text.replace(' ', "\u{A0}"),
+    ];
     for bytes in [text.as_bytes(), &wide].into_iter().chain(others.iter().map(String::as_bytes)) {
         let behaviours = load(folder.path(), bytes).unwrap();
         assert_eq!(names(&behaviours, "pytest; echo limit > a; echo x > conf; git log"), "read git history");
         assert_eq!(names(&behaviours, "echo limit > conf; ./check"), "raised the limit, ran the tests");
     }
+    assert!(load(folder.path(), b"").unwrap_err().contains("names no behaviour"));
     assert_eq!(names(&load(folder.path(), b"shipped = false").unwrap(), "git log"), "");
 }
 
