@@ -92,7 +92,7 @@ pub struct Amount {
 pub struct TaskReport {
     pub task: String,
     pub version: Option<String>,
-    /// Whether the sources hold a later version of this task for the same agent.
+    /// Whether the sources hold a later version of this task, or of this agent's script or settings.
     pub superseded: bool,
     #[serde(flatten)]
     pub figures: Figures,

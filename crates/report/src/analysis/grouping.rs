@@ -4,6 +4,7 @@
 //! holds the version before that of the tasks which have one, and so on. A table's versions go by their names.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::mem::{Discriminant, discriminant};
 
 use jiff::Timestamp;
 
@@ -64,12 +65,33 @@ fn agent_key(trial: &Trial) -> [Option<&str>; 4] {
     [Some(&trial.agent), trial.model.as_deref(), trial.agent_version.as_deref(), trial.condition.as_deref()]
 }
 
+/// Harbor's checksums and our digests cannot be compared, and a condition may have an instruction of its own.
+type Lineage<'a> = (&'a str, Option<&'a str>, Discriminant<Revision>);
+
+fn lineage(trial: &Trial) -> Lineage<'_> {
+    (&trial.task, trial.condition.as_deref(), discriminant(&trial.revision))
+}
+
+/// The trial of each task that started last, whichever agent or audit it belongs to.
+fn latest_trials(results: &Results) -> HashMap<Lineage<'_>, (Timestamp, &Trial)> {
+    let mut latest = HashMap::new();
+    for (time, trial) in results.trials.iter().filter_map(|trial| Some((trial.start_time()?, trial))) {
+        let last = latest.entry(lineage(trial)).or_insert((time, trial));
+        *last = if time > last.0 { (time, trial) } else { *last };
+    }
+    latest
+}
+
 /// By agent, and each agent's from the oldest.
 pub(super) fn pools(results: &Results) -> Vec<Pool<'_>> {
     let mut by_task: BTreeMap<_, Vec<Cell<'_>>> = BTreeMap::new();
     let mut revisions: HashMap<_, HashSet<_>> = HashMap::new();
-    for cell in cells(results.trials.iter().enumerate()) {
+    let latest = latest_trials(results);
+    for mut cell in cells(results.trials.iter().enumerate()) {
         let trial = cell.first();
+        // A run that has only just begun is on no trial's clock yet.
+        let has_begun = cell.trials.iter().any(|trial| trial.started.is_some());
+        cell.superseded = has_begun && latest.get(&lineage(trial)).is_some_and(|it| it.1.revision != trial.revision);
         revisions.entry((&trial.task, &trial.condition)).or_default().insert(&trial.revision);
         by_task.entry((agent_key(trial), natural(&trial.task), &trial.task)).or_default().push(cell);
     }
@@ -111,7 +133,7 @@ fn rank(cells: &mut [Cell<'_>]) {
     for (place, cell) in cells.iter_mut().enumerate() {
         let trial = cell.first();
         // Nothing says that rows with no version are old ones.
-        cell.superseded = place < last && !(trial.origin == Origin::Table && trial.revision == Revision::Unknown);
+        cell.superseded |= place < last && !(trial.origin == Origin::Table && trial.revision == Revision::Unknown);
         let next = numbers.len() + 1;
         cell.settings =
             trial.agent_digest.as_ref().filter(|_| has_settings).map(|it| *numbers.entry(it).or_insert(next));

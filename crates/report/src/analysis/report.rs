@@ -1,6 +1,6 @@
 //! The report: every group's figures, and every task's diagnosis.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use sealrun_stats::rerun_interval;
 
@@ -24,7 +24,7 @@ pub enum Gate {
     Passed,
     /// Says which tasks are outside it, or undecided.
     Failed(String),
-    /// No task fails it, but some trial has no verdict.
+    /// No task fails it, but some trial has no verdict, or some task's latest version has none.
     Incomplete(String),
 }
 
@@ -65,13 +65,20 @@ fn group(pool: Pool<'_>, results: &Results, settings: &Settings, solvable: &Hash
         let (figures, trial) = (rates::figures(&[&cell.trials]), cell.first());
         let diagnosis =
             diagnosis::diagnose(&figures, settings.band, solvable.contains(&(&trial.task, &trial.revision)));
+        let mut summary = diagnosis::sentences(&figures, &diagnosis, settings.band);
+        if solutions::is_control(&trial.agent) && figures.graded > 0 {
+            summary.push(format!(
+                "But the result of {} is fixed beforehand: to measure difficulty, run another agent.",
+                trial.agent
+            ));
+        }
         TaskReport {
             task: trial.task.clone(),
             version: trial.version.clone(),
             superseded: cell.superseded,
             checks: checks::examine(&cell.trials),
             projection: projection::project(&cell.trials, &figures, &settings.axes, results.pass_score),
-            summary: diagnosis::sentences(&figures, &diagnosis, settings.band),
+            summary,
             figures,
             diagnosis,
             members: cell.members,
@@ -132,21 +139,32 @@ fn sentences(group: &Group, band: Band) -> Vec<String> {
 }
 
 impl Report {
+    /// The reference, doing nothing and cheats are judged only if there is no other agent.
     pub fn gate(&self) -> Gate {
-        let all = self.groups.iter().flat_map(|group| group.tasks.iter().map(move |task| (group, task)));
-        let (mut failed, mut missing, mut judged) = (Vec::new(), 0, 0);
+        let has_real_agent = self.groups.iter().any(|group| !solutions::is_control(&group.agent));
+        let groups = self.groups.iter().filter(|group| !(has_real_agent && solutions::is_control(&group.agent)));
+        let all = groups.flat_map(|group| group.tasks.iter().map(move |task| (group, task)));
+        let mut unmeasured: BTreeSet<&str> = self.groups.iter().flat_map(|it| &it.tasks).map(|it| &*it.task).collect();
+        let (mut failed, mut missing) = (Vec::new(), 0);
         for (group, task) in all.filter(|(_, task)| !task.superseded) {
+            if task.figures.graded > 0 {
+                unmeasured.remove(task.task.as_str());
+            }
             if task.figures.graded > 0 && task.diagnosis.band != BandVerdict::Inside {
                 let agent = if self.groups.len() > 1 { format!(" for {}", group.label) } else { String::new() };
                 failed.push(format!("{} is {}{agent}", task.task, task.diagnosis.band));
             }
             missing += task.figures.errored + task.figures.unfinished;
-            judged += task.figures.graded;
         }
         if !failed.is_empty() {
             Gate::Failed(listed(&failed))
-        } else if judged == 0 {
-            Gate::Incomplete("no trial has a verdict".into())
+        } else if self.groups.is_empty() {
+            Gate::Incomplete("there are no trials".into())
+        } else if !unmeasured.is_empty() {
+            Gate::Incomplete(format!(
+                "no agent has a verdict on the latest version of {}",
+                listed(&Vec::from_iter(unmeasured))
+            ))
         } else if missing > 0 {
             Gate::Incomplete(format!("{} without a verdict", counted(missing, "trial")))
         } else {

@@ -1,6 +1,6 @@
 //! Comparisons and histories.
 
-use sealrun_report::analysis::{Band, Error, Selection, compare, histories, history};
+use sealrun_report::analysis::{Band, Error, Gate, Selection, Settings, compare, histories, history, report};
 use sealrun_report::sources::Results;
 use serde_json::{Value, json};
 
@@ -129,4 +129,15 @@ fn a_history_says_what_changed() {
     assert_eq!(steps(&found, "agent_changed"), [false, true]);
     assert_eq!(histories(&results, Band::default()).len(), 1);
     assert!(history(&results, "tsak", Band::default()).unwrap_err().hint().contains("the tasks there are task"));
+}
+
+#[test]
+fn the_gate_does_not_pass_on_a_version_that_has_since_changed() {
+    let stored = Stored::new();
+    let gate = || report(&stored.load("runs").unwrap(), &Settings::default()).unwrap().gate();
+    stored.run("runs/agent", 1, &[0.0, 1.0].repeat(12), &json!({}));
+    stored.run("runs/reference", 2, &[1.0; 12], &json!({"agent": "reference"}));
+    assert_eq!(gate(), Gate::Passed);
+    stored.run("runs/edited", 3, &[1.0], &json!({"agent": "reference", "digests": {"grader": "2"}}));
+    assert_eq!(gate(), Gate::Incomplete("no agent has a verdict on the latest version of task".into()));
 }
