@@ -148,12 +148,13 @@ impl Transcript {
 
     /// The number of tool calls up to and including the first that reads one of these files, or `None` if none does.
     ///
-    /// A call reads a file when it names it, or a wildcard that fits it, to a read tool, `cat`, `sed`, `grep` and the
-    /// like. Searching a folder that holds the file does not count. A relative path in `files` fits any path that ends
-    /// with it, so give absolute ones where they are known.
+    /// A call reads a file when it names it to a read tool, `cat`, `sed`, `grep` and the like, or shows it through a
+    /// wildcard. Searching many files at once does not count. A relative path in `files` fits any path that ends with
+    /// it, so give absolute ones where they are known.
     pub fn calls_until_read(&self, files: &[impl AsRef<str>]) -> Option<usize> {
         let files: Vec<String> = files.iter().map(|file| paths::resolve("", file.as_ref())).collect();
         let reads = |action: &Action| match action {
+            Action::Search(path) if path.contains('*') => false,
             Action::Read(path) | Action::Search(path) => files.iter().any(|file| paths::names(path, file)),
             _ => false,
         };

@@ -106,7 +106,7 @@ fn each_agents_tools_are_understood() {
 #[test]
 fn calls_are_counted_until_the_file_itself_is_read() {
     let misses =
-        ["ls src/bug.py", "grep -rn x .", "grep -l x src/bug.py", "cat bug.py", "cat src/debug.py", "cat *.py"];
+        ["ls src/bug.py", "grep -rn x . src/*", "grep -l x src/bug.py", "cat bug.py", "cat src/debug.py", "cat *.py"];
     let reads =
         ["cat src/bug.py", "cd src && sed -n 1p bug.py", "grep x /app/src/bug.py", "head src/*.py", "cat **/bug.py"];
     for file in ["src/bug.py", "./src/bug.py", "/app/src/bug.py"] {
