@@ -63,6 +63,7 @@ lint:
 	$(FILES) '*.py' | xargs -d '\n' .tools/venv/bin/ruff check
 	$(FILES) 'graders/*.py' 'bench/*.py' 'crates/*/assets/*.py' ':(glob)examples/*/tests/*.py' | xargs -d '\n' dirname \
 	  | sort -u | xargs -d '\n' -n 1 .tools/venv/bin/mypy --strict
+	.tools/venv/bin/ruff check scripts/check-trajectories && .tools/venv/bin/mypy --strict scripts/check-trajectories
 	.tools/venv/bin/mypy --strict --ignore-missing-imports examples/shop/source/shop
 
 bench:

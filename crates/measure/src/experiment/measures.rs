@@ -53,7 +53,8 @@ pub(super) fn of(
     let transcript = transcript.map_err(|error| warnings.push(error.to_string())).ok().flatten().flatten();
     let workdir = std::path::Path::new(record.left.as_ref().map_or("", |left| &left.workdir));
     let files: Vec<_> = defect_files.iter().map(|file| workdir.join(file).to_string_lossy().into_owned()).collect();
-    let until_read = transcript.map(|transcript| transcript.calls_until_read(&files));
+    // In a part that is missing, the file may have been read.
+    let until_read = transcript.filter(|it| it.gaps.is_empty()).map(|it| it.calls_until_read(&files));
     let values = [
         (Measure::Success, trial.passed.map(f64::from)),
         (Measure::Seconds, record.phase_seconds.get(&Phase::Agent).copied()),
