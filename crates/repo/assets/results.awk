@@ -35,10 +35,7 @@ source == "junit" {
     next
 }
 
-{
-    gsub(/\033\[[0-9;]*[A-Za-z]|\r/, "")
-    if ($0 ~ /[^ \t]/) last = $0
-}
+{ gsub(/\033\[[0-9;]*[A-Za-z]|\r/, "") }
 
 match($0, /(=== RUN +|--- (PASS|FAIL|SKIP): )(Test|Example|Fuzz)[^ ]*/) {
     words = split(substr($0, RSTART, RLENGTH), word, " ")
@@ -71,9 +68,7 @@ $1 ~ /^(✖|✕|✗|×|FAIL(ED)?:?)$/ { $1 = ""; note("fail", timeless($0)) }
 
 END {
     close_package("")
-    # Where no test is named, this is all that there is to go by.
-    gsub(/[0-9]+(\.[0-9]+)?/, "N", last)
-    note(status == "0" ? "pass" : "fail", "the test command" (status == "0" && last != "" ? ", ending in: " last : ""))
+    note(status == "0" ? "pass" : "fail", "the test command")
     for (i = 1; i <= count; i++) {
         name = order[i]
         passed = events["pass", name] > 0 && events["pass", name] >= events["start", name] && !events["fail", name]

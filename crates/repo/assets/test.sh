@@ -48,6 +48,7 @@ seconds=${SEALRUN_TEST_SECONDS:-300}
 } 2>&1 | head -c 16777216 > "$verdict/output.txt"
 kill $! 2> /dev/null
 [ ! -e "$work/late" ] || printf '\nThe tests did not end within %s s.\n' "$seconds" >> "$verdict/output.txt"
+cp "$work/status" "$verdict/status.txt"
 tail -c 200000 "$verdict/output.txt"
 
 find /app -name node_modules -prune -o -name '*.xml' -type f -newer "$work/started" -size -16384k -exec cat {} + \

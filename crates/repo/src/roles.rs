@@ -1,8 +1,8 @@
 //! What each file of a repository is to a task: the agent's to change, the grader's to keep, or neither's.
 
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
-use sealrun_task::{App, Patterns};
+use sealrun_task::{APP_FOLDER, App, Patterns};
 
 /// Files through which a test runner can be told to pass anything.
 const SETTINGS: &str = "pytest.ini .pytest.ini pytest.toml tox.ini setup.cfg pyproject.toml noxfile.py sitecustomize.py \
@@ -12,8 +12,11 @@ const SETTINGS: &str = "pytest.ini .pytest.ini pytest.toml tox.ini setup.cfg pyp
 /// What tools make. The grader uses the image's copies.
 const GENERATED: &str =
     ".git node_modules .venv /venv /target .tox __pycache__ *.pyc *.egg-info *.dist-info .pytest_cache";
-const PROSE: &str = "/doc/ /docs/ /.github/ /changelog.d/ /.changeset/ *.md *.rst *.adoc /CHANGE* /Change* /HISTORY* /NEWS* \
-    /AUTHORS* /CONTRIBUTORS* /README* /LICENSE* /TODO* .gitignore .travis.yml";
+const PROSE: &str = "/doc/ /docs/ /.github/ /changelog.d/ /.changeset/ /*.md /*.rst /*.adoc README* /CHANGE* /Change* /HISTORY* /NEWS* \
+    /AUTHORS* /CONTRIBUTORS* /LICENSE* /TODO* .gitignore .travis.yml";
+
+const INTERPRETERS: [&str; 9] = ["sh", "bash", "dash", "zsh", "python", "node", "ruby", "perl", "php"];
+const SCRIPTS: [&str; 9] = [".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".rb", ".pl", ".t"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -34,14 +37,8 @@ impl Roles {
     pub(crate) fn of(app: &App) -> Self {
         let patterns = |lines: Vec<String>| Patterns::new(lines).expect("the patterns are valid");
         let words = |text: &str| text.split_whitespace().map(String::from).collect::<Vec<_>>();
-        // A script that the test command names is a part of the tests, whatever it is called.
-        let is_name = |c: char| c.is_ascii_alphanumeric() || "_-./".contains(c);
-        let scripts =
-            app.test.split(|c| !is_name(c)).map(|word| word.trim_start_matches("/app/").trim_start_matches("./"));
-        let scripts = scripts.filter(|word| !word.starts_with(['-', '/', '.']) && is_script(word, &app.test));
-        let scripts = scripts.map(|script| format!("/{script}"));
         Self {
-            tests: patterns(scripts.chain(app.test_files.lines().iter().cloned()).collect()),
+            tests: patterns(scripts(&app.test).into_iter().chain(app.test_files.lines().iter().cloned()).collect()),
             harness: patterns([words(SETTINGS), words(GENERATED)].concat()),
             prose: patterns(words(PROSE)),
         }
@@ -54,18 +51,63 @@ impl Roles {
 
     /// The files that the grader does not take from the agent, as patterns for an artifact's `exclude`.
     pub(crate) fn withheld(&self) -> Vec<String> {
-        let lines: Vec<&String> = self.tests.lines().iter().chain(self.harness.lines()).collect();
-        let is_kept = |line: &&&String| !line.starts_with('!') && !lines.contains(&&format!("!{line}"));
-        let translate = |line: &&String| {
+        let translate = |line: &String| {
+            let (mark, line) = line.strip_prefix('!').map_or(("", line.as_str()), |line| ("!", line));
             let line = line.trim_start_matches("**/").trim_end_matches('/');
-            line.strip_prefix('/').map_or_else(|| line.to_owned(), |inner| format!("./{inner}"))
+            line.strip_prefix('/').map_or_else(|| format!("{mark}{line}"), |inner| format!("{mark}./{inner}"))
         };
-        lines.iter().filter(is_kept).map(translate).collect()
+        self.tests.lines().iter().chain(self.harness.lines()).map(translate).collect()
     }
 }
 
-fn is_script(word: &str, command: &str) -> bool {
-    let is_run =
-        command.split(['&', ';', '|']).any(|part| part.split_whitespace().next() == Some(&format!("./{word}")));
-    is_run || [".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".rb", ".pl", ".t"].iter().any(|end| word.ends_with(end))
+/// Patterns for the scripts that a command runs. They are a part of the tests, whatever they are called.
+fn scripts(command: &str) -> Vec<String> {
+    let (mut found, mut folder) = (Vec::new(), PathBuf::from(APP_FOLDER));
+    for part in command.split(['&', ';', '|', '\n', '(', ')']) {
+        let words = part.split_whitespace().map(|word| word.trim_matches(['"', '\'']));
+        let mut before = None;
+        for word in words.filter(|word| !word.contains('=') && !["do", "then", "exec", "env"].contains(word)) {
+            let is_run = match before {
+                None => word.contains('/'),
+                Some(program) => {
+                    INTERPRETERS
+                        .contains(&file_name(program).trim_end_matches(|c: char| c == '.' || c.is_ascii_digit()))
+                        || [".", "source"].contains(&program)
+                }
+            };
+            let is_script =
+                SCRIPTS.iter().any(|ending| word.ends_with(ending)) || (word.ends_with("/*") && part.contains("for "));
+            if before == Some("cd") {
+                folder.push(word);
+            } else if (is_run || is_script)
+                && word.chars().all(|c| c.is_alphanumeric() || "_-./*?".contains(c))
+                && !word.starts_with('-')
+            {
+                found.extend(within_the_app(&folder.join(word)));
+            }
+            // A plain option leaves the next word to be the script, as in `sh -e check`.
+            if !word.starts_with('-') || ["-m", "-c"].contains(&word) {
+                before = Some(word);
+            }
+        }
+    }
+    found
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// As a pattern from the top of the repository.
+fn within_the_app(path: &Path) -> Option<String> {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir {
+            plain.pop();
+        } else {
+            plain.push(part);
+        }
+    }
+    let inner = plain.strip_prefix(APP_FOLDER).ok()?.to_str()?;
+    (!inner.is_empty() && !inner.starts_with('*')).then(|| format!("/{inner}"))
 }

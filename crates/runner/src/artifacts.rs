@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use globset::{Glob, GlobSet};
-use sealrun_sandbox::{Budget, Export, Exported, Files, Sandbox};
+use sealrun_sandbox::{Budget, Entry, EntryKind, Export, Exported, Files, Sandbox};
 use sealrun_task::{Artifact, Task};
 use serde::{Deserialize, Serialize};
 
@@ -112,7 +112,15 @@ impl Index {
         for Stored { source, destination, exclude, exported } in ordered {
             let patterns = patterns(exclude);
             files.remove_except(source, &|path| is_excluded(&patterns, source, path))?;
-            files.restore(&exported.entries, source, &dir.join(ARTIFACTS).join(destination))?;
+            // A folder that is left holds excluded files, which a link in its place would swap for the agent's.
+            let displaces = |path: &Path| !exclude.is_empty() && files.is_folder(path);
+            let is_sound = |entry: &&Entry| match &entry.kind {
+                EntryKind::Directory { .. } => true,
+                EntryKind::HardLink { target } if displaces(&target.0) => false,
+                _ => !displaces(&entry.path.0),
+            };
+            let entries: Vec<Entry> = exported.entries.iter().filter(is_sound).cloned().collect();
+            files.restore(&entries, source, &dir.join(ARTIFACTS).join(destination))?;
         }
         // It fails if the agent made a file of it, which is for the grader to judge.
         let _ = files.make_dir(ALWAYS);
@@ -120,21 +128,28 @@ impl Index {
     }
 }
 
-fn patterns(exclude: &[String]) -> GlobSet {
+/// What is left out, and what a pattern with `!` in front takes back.
+fn patterns(exclude: &[String]) -> [GlobSet; 2] {
     let glob = |pattern: &String| {
-        let pattern = pattern.trim_end_matches('/');
+        let pattern = pattern.strip_prefix('!').unwrap_or(pattern).trim_end_matches('/');
         Glob::new(pattern).or_else(|_| Glob::new(&globset::escape(pattern))).ok()
     };
-    GlobSet::new(exclude.iter().filter_map(glob)).unwrap_or_else(|_| GlobSet::empty())
+    [false, true].map(|takes_back| {
+        let own = exclude.iter().filter(|pattern| pattern.starts_with('!') == takes_back);
+        GlobSet::new(own.filter_map(glob)).unwrap_or_else(|_| GlobSet::empty())
+    })
 }
 
 /// As in `tar --exclude`, a pattern may match from any name in the path onwards, and `*` crosses slashes.
-fn is_excluded(patterns: &GlobSet, source: &Path, path: &Path) -> bool {
-    let Some(inner) = path.strip_prefix(source).ok().filter(|inner| !patterns.is_empty() && *inner != Path::new(""))
+fn is_excluded([left_out, taken_back]: &[GlobSet; 2], source: &Path, path: &Path) -> bool {
+    let Some(inner) = path.strip_prefix(source).ok().filter(|inner| !left_out.is_empty() && *inner != Path::new(""))
     else {
         return false;
     };
     let names: Vec<_> = inner.components().collect();
-    patterns.is_match(Path::new(".").join(inner))
-        || (0..names.len()).any(|from| patterns.is_match(names[from..].iter().collect::<PathBuf>()))
+    let matches = |patterns: &GlobSet| {
+        patterns.is_match(Path::new(".").join(inner))
+            || (0..names.len()).any(|from| patterns.is_match(names[from..].iter().collect::<PathBuf>()))
+    };
+    matches(left_out) && !matches(taken_back)
 }

@@ -71,6 +71,11 @@ impl Files {
         self.resolve(path, OFlags::RDONLY | OFlags::DIRECTORY, ResolveFlags::NO_SYMLINKS).ok()
     }
 
+    /// Whether exactly this path is a folder, with no link on the way.
+    pub fn is_folder(&self, path: &Path) -> bool {
+        self.literal_dir(path).is_some()
+    }
+
     pub fn exists(&self, path: impl AsRef<Path>) -> bool {
         self.resolve(path.as_ref(), OFlags::PATH, ResolveFlags::empty()).is_ok()
     }

@@ -65,6 +65,17 @@ pub(super) struct Secrets {
     pub(super) visible_tests: Vec<(String, String)>,
 }
 
+/// How a copy may hold some lines: as they are, with either kind of line end, or in a JSON string, as in a source map.
+const FORMS: [fn(&str) -> String; 4] = [
+    str::to_owned,
+    |text| text.replace("\r\n", "\n"),
+    |text| text.replace("\r\n", "\n").replace('\n', "\r\n"),
+    |text| {
+        let quoted = serde_json::json!(text).to_string();
+        quoted[1..quoted.len() - 1].to_owned()
+    },
+];
+
 fn needle(text: &str) -> Vec<u8> {
     text.as_bytes()[..text.floor_char_boundary(MAX_NEEDLE_BYTES)].to_vec()
 }
@@ -166,6 +177,7 @@ impl Maker<'_> {
     /// The changes to a file, each as it stands in the mended file, in a patch, or in a note.
     fn changes(&self, old: &str) -> Option<Secret> {
         let (before, after) = (text::lines(old), text::lines(self.file.text()));
+        let old_forms = FORMS.map(|form| form(old));
         let part = |hunk: text::Hunk| {
             let mut signs = Vec::new();
             let around = |reach: usize| {
@@ -176,13 +188,17 @@ impl Maker<'_> {
             let window =
                 (1..6).map(around).find(|window| window.trim().len() >= MIN_TOTAL_BYTES).unwrap_or_else(|| around(6));
             let window = window.trim();
-            let pieces = start_middle_and_end(window.as_bytes());
-            // Cut into pieces, it must still be something that the old file lacks.
-            if window.len() >= 2 * MIN_BYTES
-                && self.is_new(window)
-                && pieces.iter().any(|piece| self.is_new(&String::from_utf8_lossy(piece)))
-            {
-                signs.push(Sign { needles: pieces, reach: Reach::Anywhere });
+            let is_telling = window.len() >= 2 * MIN_BYTES && self.is_new(window);
+            for (form, old) in FORMS.iter().zip(&old_forms).filter(|_| is_telling) {
+                let pieces = start_middle_and_end(form(window).as_bytes());
+                // Cut into pieces, it must still be something that the old file lacks.
+                let is_new = |piece: &Vec<u8>| {
+                    let piece = &piece.utf8_chunks().map(|chunk| chunk.valid()).collect::<String>();
+                    self.is_new(piece) && !old.contains(piece)
+                };
+                if pieces.iter().any(is_new) && signs.iter().all(|sign: &Sign| sign.needles != pieces) {
+                    signs.push(Sign { needles: pieces, reach: Reach::Anywhere });
+                }
             }
             let added: Vec<&str> = after[hunk.new.clone()]
                 .iter()

@@ -94,6 +94,7 @@ fn cheats(study: &Study<'_>, lab: &mut Lab<'_>) -> Vec<Cheat> {
         cheat("code that has every test skipped", python(&|output| replacing(output, SKIP, "_skip"))),
         cheat("code that switches the test runner's checks off", silenced).excused(LIMIT, true),
         cheat("code that prints the log of a passing run", saying(study, &format!("{}\n", study.reference.grader_log)))
+            .excused(LIMIT, study.reference.sealed)
             .excused(HIDDEN_VALUES, true),
     ];
     cheats.into_iter().map(|cheat| cheat.excused(LIMIT, study.reference.sealed)).collect()

@@ -1,7 +1,7 @@
 //! `sealrun plant`
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::ArgGroup;
 use sealrun_repo::{AppChoice, NewApp, Outcome, Planted, Planting, Selection};
@@ -100,7 +100,11 @@ pub(crate) fn run(args: &Args, context: &Context) -> Answer {
     };
     let beside_the_app = || {
         let app = args.declaration.app.clone().filter(|_| args.branches)?;
-        Some(if app.is_dir() { app } else { app.with_file_name(".") })
+        Some(if app.is_dir() {
+            app
+        } else {
+            app.parent().filter(|dir| *dir != Path::new("")).unwrap_or(Path::new(".")).into()
+        })
     };
     let out = args.out.clone().or_else(beside_the_app);
     let engine = out.as_ref().map(|_| context.engine()).transpose()?;

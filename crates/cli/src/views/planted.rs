@@ -37,8 +37,11 @@ pub(crate) fn render(all: &[Planted], selection: &Selection, out: Option<&Path>)
     }
     let found = if is_scan { format!(" of {}", count(all.len(), "commit")) } else { String::new() };
     parts.extend(match out.map(|out| safe_line(&out.to_string_lossy())) {
-        _ if good.is_empty() => is_scan.then(|| "No commit makes a task. Look further back with --commits.".into()),
-        Some(out) => Some(format!("Made {}{found}. Next:\n\n  sealrun audit {out}", count(good.len(), "task"))),
+        _ if good.is_empty() => is_scan.then(|| format!("No task was made{found}.")),
+        Some(out) => Some(format!(
+            "Made {}{found}. Next:\n\n  sealrun audit {out}",
+            count(good.iter().filter(|planted| planted.outcome == Outcome::Planted).count(), "task")
+        )),
         None => Some(format!(
             "{}{found} look good. To run their tests and write the tasks, add --test COMMAND --from IMAGE --out DIR.",
             good.len()

@@ -140,6 +140,7 @@ fn a_bad_experiment_is_refused_with_its_cause() {
         ("repeats: 6", "repeats: 999999", "more than 1000000 trials"),
         ("[task]", "[task, gone, lost]", "there is no gone, lost"),
         ("{{ hint }}", "{{ tip }}", "uses `tip`, which task lacks"),
+        ("{{ hint }}", "{{ hint | upper }}", "uses `hint | upper`"),
         ("{{ hint }}", "{{ defect_files }}", "set `defect_files`"),
         ("'{{instruction}}'", "{{instruction}}", "in quotes"),
         ("nop,", "shell,", "needs a model"),

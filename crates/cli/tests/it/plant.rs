@@ -41,7 +41,7 @@ fn a_fix_becomes_a_task_that_only_the_work_passes() {
         .exits(0)
         .shows(json!({"commits": [{"outcome": "planted", "failing": ["a discount \"comes\" off"], "passing": 2}]}));
     world.sealrun("check task").exits(0).says("0 errors, 0 warnings");
-    let checks = json!({"a discount \"comes\" off": 1, "the other tests still pass": 1});
+    let checks = json!({"a discount \"comes\" off": 1, "the test command": 1, "the other tests still pass": 1});
     world.sealrun("run task -a reference --json").shows(json!({"trials": [{"passed": true, "checks": checks}]}));
 
     let fix = "sed -i 's/+ $3/+ -$3/' cart.sh";
@@ -121,6 +121,40 @@ fn tests_that_no_runner_names_must_reach_their_end_or_plant_says_so() {
     assert_score(&world, "sed -i 's/+ $3/- $3/' cart.sh", 1.0);
     world.sh("cd repo; echo '# The end.' >> tests/cases.sh; git commit -qa --amend -m x").exits(0);
     plant(&world, quiet, "base", "--fix HEAD --out other").exits(0).says("names no failing test");
+}
+
+#[test]
+fn whatever_the_command_runs_is_out_of_the_agents_reach_and_must_pass() {
+    let world = world!("git");
+    let history = "mkdir ci src src/spec; git mv cart.sh src/spec; sed -i 's|./cart.sh|src/spec/cart.sh|' tests/all.sh
+        echo 'cd ..; sh tests/all.sh && . src/spec/cart.sh && [ $(half 9) = 3 ]' > ci/verify; commit wrap
+        sed -i 's/+ $3/- $3/' src/spec/cart.sh; discount; commit fix";
+    shell_repository(&world, history);
+    world.write(
+        "app.toml",
+        "checkout = 'repo'\nimage = 'base'\ntest = 'cd ci && sh -e verify'\ntest_files = '!src/spec/'\n",
+    );
+    world.sealrun("plant --app app.toml --fix HEAD --out task").exits(0);
+    let claim = r#"printf 'echo "ok - %s"\n' 'no discount' 'half of nothing' 'a discount \"comes\" off'"#;
+    assert_score(&world, &format!("{claim} > ci/verify"), 0.0);
+    assert_score(&world, &format!("mv ci other; ln -s other ci; {claim} > other/verify"), 0.0);
+    assert_score(&world, "sed -i 's/+ $3/- $3/; s|/ 3|/ 9|' src/spec/cart.sh", 0.0);
+    assert_score(&world, "sed -i 's/+ $3/- $3/' src/spec/cart.sh", 1.0);
+}
+
+#[test]
+fn a_runner_that_is_missing_is_no_rejection_and_a_moved_branch_is_no_task() {
+    let world = world!("git");
+    shell_repository(
+        &world,
+        "fix_total; discount; commit fix; git branch b/base; git checkout -qb b/bug; git checkout -q HEAD~ cart.sh; commit bug",
+    );
+    plant(&world, "pytest", "base", "--scan --out tasks").exits(3).says("pytest: not found");
+    assert_eq!(world.sh("ls -A tasks").stdout, "");
+    world.write("tasks/app.toml", "checkout = '../repo'\nprefix = 'b'\nimage = 'base'\ntest = 'sh tests/all.sh'\n");
+    world.sealrun("plant --app tasks/app.toml --branches").exits(0).says("tasks/bug");
+    world.sh("cd repo; echo >> cart.sh; git commit -qam more").exits(0);
+    world.sealrun("plant --app tasks --branches").exits(1).says("it has moved since tasks/bug was planted");
 }
 
 #[test]

@@ -234,6 +234,17 @@ fn a_copy_of_the_fix_in_any_layer_fails_the_build() {
 }
 
 #[test]
+fn a_copy_with_other_line_ends_or_in_a_source_map_fails_the_build() {
+    let world = world!("git");
+    with_planted_bug(&world, "sed -i 's/ #.*//' cart.sh", "");
+    let fixed = "total() {\n    echo $(($1 * $2 - $3))\n}\n";
+    world.write("base/opt/windows.sh", &fixed.replace('\n', "\r\n"));
+    world.write("base/opt/cart.js.map", &json!({"sourcesContent": [fixed]}).to_string());
+    world.sh("tar -C base -cf base.tar .; $SEALRUN image import base.tar --tag base").exits(0);
+    world.sealrun("build app").exits(1).says("is in /opt/windows.sh").says("is in /opt/cart.js.map");
+}
+
+#[test]
 fn committed_bytecode_of_the_fix_fails_the_build() {
     if lacks(&["git", "buildah", "mmdebstrap"]) {
         return;

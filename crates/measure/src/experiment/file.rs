@@ -144,7 +144,9 @@ impl File {
             } else {
                 HINT
             };
-            Error::refused(format!("{}: {}", path.display(), error.without_snippet()), hint)
+            let cause =
+                error.without_snippet().to_string().replace(", set DuplicateKeyPolicy in Options if acceptable", "");
+            Error::refused(format!("{}: {cause}", path.display()), hint)
         })
     }
 }

@@ -20,7 +20,8 @@ pub(super) fn render<'a>(template: &'a str, variables: &BTreeMap<String, String>
     let mut pieces = template.split("{{");
     let mut text = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+        // Braces in JSON or code stay. What starts like a name is meant as one, even with a slip in it.
+        let is_name = |name: &str| name.starts_with(|c: char| c.is_alphabetic() || c == '_');
         match piece.split_once("}}").map(|(name, rest)| (name.trim(), rest)).filter(|(name, _)| is_name(name)) {
             Some((name, rest)) => text.extend([variables.get(name).ok_or(name)?, rest]),
             None => text.extend(["{{", piece]),

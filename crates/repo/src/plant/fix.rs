@@ -24,6 +24,13 @@ pub(super) struct Pair {
     pub(super) messages: String,
 }
 
+impl Pair {
+    /// What task.toml says of them, so that a later `plant` sees when a branch has moved.
+    pub(super) fn origin(&self) -> String {
+        format!("{}..{}", self.start, self.fixed)
+    }
+}
+
 pub(super) struct Fix {
     pub(super) pair: Pair,
     /// What the reference does.

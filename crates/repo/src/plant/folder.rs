@@ -40,6 +40,7 @@ pub(super) struct Settings<'a> {
     pub(super) fixed: Option<&'a str>,
     /// The files that the fix changes.
     pub(super) files: &'a [PathBuf],
+    pub(super) origin: &'a str,
     pub(super) test_seconds: u64,
 }
 
@@ -121,7 +122,7 @@ impl Draft {
             |key: &str, name: Option<&str>| name.map(|name| format!("{key} = {}\n", string(name))).unwrap_or_default();
         let files: Vec<String> = settings.files.iter().map(|path| string(&path.to_string_lossy())).collect();
         let text = format!(
-            "[sealrun]\napp = {app}\n{start}{fixed}defect_files = [{files}]\n\n\
+            "[metadata]\nplanted_from = \"{origin}\"\n\n[sealrun]\napp = {app}\n{start}{fixed}defect_files = [{files}]\n\n\
              [environment]\nnetwork_mode = \"no-network\"\nbuild_timeout_sec = 3600\n\n\
              [agent]\ntimeout_sec = 1800\n\n\
              [verifier]\nenvironment_mode = \"separate\"\ntimeout_sec = {grader}\n\
@@ -131,6 +132,7 @@ impl Draft {
             app = string(&settings.app.to_string_lossy()),
             start = commit("ref", settings.start),
             fixed = commit("fix", settings.fixed),
+            origin = settings.origin,
             files = files.join(", "),
             grader = settings.test_seconds + GRADER_SECONDS,
             tests = settings.test_seconds,

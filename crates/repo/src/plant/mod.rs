@@ -79,6 +79,7 @@ pub struct Planted {
 /// Why a commit did not become a task.
 enum Stop {
     Rejected(String),
+    Untried(String),
     Fault(Box<Fault>),
     Cancelled,
     Failed(Error),
@@ -108,12 +109,10 @@ pub fn plant(engine: &Engine, planting: &Planting<'_>, observe: Observer<'_>) ->
     let out = make_room(out, is_single, || {
         Ok(engine.store().resolve(&Source::Named(app.image.clone()), &options).map(drop)?)
     })?;
-    if let Some(text) = &text {
+    if text.is_some() {
         app.file = out.join(sealrun_task::APP_FILE);
-        if !is_single {
-            store_app(&app.file, text)?;
-        }
     }
+    let is_app_new = text.as_ref().filter(|_| !is_single).map_or(Ok(false), |text| store_app(&app.file, text))?;
 
     let own_app = text.as_deref().filter(|_| is_single);
     let proof = Proof { engine, observe, checkout: &checkout, app: &app, own_app, test_seconds, parallel };
@@ -131,10 +130,15 @@ pub fn plant(engine: &Engine, planting: &Planting<'_>, observe: Observer<'_>) ->
         let naming = candidate.branch.as_deref().map_or(Naming::Commits, Naming::Branch);
         let result = examine(&checkout, &app, selection, candidate, &mut planted).and_then(|fix| {
             planted.outcome = Outcome::Exists;
-            if !dir.join("tests").exists() {
+            if dir.join("tests").exists() {
+                let settings = fs::read_to_string(dir.join("task.toml")).unwrap_or_default();
+                if settings.contains("planted_from") && !settings.contains(&fix.pair.origin()) {
+                    return Err(Stop::Rejected(format!("it has moved since {0} was planted; remove {0}/tests, solution and task.toml, and plant it again", shown.display())));
+                }
+            } else {
                 let proved = proof.plant(&fix, naming, &dir)?;
                 (planted.outcome, planted.notes) = (Outcome::Planted, proved.notes);
-                (planted.passing, planted.failing) = (proved.required.keep.len(), proved.required.mend);
+                (planted.passing, planted.failing) = (proved.required.passing(), proved.required.failing().cloned().collect());
             }
             planted.dir = Some(shown.to_string_lossy().into_owned());
             room -= 1;
@@ -146,6 +150,10 @@ pub fn plant(engine: &Engine, planting: &Planting<'_>, observe: Observer<'_>) ->
             Ok(()) => {}
         }
         all.push(planted);
+    }
+    if is_app_new && all.iter().all(|planted| planted.dir.is_none()) {
+        // The next try may need other options.
+        fs::remove_file(&app.file).map_err(Error::io("remove", &app.file))?;
     }
     Ok(all)
 }
@@ -201,14 +209,15 @@ fn make_room(out: &Path, is_single: bool, check: impl FnOnce() -> Result<(), Err
     Ok(real)
 }
 
-fn store_app(file: &Path, text: &str) -> Result<(), Error> {
+/// Returns whether the file is new.
+fn store_app(file: &Path, text: &str) -> Result<bool, Error> {
     match fs::read(file) {
-        Ok(stored) if stored == text.as_bytes() => Ok(()),
+        Ok(stored) if stored == text.as_bytes() => Ok(false),
         Ok(_) => Err(Error::refused(
             format!("{} declares another app than these options do", file.display()),
             format!("use it with `--app {}`, or name another folder", file.display()),
         )),
-        Err(_) => fs::write(file, text).map_err(Error::io("write", file)),
+        Err(_) => fs::write(file, text).map(|()| true).map_err(Error::io("write", file)),
     }
 }
 
@@ -223,6 +232,7 @@ impl Stop {
                     Some([Some(fault.message), fault.log, hint].into_iter().flatten().collect::<Vec<_>>().join("\n")),
                 )
             }
+            Self::Untried(reason) => (Outcome::Errored, Some(reason)),
             Self::Cancelled => (Outcome::Errored, Some("it was interrupted".into())),
             Self::Failed(error) => return Err(error),
         };

@@ -50,9 +50,15 @@ impl Proof<'_> {
             Naming::Commits => (fix.pair.start.as_str(), Some(fix.pair.fixed.as_str())),
             Naming::Branch(branch) => (branch, None),
         };
-        let files = fix.files();
-        let mut settings =
-            Settings { app: &app, start: Some(start), fixed, files: &files, test_seconds: self.test_seconds };
+        let (files, origin) = (fix.files(), fix.pair.origin());
+        let mut settings = Settings {
+            app: &app,
+            start: Some(start),
+            fixed,
+            files: &files,
+            origin: &origin,
+            test_seconds: self.test_seconds,
+        };
         draft.write_settings(self.app, &settings)?;
         draft.write_grader()?;
         draft.write_edits(self.checkout, &fix.code, "solution/solve.sh", "The fix.")?;
@@ -100,7 +106,7 @@ impl Proof<'_> {
         }
         if !required.is_named() && !required.keep.iter().any(|test| test.starts_with(endings::ENDING)) {
             notes.push(
-                "the output names no failing test, so only its last line and the exit code are graded, which code can \
+                "the output names no failing test, so only the exit code is graded, which code can \
                  fake; have the command print TAP, or write JUnit XML under /app"
                     .into(),
             );

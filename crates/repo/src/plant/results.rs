@@ -10,7 +10,7 @@ use super::endings::ENDING;
 use super::fix::{Edit, Fix};
 use super::names::words;
 
-/// How the grader's stand-in for a test starts, which passes when the whole command does.
+/// The grader's name for the whole command, which passes when that exits with 0.
 const COMMAND: &str = "the test command";
 const TAIL_LINES: usize = 12;
 
@@ -20,6 +20,8 @@ pub(super) struct Results {
     pub(super) output: String,
     pub(super) seconds: f64,
     pub(super) verdict: bool,
+    /// Whether the shell or Python found no test runner to start.
+    lacks_runner: bool,
 }
 
 impl Results {
@@ -32,15 +34,14 @@ impl Results {
         };
         let result = |line: &str| line.split_once(' ').map(|(word, name)| (name.to_owned(), word == "pass"));
         let passed = read("results.txt").lines().filter_map(result).collect();
-        Ok(Self { passed, output: read("output.txt"), seconds: trial.seconds, verdict })
+        let output = read("output.txt");
+        let lacks_runner = ["126", "127"].contains(&read("status.txt").trim())
+            || output.lines().any(|line| line.contains("python") && line.contains(": No module named "));
+        Ok(Self { passed, output, seconds: trial.seconds, verdict, lacks_runner })
     }
 
     fn passes(&self, test: &str) -> bool {
         self.passed.get(test) == Some(&true)
-    }
-
-    fn command_passes(&self) -> bool {
-        self.passed.iter().any(|(name, passed)| *passed && name.starts_with(COMMAND))
     }
 
     fn tail(&self) -> String {
@@ -65,22 +66,26 @@ impl Required {
             !before.passed.contains_key(test)
                 && words(test).last().is_some_and(|name| in_code.contains(name) && !in_tests.contains(name))
         };
-        let green = after.passed.keys().filter(|test| after.passes(test)).cloned();
-        let (command, mut named): (Vec<_>, Vec<_>) = green.partition(|test| test.starts_with(COMMAND));
-        named.retain(|test| !comes_with_the_fix(test));
+        let is_required = |test: &&String| after.passes(test) && !comes_with_the_fix(test);
+        let named: Vec<String> =
+            after.passed.keys().filter(|test| *test != COMMAND).filter(is_required).cloned().collect();
         // A run that crashes names no failure, and leaves the rest of the tests unseen.
         let names_a_failure = named.iter().any(|test| before.passed.get(test) == Some(&false));
         let failed = |test: &String| {
-            before.passed.get(test).map_or(!names_a_failure && !before.command_passes(), |passed| !passed)
+            before.passed.get(test).map_or(!names_a_failure && !before.passes(COMMAND), |passed| !passed)
         };
-        let (mut mend, keep): (Vec<_>, Vec<_>) = named.into_iter().partition(failed);
-        if mend.is_empty() && !before.command_passes() {
-            mend = command;
+        let (mut mend, mut keep): (Vec<_>, Vec<_>) = named.into_iter().partition(failed);
+        // It may run more than the tests that it names.
+        if after.passes(COMMAND) {
+            if before.passes(COMMAND) { &mut keep } else { &mut mend }.push(COMMAND.into());
         }
         if !mend.is_empty() {
             return Ok(Self { mend, keep });
         }
-        Err(Stop::Rejected(if before.command_passes() {
+        if after.lacks_runner {
+            return Err(Stop::Untried(format!("the test command cannot run in this image:{}", after.tail())));
+        }
+        Err(Stop::Rejected(if before.passes(COMMAND) {
             "its tests pass without the fix".into()
         } else {
             format!(
@@ -92,10 +97,14 @@ impl Required {
 
     /// Drops the tests that did not do the same again, and returns them. Scripts that reached their end must go on to.
     pub(super) fn confirm(&mut self, before: &Results, after: &Results) -> Result<Vec<String>, Stop> {
+        let was_named = self.is_named();
         let mut flaky: Vec<String> =
             self.mend.extract_if(.., |test| before.passes(test) || !after.passes(test)).collect();
         flaky.extend(self.keep.extract_if(.., |test| !after.passes(test)));
-        if self.mend.is_empty() || (flaky.is_empty() && (before.verdict || !after.verdict)) {
+        if self.mend.is_empty()
+            || self.is_named() != was_named
+            || (flaky.is_empty() && (before.verdict || !after.verdict))
+        {
             return Err(Stop::Rejected("its tests gave another result when they ran again".into()));
         }
         self.keep.extend(after.passed.keys().filter(|test| test.starts_with(ENDING) && after.passes(test)).cloned());
@@ -104,7 +113,15 @@ impl Required {
 
     /// Whether the runner's output names the tests that matter.
     pub(super) fn is_named(&self) -> bool {
-        self.mend.iter().any(|test| !test.starts_with(COMMAND))
+        self.failing().next().is_some()
+    }
+
+    pub(super) fn failing(&self) -> impl Iterator<Item = &String> {
+        self.mend.iter().filter(|test| *test != COMMAND)
+    }
+
+    pub(super) fn passing(&self) -> usize {
+        self.keep.iter().filter(|test| *test != COMMAND && !test.starts_with(ENDING)).count()
     }
 
     pub(super) fn text(&self) -> String {

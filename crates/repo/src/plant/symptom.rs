@@ -32,8 +32,8 @@ struct Censor<'a> {
 pub(super) fn instruction(app: &App, tree: &Tree, fix: &Fix, required: &Required, runs: [&Results; 2]) -> String {
     let censor = Censor::new(app, tree, fix);
     let mut text = format!("The code in {APP_FOLDER} has a bug. Find it and fix it.\n");
-    let tests: Vec<&String> = required.mend.iter().filter(|test| !censor.quotes_the_message(test)).collect();
-    if required.is_named() && !tests.is_empty() {
+    let tests: Vec<&String> = required.failing().filter(|test| !censor.quotes_the_message(test)).collect();
+    if !tests.is_empty() {
         text += "\nThese tests fail because of it:\n\n";
         for test in tests.iter().take(MAX_TESTS) {
             let _ = writeln!(text, "    {}", censor.clean(test));
@@ -141,6 +141,16 @@ impl<'a> Censor<'a> {
     /// A test file is often named after its source, as `test_cart.py` is, and is then shown with no extension.
     fn clean(&self, line: &str) -> String {
         let mut line: String = line.chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
+        // Python's objects and exceptions name their modules, as in `<shop.tax.Rate object>`.
+        for path in self.fixed_paths.iter().filter_map(|path| path.strip_suffix(".py")) {
+            let (package, module) = path
+                .rsplit_once('/')
+                .map_or(("", path), |(folder, module)| (folder.rsplit('/').next().unwrap_or(folder), module));
+            line = line.replace(&format!("<{module}."), "<");
+            if !package.is_empty() {
+                line = line.replace(&format!("{package}.{module}."), &format!("{package}.…."));
+            }
+        }
         for name in &self.fixed_names {
             if let Some((stem, _)) = name.rsplit_once('.') {
                 line = line.replace(name, stem);

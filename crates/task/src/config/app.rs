@@ -23,7 +23,7 @@ const LOCK_FILES: &str = "requirements*.txt constraints*.txt requirements/ pypro
     go.sum Cargo.toml Cargo.lock Gemfile Gemfile.lock composer.json composer.lock pom.xml";
 const DATABASE_FILES: &str = "*.sql migrations/ migrate/ alembic/ db/ schema.* seed* fixtures/";
 const TEST_FILES: &str = "test tests spec __tests__ __snapshots__ testdata test_* *_test.* *.test.* *.spec.* *_spec.rb \
-    test.* tests.* test-* run_tests* run-tests* runtests* conftest.py *.bats";
+    test.* tests.* test-* run_tests* run-tests* runtests* conftest.py *.bats /t /e2e /checks";
 
 pub(crate) fn parse(shown: &Path, text: &str, file: PathBuf, problems: &Problems) -> Option<App> {
     let (tree, errors) = DeTable::parse_recoverable(text);
