@@ -93,7 +93,7 @@ pub(super) fn check_source(checkout: &Checkout, app: &App, fix: &Fix) -> Result<
 }
 
 /// From the tests' output before the fix: it calls a name unknown that the fix brings and the tests use.
-pub(super) fn check_output(fix: &Fix, output: &str) -> Result<(), Stop> {
+pub(super) fn check_output(fix: &Fix, output: &str, with_the_fix: &str) -> Result<(), Stop> {
     let used = used_by_tests(fix);
     let mut brought: HashSet<&str> = HashSet::new();
     for edit in &fix.code {
@@ -111,7 +111,7 @@ pub(super) fn check_output(fix: &Fix, output: &str) -> Result<(), Stop> {
         }
     }
     refuse(&new)?;
-    if NOT_COMPILED.iter().any(|phrase| output.contains(phrase)) {
+    if NOT_COMPILED.iter().any(|phrase| output.contains(phrase) && !with_the_fix.contains(phrase)) {
         return Err(Stop::Rejected("its tests do not compile without the fix, so they need its names or types".into()));
     }
     Ok(())

@@ -68,7 +68,7 @@ impl Proof<'_> {
         draft.write("instruction.md", "Fix the bug.\n")?;
 
         let [before, after] = self.run(&draft, dir)?;
-        names::check_output(fix, &before.output)?;
+        names::check_output(fix, &before.output, &after.output)?;
         let mut required = Required::of(fix, &before, &after)?;
         #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it is a time limit in seconds")]
         let seconds = ((after.seconds * SLACK) as u64).div_ceil(MIN_TEST_SECONDS).max(1) * MIN_TEST_SECONDS;

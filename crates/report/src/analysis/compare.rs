@@ -45,7 +45,7 @@ pub struct Comparison {
     pub warnings: Vec<String>,
 }
 
-/// Over the tasks that both sides have a verdict on.
+/// Over the tasks that both sides have a verdict on. Errored trials count on any task that both sides ran.
 #[derive(Debug, Clone, Serialize)]
 pub struct Side {
     pub label: String,
@@ -71,7 +71,8 @@ pub fn compare(a: Selection<'_>, b: Selection<'_>) -> Result<Comparison, Error> 
     let mut warnings: Vec<String> = [&a.results.warnings[..], &b.results.warnings[..]].concat();
     warnings.dedup();
     let (a, b) = (choose(a, "A")?, choose(b, "B")?);
-    let tasks = match_tasks(&a.cells, &b.cells, &mut warnings)?;
+    let common = match_tasks(&a.cells, &b.cells, &mut warnings)?;
+    let tasks = with_verdicts(&common, [&a.cells, &b.cells], &mut warnings)?;
     let (in_a, in_b): (Vec<_>, Vec<_>) = tasks.iter().copied().unzip();
     let (all_a, all_b) = (in_a.concat(), in_b.concat());
     let both = [&all_a[..], &all_b[..]].concat();
@@ -97,10 +98,16 @@ pub fn compare(a: Selection<'_>, b: Selection<'_>) -> Result<Comparison, Error> 
         (sign_flip(&means(rates::verdicts), (0.0, 1.0), SEED).zip(scores), Some(tasks.len()))
     };
     let (pass_rate, mean_score) = tests.ok_or(Error::NoVerdicts)?;
-    let (a, b) = (
-        Side { label: a.label.clone(), figures: rates::figures(&in_a) },
-        Side { label: b.label.clone(), figures: rates::figures(&in_b) },
-    );
+    // A task whose trials all errored is in no test, and could still move the difference.
+    let (whole_a, whole_b): (Vec<_>, Vec<_>) = common.iter().copied().unzip();
+    let (whole_a, whole_b) = (rates::figures(&whole_a), rates::figures(&whole_b));
+    let errored_range = errored_range(&whole_a, &whole_b);
+    let side = |pool: &Pool<'_>, tasks, Figures { errored, errored_range, faults, .. }: Figures| {
+        let figures = rates::figures(tasks);
+        let figures = Figures { trials: figures.graded + errored, errored, errored_range, faults, ..figures };
+        Side { label: pool.label.clone(), figures }
+    };
+    let (a, b) = (side(&a, &in_a, whole_a), side(&b, &in_b, whole_b));
     warnings.extend(overlap(&all_a, &all_b));
     let unpaired = (a.figures.graded + b.figures.graded) as usize - 2 * twins.len();
     if !twins.is_empty() && unpaired > 0 {
@@ -108,6 +115,15 @@ pub fn compare(a: Selection<'_>, b: Selection<'_>) -> Result<Comparison, Error> 
     }
     let is_suite = twins.is_empty() && tasks.len() > 1;
     let changed = tasks.iter().flat_map(|(a, b)| b[0].revision.changes_since(&a[0].revision));
+    let is_retuned = |(a, b): &Matched<'_>| {
+        a[0].model.is_some() && a[0].agent_label() == b[0].agent_label() && a[0].agent_digest != b[0].agent_digest
+    };
+    warnings.extend(
+        tasks
+            .iter()
+            .any(is_retuned)
+            .then(|| "the agent's settings, such as its limits, differ between the sides".into()),
+    );
     let mut comparison = Comparison {
         format: FORMAT,
         pass_rate,
@@ -115,7 +131,7 @@ pub fn compare(a: Selection<'_>, b: Selection<'_>) -> Result<Comparison, Error> 
         interval_for: if is_suite { Question::TasksLikeThese } else { Question::TheseTasks },
         mean_score: rates::has_partial_scores(&both).then_some(mean_score),
         rerun: (is_suite && !is_single).then(|| stratified(&verdicts(), Measure::Binary, SEED)).flatten(),
-        errored_range: errored_range(&a.figures, &b.figures),
+        errored_range,
         changed: changed.collect::<BTreeSet<_>>().into_iter().collect(),
         a,
         b,
@@ -157,14 +173,14 @@ fn choose<'a>(side: Selection<'a>, name: &str) -> Result<Pool<'a>, Error> {
     }
 }
 
-/// The tasks that have a verdict on both sides.
+/// The tasks that both sides ran.
 fn match_tasks<'a>(
     a: &'a [Cell<'a>],
     b: &'a [Cell<'a>],
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Matched<'a>>, Error> {
     let name = |cell: &'a Cell<'a>| cell.first().task.as_str();
-    let mut matched: Vec<Matched<'a>> = if let ([a], [b]) = (a, b) {
+    let matched: Vec<Matched<'a>> = if let ([a], [b]) = (a, b) {
         warnings
             .extend((name(a) != name(b)).then(|| format!("these are different tasks: {} and {}", name(a), name(b))));
         vec![(&a.trials, &b.trials)]
@@ -175,6 +191,15 @@ fn match_tasks<'a>(
     if matched.is_empty() {
         return Err(Error::refused("A and B have no task in common", "compare runs of the same tasks"));
     }
+    Ok(matched)
+}
+
+fn with_verdicts<'a>(
+    common: &[Matched<'a>],
+    [a, b]: [&'a [Cell<'a>]; 2],
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Matched<'a>>, Error> {
+    let (name, mut matched) = (|cell: &'a Cell<'a>| cell.first().task.as_str(), common.to_vec());
     matched.retain(|(a, b)| rates::rate(a).trials > 0 && rates::rate(b).trials > 0);
     let kept: HashSet<&str> = matched.iter().flat_map(|(a, b)| [a[0].task.as_str(), b[0].task.as_str()]).collect();
     let left: BTreeSet<&str> = a.iter().chain(b).map(name).filter(|task| !kept.contains(task)).collect();

@@ -65,6 +65,29 @@ fn agent_key(trial: &Trial) -> [Option<&str>; 4] {
     [Some(&trial.agent), trial.model.as_deref(), trial.agent_version.as_deref(), trial.condition.as_deref()]
 }
 
+/// The agent's digest, if it is the same on every task. That of a reference solution is not.
+fn shared_settings(trial: &Trial) -> Option<&str> {
+    trial.agent_digest.as_deref().filter(|_| trial.model.is_some() || trial.agent.starts_with("script:"))
+}
+
+/// Numbers the shared settings of each agent that has several, in the order in which they were last run.
+fn number_settings(cells: &mut [Cell<'_>]) {
+    let mut last_run: BTreeMap<_, BTreeMap<&str, _>> = BTreeMap::new();
+    for cell in cells.iter() {
+        if let Some(settings) = shared_settings(cell.first()) {
+            let time = last_run.entry(agent_key(cell.first())).or_default().entry(settings).or_insert(cell.recency());
+            *time = cell.recency().max(*time);
+        }
+    }
+    for cell in cells {
+        let all = last_run.get(&agent_key(cell.first())).filter(|all| all.len() > 1);
+        let place = |(all, own): (&BTreeMap<&str, _>, &str)| {
+            all.iter().filter(|(other, time)| (*time, **other) <= (&all[own], own)).count()
+        };
+        cell.settings = all.zip(shared_settings(cell.first())).map(place);
+    }
+}
+
 /// Harbor's checksums and our digests cannot be compared, and a condition may have an instruction of its own.
 type Lineage<'a> = (&'a str, Option<&'a str>, Discriminant<Revision>);
 
@@ -87,37 +110,51 @@ pub(super) fn pools(results: &Results) -> Vec<Pool<'_>> {
     let mut by_task: BTreeMap<_, Vec<Cell<'_>>> = BTreeMap::new();
     let mut revisions: HashMap<_, HashSet<_>> = HashMap::new();
     let latest = latest_trials(results);
-    for mut cell in cells(results.trials.iter().enumerate()) {
+    let mut all = cells(results.trials.iter().enumerate());
+    number_settings(&mut all);
+    // A table has no clock, and orders its versions for all of its agents.
+    let is_named = |trial: &&Trial| matches!(trial.revision, Revision::Named(_));
+    let mut last_named: HashMap<Lineage<'_>, usize> = HashMap::new();
+    for trial in all.iter().map(Cell::first).filter(is_named) {
+        last_named
+            .entry(lineage(trial))
+            .and_modify(|last| *last = trial.version_order.max(*last))
+            .or_insert(trial.version_order);
+    }
+    for mut cell in all {
         let trial = cell.first();
         // A run that has only just begun is on no trial's clock yet.
         let has_begun = cell.trials.iter().any(|trial| trial.started.is_some());
         cell.superseded = has_begun && latest.get(&lineage(trial)).is_some_and(|it| it.1.revision != trial.revision);
+        cell.superseded |= last_named.get(&lineage(trial)).is_some_and(|last| trial.version_order < *last);
         revisions.entry((&trial.task, &trial.condition)).or_default().insert(&trial.revision);
         by_task.entry((agent_key(trial), natural(&trial.task), &trial.task)).or_default().push(cell);
     }
     let mut slots: BTreeMap<_, Vec<Cell<'_>>> = BTreeMap::new();
     for ((agent, ..), mut cells) in by_task {
         rank(&mut cells);
-        let mut later = 0;
+        let mut behind: HashMap<_, usize> = HashMap::new();
         for cell in cells.into_iter().rev() {
+            let settings = shared_settings(cell.first()).and(cell.settings);
+            let later = behind.entry(settings).or_default();
             let slot = match &cell.first().revision {
                 Revision::Named(name) => Slot::Named(name),
-                _ => Slot::Behind(later),
+                _ => Slot::Behind(*later),
             };
-            later += usize::from(matches!(slot, Slot::Behind(_)));
-            slots.entry((agent, slot)).or_default().push(cell);
+            *later += usize::from(matches!(slot, Slot::Behind(_)));
+            slots.entry((agent, settings, slot)).or_default().push(cell);
         }
     }
     let mut slots: Vec<_> = slots.into_iter().collect();
-    slots.sort_by_cached_key(|((agent, slot), cells)| {
+    slots.sort_by_cached_key(|((agent, settings, slot), cells)| {
         let age = match slot {
             Slot::Named(_) => cells.iter().map(|cell| cell.first().version_order).max().unwrap_or(0),
             Slot::Behind(later) => usize::MAX - later,
         };
-        (agent.map(|part| part.map(natural)), *agent, age)
+        (agent.map(|part| part.map(natural)), *agent, *settings, age)
     });
     let has_several = |trial: &Trial| revisions[&(&trial.task, &trial.condition)].len() > 1;
-    slots.into_iter().map(|((_, slot), cells)| pool(&slot, cells, has_several)).collect()
+    slots.into_iter().map(|((.., slot), cells)| pool(&slot, cells, has_several)).collect()
 }
 
 /// Puts one agent's cells of one task in order, the latest last.
@@ -135,8 +172,8 @@ fn rank(cells: &mut [Cell<'_>]) {
         // Nothing says that rows with no version are old ones.
         cell.superseded |= place < last && !(trial.origin == Origin::Table && trial.revision == Revision::Unknown);
         let next = numbers.len() + 1;
-        cell.settings =
-            trial.agent_digest.as_ref().filter(|_| has_settings).map(|it| *numbers.entry(it).or_insert(next));
+        let own = trial.agent_digest.as_ref().filter(|_| has_settings).map(|it| *numbers.entry(it).or_insert(next));
+        cell.settings = cell.settings.or(own);
     }
 }
 

@@ -11,6 +11,7 @@ use super::{Audit, Error, Options, Origin, Outcome, Results, Revision, Trial, Us
 pub(super) const MANIFEST: &str = "run.json";
 pub(super) const AUDIT: &str = "audit.json";
 pub(super) const RESULT: &str = "result.json";
+const SPENT: &str = "spent.json";
 pub(super) const TRIALS: &str = "trials";
 
 #[derive(Clone, Default, Deserialize)]
@@ -75,8 +76,33 @@ pub(super) fn read_run(run: &Path, options: Options, results: &mut Results) -> R
     files::require_format(&file, manifest.format)?;
     let mut trials = read_trials(run, Origin::Run, run, options)?;
     results.warnings.extend(manifest.complete(run, &mut trials));
+    results.warnings.extend(unseen_spending(run, &trials));
     results.trials.append(&mut trials);
     Ok(())
+}
+
+/// What all legs of a run spent, if that is more than its results account for.
+fn unseen_spending(run: &Path, trials: &[Trial]) -> Option<String> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Spent {
+        input_tokens: Option<u64>,
+        output_tokens: Option<u64>,
+        known_cost_usd: f64,
+    }
+    let spent: Spent = files::json(&run.join(SPENT), "").ok()??;
+    let tokens = spent.input_tokens.unwrap_or(0).saturating_add(spent.output_tokens.unwrap_or(0));
+    let finished = trials.iter().filter(|trial| trial.outcome != Outcome::Unfinished).map(|trial| trial.usage);
+    let seen =
+        finished.flat_map(|usage| [usage.input_tokens, usage.output_tokens]).flatten().fold(0, u64::saturating_add);
+    let cost = if spent.known_cost_usd > 0.0 { format!(" and ${:.2}", spent.known_cost_usd) } else { String::new() };
+    (tokens > seen).then(|| {
+        format!(
+            "{} has spent at least {tokens} tokens{cost}. The figures leave out trials that are unfinished, were replaced, \
+             or had a call with no usage",
+            run.display()
+        )
+    })
 }
 
 /// Whether this is one task's folder of an audit, whose first trial is always one of these.

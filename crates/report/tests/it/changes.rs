@@ -47,7 +47,7 @@ fn the_test_fits_the_design() {
         (
             "11-- 1",
             "10 -",
-            json!({"test": "fisher", "errored_range": [-0.5, 0], "warnings": ["~left out, with no verdict"]}),
+            json!({"test": "fisher", "errored_range": [-0.75, 0], "warnings": ["~left out, with no verdict"]}),
         ),
     ];
     for (a, b, expected) in cases {
@@ -140,4 +140,17 @@ fn the_gate_does_not_pass_on_a_version_that_has_since_changed() {
     assert_eq!(gate(), Gate::Passed);
     stored.run("runs/edited", 3, &[1.0], &json!({"agent": "reference", "digests": {"grader": "2"}}));
     assert_eq!(gate(), Gate::Incomplete("no agent has a verdict on the latest version of task".into()));
+}
+
+#[test]
+fn tasks_that_only_errored_still_widen_a_comparison() {
+    let found = compared(&suite("00 11"), &suite("11 --")).unwrap();
+    assert_has(&found, &json!({"difference": 1, "errored_range": [0, 0.5], "b": {"errored": 2}}));
+}
+
+#[test]
+fn a_tables_old_version_is_old_for_every_agent() {
+    let results = table("task,agent,version,score\nt,x,v1,1\nt,y,v1,1\nt,x,v2,1");
+    let groups = json!(report(&results, &Settings::default()).unwrap())["groups"].take();
+    assert_has(&groups[2], &json!({"agent": "y", "tasks": [{"superseded": true}]}));
 }

@@ -168,3 +168,26 @@ fn a_harbor_reward_counts_only_if_nothing_but_the_agent_went_wrong() {
         assert_has(&json!(stored.load("job").unwrap().trials), &json!([expected]));
     }
 }
+
+#[test]
+fn an_agents_settings_are_never_pooled_across_tasks() {
+    let with = |task: &str, settings: &str| json!({"task": task, "model": "m", "digests": {"agent": settings}});
+    let stored = Stored::new();
+    stored.run("runs/1", 1, &[1.0], &with("t", "1")).run("runs/2", 2, &[1.0], &with("u", "1"));
+    stored.run("runs/3", 3, &[0.0], &with("t", "2"));
+    let groups = json!([{"label": "~settings 1", "trials": 2, "passes": 2}, {"label": "~settings 2", "trials": 1}]);
+    assert_has(&stored.report("runs")["groups"], &groups);
+    assert_has(&stored.report("runs/2 runs/3")["groups"], &json!([{"passes": 1}, {"passes": 0}]));
+}
+
+#[test]
+fn spending_that_no_result_holds_is_told() {
+    let stored = Stored::new();
+    stored.run("run", 1, &[1.0], &json!({"usage": {"input_tokens": 90, "output_tokens": 10}}));
+    let spent = |input: u64| json!({"input_tokens": input, "output_tokens": 10, "known_cost_usd": 12.0}).to_string();
+    assert_has(&stored.write("run/spent.json", spent(90)).report("run")["warnings"], &json!([]));
+    assert_has(
+        &stored.write("run/spent.json", spent(490)).report("run")["warnings"],
+        &json!(["~500 tokens and $12.00"]),
+    );
+}

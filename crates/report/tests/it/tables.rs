@@ -131,3 +131,24 @@ fn no_damage_to_a_table_causes_a_panic() {
     }
     assert!(read > 100, "{read}");
 }
+
+#[test]
+fn rows_of_averages_are_no_trials_wherever_they_stand() {
+    let tables = [
+        "task,agent,score\na,x,1\na,x,0\nb,x,1\nb,x,1\nAverage,x,0.75",
+        "task,score\na,1\na,0\na Average,0.5\nb,1\nb,1\nb Average,1\nGrand Average,0.75",
+        "task,agent,score\na,x,1\na,x,0\nMean,x,0.5\nb,x,1\nb,x,1\nMean,x,1",
+    ];
+    for text in tables {
+        let report = Stored::new().write("table", text).report("table");
+        assert_has(&report, &json!({"groups": [{"trials": 4, "pass_rate": 0.75}], "warnings": "~a summary"}));
+    }
+    let report = Stored::new().write("table", "task,agent,score\na,x,1\nSum,x,0").report("table");
+    assert_has(&report, &json!({"groups": [{"trials": 2}], "warnings": ["~counted as a trial"]}));
+}
+
+#[test]
+fn a_check_off_the_scale_is_refused() {
+    let error = Stored::new().write("table", "task,score,check.a\nt,50%,50").load("table").unwrap_err();
+    assert!(error.to_string().contains("is not from 0 to 1"), "{error}");
+}

@@ -90,14 +90,32 @@ pub(super) fn read(path: &Path, bytes: &[u8], options: Options, results: &mut Re
     Ok(())
 }
 
-/// Whether a row holds totals. A task may well be called `sum`, but seldom `Sum`, and then with no agent.
-fn is_summary(row: &Trial, above: &[Trial]) -> bool {
-    const NAMES: [&str; 7] = ["total", "totals", "grand total", "sum", "average", "mean", "overall"];
-    NAMES.iter().any(|name| row.task.trim_end_matches(':').eq_ignore_ascii_case(name))
-        && (row.task.starts_with(char::is_uppercase) || row.task.starts_with("total"))
-        && row.agent == UNNAMED
+/// Whether a row is named like one of totals. A task may well be called `sum`, but seldom `Sum`.
+fn is_named_as_summary(row: &Trial, above: &[Trial]) -> bool {
+    const NAMES: [&str; 6] = ["total", "totals", "sum", "average", "mean", "overall"];
+    let name = row.task.trim_end_matches(':');
+    // Excel calls a subtotal `TASK Average`, and the last one `Grand Average`.
+    let (group, word) = name.rsplit_once(' ').unwrap_or(("", name));
+    let is_group = || {
+        group.eq_ignore_ascii_case("grand")
+            || above.last().is_some_and(|last| last.task == group || last.agent == group)
+    };
+    NAMES.iter().any(|known| word.eq_ignore_ascii_case(known))
+        && (word.starts_with(char::is_uppercase) || word.starts_with("total"))
         && !above.is_empty()
-        && above.iter().all(|other| other.task != row.task)
+        && (group.is_empty() || is_group())
+}
+
+/// Whether a row holds totals: by its name, and by having no agent or the mean of that agent's rows.
+fn is_summary(row: &Trial, above: &[Trial]) -> bool {
+    let is_mean = |of_last_task: bool| {
+        let counts = |other: &&Trial| {
+            other.agent == row.agent && (!of_last_task || above.last().is_some_and(|last| last.task == other.task))
+        };
+        let mean = sealrun_stats::mean(&above.iter().filter(counts).filter_map(Trial::score).collect::<Vec<_>>());
+        mean.zip(row.score()).is_some_and(|(mean, score)| (mean - score).abs() < 0.006)
+    };
+    is_named_as_summary(row, above) && (row.agent == UNNAMED || is_mean(false) || is_mean(true))
 }
 
 impl Table<'_> {
@@ -135,7 +153,7 @@ impl Table<'_> {
         for (column, cell) in row.map(|(column, cell)| (column, cells::trim(cell))).filter(|it| !it.1.is_empty()) {
             problem = problem.or(self.fill(&mut trial, column, cell).err());
         }
-        if problem.is_some() && is_summary(&trial, &self.trials) {
+        if is_summary(&trial, &self.trials) {
             self.summaries.push(trial.task);
             return Ok(());
         } else if let Some((cause, hint)) = problem {
@@ -164,7 +182,13 @@ impl Table<'_> {
                     trial.outcome = self.options.grade(score).ok_or_else(off_scale)?;
                 }
             }
-            Column::Check(name) => trial.checks.extend(cells::score("a check", cell)?.map(|it| (name.clone(), it))),
+            Column::Check(name) => {
+                let value = cells::score("a check", cell)?;
+                if value.is_some_and(|value| self.options.grade(value).is_none()) {
+                    return Err((format!("the check {} is not from 0 to 1", quoted(cell)), "write percentages with %"));
+                }
+                trial.checks.extend(value.map(|it| (name.clone(), it)));
+            }
             Column::Seconds => trial.seconds = cells::amount("the time", cell, self.decimal_commas)?,
             Column::Cost => trial.usage.cost_usd = cells::amount("the cost", cell, self.decimal_commas)?,
             Column::InputTokens => trial.usage.input_tokens = cells::count(cell)?,
@@ -177,11 +201,12 @@ impl Table<'_> {
 
     /// Returns warnings about what may not be as its writer meant it.
     fn finish(&mut self) -> Result<Vec<String>, Error> {
-        while self.trials.split_last().is_some_and(|(last, above)| is_summary(last, above)) {
-            self.summaries.extend(self.trials.pop().map(|last| last.task));
-        }
         let left_out = |name: &String| format!("the row {} was taken for a summary, and left out", quoted(name));
-        let mut warnings: Vec<String> = self.summaries.iter().map(left_out).collect();
+        let mut warnings: Vec<String> = BTreeSet::from_iter(&self.summaries).into_iter().map(left_out).collect();
+        let doubtful = (0..self.trials.len()).find(|at| is_named_as_summary(&self.trials[*at], &self.trials[..*at]));
+        warnings.extend(doubtful.map(|at| {
+            format!("the row {} is counted as a trial; remove it if it is a summary", quoted(&self.trials[at].task))
+        }));
         if self.trials.is_empty() {
             return Err(Error::invalid(self.path, "the table has no rows", "add a row for each trial"));
         }
