@@ -232,6 +232,10 @@ impl Driver {
                 let message = format!("{} {how} before it had any answer from its model{refusal}", self.name());
                 (FaultKind::Agent, message, "see agent.log, and check that the image and its limits suit this agent")
             }
+            Fine if let Some(why) = account.last_refusal.as_ref().filter(|_| gave_up(step)) => {
+                let message = format!("{} failed after its last model call was refused: {why}", self.name());
+                (FaultKind::Agent, message, "see --allow-model and `allow_web`, or change the agent's settings")
+            }
             Fine | TrialBudget(_) => {
                 let (tool, said) = program::dead_tool(self.definition.as_ref()?, trajectory)?;
                 let message = format!("the tool `{tool}` of {} never started: {said}", self.name());
@@ -240,6 +244,12 @@ impl Driver {
         };
         Some(Fault::new(Phase::Agent, kind, message, hint))
     }
+}
+
+/// Whether a program failed by its own choice. A timeout, or a signal that it passes on as its exit code, is something
+/// that its model could have brought about.
+fn gave_up(step: &StepRecord) -> bool {
+    matches!(step.exit_code, Some(1..=128 | 144..))
 }
 
 /// What either kind of agent needs to act.

@@ -69,7 +69,7 @@ fn a_killed_run_keeps_its_transcript_and_what_it_spent() {
 /// `run-v1/models` is a plan of two conditions, which its budget stopped. It must never be made anew.
 #[test]
 fn a_stored_run_with_a_model_still_resumes() {
-    let (world, model) = (world!(), ScriptedModel::running(&[SOLVE]));
+    let (world, model) = (world!(), ScriptedModel::running(&[&format!("{SOLVE}; rm /app/kept")]));
     let id = world.sealrun("image list --json").json()["images"][0]["id"].take();
     let copy = "cp -r $REPOSITORY/crates/cli/tests/it/run-v1/* .";
     world.sh(&format!("{copy}; sed -i 's/\"IMAGE\"/{id}/' models/run.json models/trials/*/result.json")).exits(0);

@@ -112,6 +112,17 @@ fn a_web_search_or_another_model_is_refused_unless_allowed() {
 }
 
 #[test]
+fn an_agent_that_a_refusal_makes_fail_is_errored() {
+    let (world, model) = (world!(), ScriptedModel::start(|_| Reply::text("hello")));
+    task().write(&world, "task");
+    let endings = [("exit 1", "errored"), ("model=$1; ask \"$hello\"; exit 1", "graded"), ("exit 143", "graded")];
+    for (ending, outcome) in endings {
+        world.define(&format!("ask \"$hello\"; model=other; ask \"$hello\"; {ending}"));
+        world.run_mine(&model).says("other").shows(json!({"trials": [{"outcome": outcome}]}));
+    }
+}
+
+#[test]
 fn an_agent_that_could_not_work_is_errored_though_it_exits_with_0() {
     let (world, model) = (world!(), ScriptedModel::start(|_| Reply::text("hello")));
     let errored = |message: &str| json!({"trials": [{"score": null, "fault": {"kind": "agent", "message": message}}]});
