@@ -18,7 +18,7 @@ use crate::Error;
 const FOLDER: &str = "runtime";
 const LOADER: &str = "ld.so";
 const ASK_NODE: &str = "[process.version, process.execPath,
-    process.config.variables.node_builtin_shareable_builtins?.some(path => path.startsWith('/'))].join('\\n')";
+    JSON.stringify(process.config).includes('NODE_SHARED_BUILTIN_')].join('\\n')";
 const ASK_PYTHON: &str = "import os, platform, sys
 print(platform.python_version(), os.path.realpath(sys._base_executable), os.path.dirname(os.__file__), sep='\\n')";
 /// Parts of Python's library that are the host's own, or large and of no use to an agent.
