@@ -23,6 +23,8 @@ pub(crate) struct Book {
     pub(crate) last_refusal: Option<String>,
     /// The ids that the provider gave this trial, and which it may refer to.
     pub(crate) own_ids: HashSet<String>,
+    /// The time between faults and the calls that recovered from them.
+    pub(crate) lost: Duration,
     opened: Instant,
     last_answer: Option<Instant>,
     /// When each call in flight last heard from the provider.
@@ -64,6 +66,7 @@ impl Book {
             refusals: Vec::new(),
             last_refusal: None,
             own_ids: HashSet::new(),
+            lost: Duration::ZERO,
             opened: Instant::now(),
             last_answer: None,
             flights: HashMap::new(),
@@ -95,6 +98,7 @@ impl Book {
         // An agent that timed out while it waited for a provider that hung has not failed.
         let silence =
             self.flights.values().copied().max().map(|heard| self.last_answer.unwrap_or(heard).max(heard).elapsed());
+        self.lost += silence.filter(|&silence| silence >= stall).unwrap_or_default();
         let stalled = silence
             .filter(|&silence| silence * 2 > self.opened.elapsed() && (silence >= stall || self.last_answer.is_none()))
             .map(|silence| {
@@ -165,7 +169,9 @@ impl Flight<'_> {
         let mut book = lock(&self.trial.book);
         (book.last_answer, book.last_refusal) = (Some(Instant::now()), None);
         // A call that was already under way, such as one for a title, is no recovery from another's fault.
-        book.trouble.take_if(|trouble| trouble.last <= self.started);
+        if let Some(trouble) = book.trouble.take_if(|trouble| trouble.last <= self.started) {
+            book.lost += self.started - trouble.first;
+        }
     }
 
     /// The provider failed. `is_abandoned` says that the agent no longer waits for this call.

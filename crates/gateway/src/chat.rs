@@ -12,8 +12,8 @@ use crate::json::{items, list, slot};
 use crate::lease::Trial;
 use crate::relay::{Caller, Reply, Request, relay};
 use crate::route::Route;
-use crate::wire::{Said, Wire};
-use crate::{Lease, Model, excerpt, fault};
+use crate::wire::{Answer, Said, Wire};
+use crate::{Lease, Model, excerpt, fault, lock};
 
 const TOOL: &str = "shell";
 const ABOUT_TOOL: &str = "Runs a command in a shell, and returns its output and exit code.";
@@ -22,6 +22,7 @@ const MAX_MISUSES_IN_A_ROW: usize = 5;
 const RETRIES: u32 = 7;
 /// Anthropic requires a limit, and every current model allows this one.
 const MAX_OUTPUT_TOKENS: u32 = 16_000;
+const OUTPUT_LIMITS: [&str; 4] = ["length", "max_tokens", "max_output_tokens", "MAX_TOKENS"];
 const POLL: Duration = Duration::from_millis(20);
 
 pub struct Chat {
@@ -53,13 +54,17 @@ pub struct ShellCall {
     pub command: String,
 }
 
-/// Whether the trial is graded is for the lease's account to say.
+/// But for a `Fault`, whether the trial is graded is for the lease's account to say.
 #[derive(Debug, thiserror::Error)]
 pub enum ChatError {
     #[error("the agent was stopped")]
     Stopped,
+    /// The model brought it about, or the lease is over.
     #[error("{0}")]
     Failed(String),
+    /// This agent writes its own requests, so one that fails for any other reason says nothing about the model.
+    #[error("{0}")]
+    Fault(String),
 }
 
 impl Chat {
@@ -92,7 +97,10 @@ impl Chat {
         for _ in 0..MAX_MISUSES_IN_A_ROW {
             self.add_results();
             let body = self.fetch(stop)?;
-            let Said { text, calls, .. } = self.wire.answer(&body).said;
+            let Answer { said: Said { text, calls, .. }, stop_reason, .. } = self.wire.answer(&body);
+            if calls.is_empty() && stop_reason.is_some_and(|reason| OUTPUT_LIMITS.contains(&reason.as_str())) {
+                return Err(ChatError::Failed("the model's last answer was cut at its limit on output".into()));
+            }
             self.add_turn(&body);
             let mut turn = Turn { text, calls: Vec::new() };
             for (index, call) in calls.into_iter().enumerate() {
@@ -129,7 +137,12 @@ impl Chat {
     fn add_turn(&mut self, body: &Value) {
         let turn = match self.wire {
             Wire::Messages => json!({"role": "assistant", "content": body["content"]}),
-            Wire::Chat => body["choices"][0]["message"].clone(),
+            Wire::Chat => {
+                // Citations are for the reader, and their addresses would be refused as input.
+                let mut message = body["choices"][0]["message"].clone();
+                message.as_object_mut().map(|fields| fields.remove("annotations"));
+                message
+            }
             Wire::Responses => body["output"].clone(),
             Wire::Gemini => body["candidates"][0]["content"].clone(),
         };
@@ -171,8 +184,12 @@ impl Chat {
                 || header("x-should-retry") == Some("false")
                 || !matches!(status, 408 | 409 | 429 | 500..)
             {
-                let message = fault::message(fault::error_in(&body)).unwrap_or("no reason given");
-                return Err(ChatError::Failed(format!("the model call failed with {status}: {}", excerpt(message))));
+                let error = fault::error_in(&body);
+                let message = fault::message(error).unwrap_or("no reason given");
+                let why = format!("the model call failed with {status}: {}", excerpt(message));
+                let is_over = lock(&self.trial.book).ending.is_some();
+                let is_settled = is_over || fault::is_about_the_conversation(status, error);
+                return Err(if is_settled { ChatError::Failed(why) } else { ChatError::Fault(why) });
             }
             let asked = header("retry-after").and_then(|seconds| seconds.parse::<u16>().ok());
             let backoff = self.trial.run.settings.patience.backoff * (1 << retries);
@@ -193,19 +210,18 @@ impl Chat {
             Wire::Responses => "/v1/responses".to_owned(),
             Wire::Gemini => format!("/v1beta/models/{}:generateContent", self.model.name),
         };
-        let route =
-            Route::parse(&target).ok_or_else(|| ChatError::Failed(format!("there is no route for {target}")))?;
+        let route = Route::parse(&target).ok_or_else(|| ChatError::Fault(format!("there is no route for {target}")))?;
         let version = (self.wire == Wire::Messages).then(|| ("anthropic-version".to_owned(), "2023-06-01".to_owned()));
         let request = Request { route, headers: version.into_iter().collect(), body: self.request.to_string().into() };
         let (trial, (sender, receiver)) = (Arc::clone(&self.trial), mpsc::channel());
         thread::Builder::new()
             .spawn(move || _ = sender.send(relay(&trial, &request, &mut Unstreamed)))
-            .map_err(|error| ChatError::Failed(format!("cannot start a thread: {error}")))?;
+            .map_err(|error| ChatError::Fault(format!("cannot start a thread: {error}")))?;
         while !stop() {
             match receiver.recv_timeout(POLL) {
                 Ok(Some(reply)) => return Ok(reply),
                 Err(mpsc::RecvTimeoutError::Timeout) => {}
-                _ => return Err(ChatError::Failed("the server sent a stream, which was not asked for".to_owned())),
+                _ => return Err(ChatError::Fault("the server sent a stream, which was not asked for".to_owned())),
             }
         }
         Err(ChatError::Stopped)

@@ -67,9 +67,29 @@ pub(crate) fn blame(status: u16, error: &Value, has_answered: bool) -> Blame {
         401 | 402 => Blame::Key,
         403 if !has_answered => Blame::Key,
         300..=399 | 404 | 405 if !has_answered => Blame::Setup,
+        // A bare text is a proxy's page, or a local server's own trouble.
+        400 if error.is_string() && !is_about_the_conversation(status, error) => Blame::Provider,
         400 | 413..=415 | 422 | 431 => Blame::Agent,
         _ => Blame::Provider,
     }
+}
+
+/// Whether an error is about what the model has brought into its conversation: its length, or its content.
+pub(crate) fn is_about_the_conversation(status: u16, error: &Value) -> bool {
+    const SIGNS: [&str; 10] = [
+        "context",
+        "too long",
+        "too large",
+        "too many",
+        "exceed",
+        "policy",
+        "filter",
+        "flagged",
+        "image",
+        "tool_use_failed",
+    ];
+    let text = error.to_string().to_lowercase();
+    status == 413 || (matches!(status, 400 | 422) && SIGNS.iter().any(|sign| text.contains(sign)))
 }
 
 fn details(error: &Value) -> impl Iterator<Item = &Value> {

@@ -105,8 +105,9 @@ pub(crate) fn text(value: &Value) -> &str {
 }
 
 /// A count, capped so that sums of counts cannot overflow.
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]
 pub(crate) fn count(value: &Value) -> u64 {
-    value.as_u64().unwrap_or(0).min(1 << 40)
+    (value.as_f64().unwrap_or(0.0) as u64).min(1 << 40)
 }
 
 /// `object[key]` for writing. Unlike indexing, it cannot panic on what a server sent.

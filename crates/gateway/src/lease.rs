@@ -42,6 +42,8 @@ pub struct Account {
     /// Why the gateway itself refused the agent's last request, if it did. An agent that then failed may have had no
     /// fair chance.
     pub last_refusal: Option<String>,
+    /// The agent's time that went on the provider's faults, and on a long silence at the end.
+    pub lost: std::time::Duration,
     /// Why the trajectory is missing or not whole.
     pub trajectory_error: Option<String>,
 }
@@ -135,12 +137,12 @@ impl Lease {
         self.server = None;
         trial.clients.values().cloned().for_each(ureq::Agent::shutdown);
         let landed = trial.changed.wait_timeout_while(lock(&trial.book), CLOSING_TIME, |book| book.is_busy());
-        let (usage, refusals, last_refusal) = {
+        let (usage, refusals, last_refusal, lost) = {
             let (book, _) = landed.unwrap_or_else(PoisonError::into_inner);
-            (book.usage.clone(), book.refusals.clone(), book.last_refusal.clone())
+            (book.usage.clone(), book.refusals.clone(), book.last_refusal.clone(), book.lost)
         };
         let trajectory_error = trial.recorder.finish(&usage, &ending).err();
-        Account { usage, ending, refusals, last_refusal, trajectory_error }
+        Account { usage, ending, refusals, last_refusal, lost, trajectory_error }
     }
 }
 

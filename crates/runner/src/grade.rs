@@ -93,7 +93,13 @@ pub(crate) fn grade(
         command.workdir = "/".into();
     }
 
-    let ending = grader.sandbox.run(&command, &log.capture, grader.cancel).during(Phase::Grade)?;
+    let ending = grader.sandbox.run(&command, &log.capture, grader.cancel);
+    if let (Err(error @ sealrun_sandbox::Error::Launch { .. }), GradingMode::Shared) = (&ending, &task.grader.mode) {
+        let hint = "check the script's first line; if changes.json shows that the agent broke its interpreter, \
+            a separate grader would have failed it";
+        return Err(Fault::new(Phase::Grade, FaultKind::Sandbox, error.to_string(), hint).into());
+    }
+    let ending = ending.during(Phase::Grade)?;
     let mut step = StepRecord::new(ending, grader.sandbox.ran_out_of_memory());
     let files = verdict_files(&grader.sandbox, &record.summary.dir.join(VERDICT_FOLDER)).during(Phase::Grade)?;
     step.output = log.capture.finish().during(Phase::Grade)?;

@@ -6,6 +6,9 @@ use super::{Answer, Entry, Said, ToolCall, content};
 use crate::json::{append, count, item, list, slot, text};
 use crate::usage::Tokens;
 
+/// The reasons with which a server says that it, and not the model, ended the answer.
+const GIVEN_UP: [&str; 3] = ["error", "abort", "insufficient_system_resource"];
+
 pub(super) fn fold(body: &mut Value, event: &Value) {
     for key in ["usage", "service_tier"].into_iter().filter(|key| !event[key].is_null()) {
         *slot(body, key) = event[key].clone();
@@ -49,8 +52,9 @@ pub(super) fn answer(body: &Value) -> Answer {
     };
     Answer {
         said: said(&choice["message"]),
-        tokens: Some(tokens),
-        is_whole: choice.is_object() && choice["finish_reason"] != "error",
+        tokens: Some(tokens).filter(|_| usage["completion_tokens"].is_number() || usage["total_tokens"].is_number()),
+        is_whole: (choice["message"].is_object() || choice["finish_reason"].is_string())
+            && !GIVEN_UP.contains(&text(&choice["finish_reason"])),
         stop_reason: choice["finish_reason"].as_str().map(str::to_owned),
         ..Answer::default()
     }

@@ -67,7 +67,8 @@ fn it_gives_up_on_an_outage_and_at_once_on_its_own_mistake() {
     for (status, calls, kind) in [(500, 8, "outage"), (400, 1, "fine"), (401, 1, "bad-key")] {
         let world = World::replying([Reply::status(status)]);
         let trial = world.trial();
-        assert!(matches!(chat(&trial, "gemini/m").ask(&|| false), Err(ChatError::Failed(_))));
+        let error = chat(&trial, "gemini/m").ask(&|| false).unwrap_err();
+        assert_eq!(matches!(error, ChatError::Fault(_)), status != 401, "{error}");
         assert_eq!((world.model.calls().len(), trial.close().account.ending.kind()), (calls, kind));
     }
 }

@@ -116,7 +116,7 @@ fn stored_usage_is_still_read() {
 
 #[test]
 fn calls_at_once_overshoot_a_limit_on_tokens_by_a_bounded_number() {
-    let last = "data: {\"choices\":[{\"finish_reason\":\"stop\"}],\"usage\":{\"prompt_tokens\":7}}\n\n";
+    let last = "data: {\"choices\":[{\"finish_reason\":\"stop\"}],\"usage\":{\"prompt_tokens\":7,\"completion_tokens\":0}}\n\n";
     let world = World::replying([held(&[": wait\n\n", last])]);
     let trial = world.trial_on(terms(Limits { tokens: Some(1), ..NONE }));
     thread::scope(|scope| {

@@ -9,8 +9,7 @@ use serde_json::json;
 use crate::world::*;
 
 const FIRST: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"é\"}}]}\n\n";
-const LAST: &str =
-    "data: {\"choices\":[{\"finish_reason\":\"stop\"}],\"usage\":{\"prompt_tokens\":7}}\n\ndata: [DONE]\n\n";
+const LAST: &str = "data: {\"choices\":[{\"finish_reason\":\"stop\"}],\"usage\":{\"prompt_tokens\":7,\"completion_tokens\":0}}\n\ndata: [DONE]\n\n";
 
 #[test]
 fn every_format_passes_unchanged_and_counts_the_same() {

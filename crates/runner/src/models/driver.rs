@@ -23,6 +23,8 @@ pub(crate) const SPENT: &str = "the agent spent its budget";
 const PORT: u16 = 64_871;
 /// A program that has spent its budget gets this long to exit by itself, which spares the services that it started.
 const GRACE: Duration = Duration::from_secs(5);
+/// An agent that times out after losing more than a tenth of its time to the provider has had no fair chance.
+const LOSS_DIVISOR: u32 = 10;
 /// A shorter key, as local servers take, would be found in ordinary values.
 const MIN_KEY_BYTES: usize = 16;
 
@@ -197,7 +199,7 @@ impl Driver {
         let turn = Turn { place, command, task, model: &self.model, lease: &lease, stop: &stop, log };
         let ending = match &self.definition {
             Some(definition) => program::run(turn, definition, port, self.musl),
-            None => shell::run(turn),
+            None => shell::run(turn, &mut record.summary.notes),
         };
         let account = lease.close();
         record.summary.usage = Some(Usage::from(&account.usage));
@@ -207,7 +209,20 @@ impl Driver {
         if let Some(fault) = self.fault(&account, &step, &record.summary.trajectory()) {
             return Err(log.explain(fault));
         }
+        let lost = format!("{:.0} s went on the provider's faults", account.lost.as_secs_f64());
+        if ending == Ending::TimedOut && task.agent.timeout.is_some_and(|limit| account.lost > limit / LOSS_DIVISOR) {
+            let hint =
+                "run fewer trials at a time or raise `timeout_sec`, then `sealrun resume --retry-errored` the run";
+            return Err(Fault::new(
+                Phase::Agent,
+                FaultKind::Provider,
+                format!("the agent timed out after {lost}"),
+                hint,
+            )
+            .into());
+        }
         let notes = &mut record.summary.notes;
+        notes.extend((account.lost >= Duration::from_secs(1)).then_some(lost));
         if let sealrun_gateway::Ending::TrialBudget(why) = &account.ending {
             notes.push(format!("{SPENT}: {why}"));
         }

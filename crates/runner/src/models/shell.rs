@@ -30,7 +30,7 @@ pub(super) fn settings() -> Value {
     json!([SHELL, VERSION, PROMPT, COMMAND_TIMEOUT.as_secs(), SHOWN_BYTES])
 }
 
-pub(super) fn run(turn: Turn<'_, '_>) -> Result<Ending, Stop> {
+pub(super) fn run(turn: Turn<'_, '_>, notes: &mut Vec<String>) -> Result<Ending, Stop> {
     let Turn { place, command, task, model, lease, stop, log } = turn;
     let cancel = place.cancel;
     let deadline = command.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
@@ -53,7 +53,13 @@ pub(super) fn run(turn: Turn<'_, '_>) -> Result<Ending, Stop> {
             Err(ChatError::Stopped) => return Ok(cut_short()),
             Err(ChatError::Failed(why)) => {
                 write(&why);
+                notes.extend(lease.ending().is_none().then_some(why));
                 return Ok(Ending::Stopped);
+            }
+            Err(ChatError::Fault(why)) => {
+                write(&why);
+                let hint = "check the model's name and its server, then `sealrun resume --retry-errored` the run";
+                return Err(Fault::new(Phase::Agent, FaultKind::Provider, why, hint).into());
             }
         };
         if !turn.text.trim().is_empty() {

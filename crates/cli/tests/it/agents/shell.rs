@@ -1,7 +1,7 @@
 //! `shell`, and through it what becomes of a trial when the provider fails.
 
 use sealrun_scripted::{KEY, Reply, ScriptedModel};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::SOLVE;
 use crate::case::task;
@@ -165,4 +165,52 @@ fn a_run_that_cannot_work_is_refused_before_it_starts() {
         world.with(&model, &format!("run task {arguments}")).exits(2).says(text);
     }
     assert!(!world.path("runs").exists() && model.calls().is_empty());
+}
+
+#[test]
+fn what_the_server_brings_about_is_errored_and_what_the_model_does_is_graded() {
+    let choice = |choice: Value| json!({"choices": [choice], "usage": {"prompt_tokens": 9}}).to_string();
+    let ended =
+        |reason: &str| choice(json!({"message": {"role": "assistant", "content": ""}, "finish_reason": reason}));
+    let errored = json!({"score": null, "fault": {"kind": "provider"}});
+    let cases = [
+        (400, json!({"error": "Model unloaded."}).to_string(), errored.clone()),
+        (400, "<html>Bad Request</html>".into(), errored.clone()),
+        (400, json!({"error": {"message": "unknown parameter"}}).to_string(), errored),
+        (400, json!({"error": {"code": "context_length_exceeded"}}).to_string(), json!({"score": 0, "notes": "~400"})),
+        (200, ended("length"), json!({"score": 0, "notes": "~limit on output", "usage": {"output_tokens": null}})),
+    ];
+    for (status, body, trial) in cases {
+        let world = world!();
+        let model = ScriptedModel::start(move |call| match call.results.len() {
+            0 => Reply::shell("true"),
+            _ => Reply::body(status, body.clone()),
+        });
+        task().write(&world, "task");
+        world.shell_run(&model, "").shows(json!({"trials": [trial]}));
+    }
+}
+
+#[test]
+fn an_answer_that_the_server_gave_up_is_asked_for_again() {
+    let aborted = json!({"choices": [{"message": {"content": "I will"}, "finish_reason": "abort"}]});
+    for body in [aborted, json!({"choices": [{"index": 0}]})] {
+        let world = world!();
+        let model = ScriptedModel::start(move |call| {
+            if call.number == 0 { Reply::body(200, body.to_string()) } else { call.follow(&[SOLVE]) }
+        });
+        task().write(&world, "task");
+        world.shell_run(&model, "").exits(0).shows(json!({"trials": [{"score": 1}]}));
+    }
+}
+
+#[test]
+fn a_timeout_after_time_lost_to_the_provider_is_no_zero() {
+    let model = ScriptedModel::start(|call| match call.number {
+        0 => Reply::status(429).header("retry-after", "1"),
+        _ => Reply::shell("sleep 99"),
+    });
+    let world = world!();
+    task().set("agent.timeout_sec = 4").write(&world, "task");
+    world.shell_run(&model, "").exits(3).shows(json!({"trials": [{"score": null, "fault": {"kind": "provider"}}]}));
 }
