@@ -33,7 +33,9 @@ pub(super) fn instruction(app: &App, tree: &Tree, fix: &Fix, required: &Required
     let censor = Censor::new(app, tree, fix);
     let mut text = format!("The code in {APP_FOLDER} has a bug. Find it and fix it.\n");
     let tests: Vec<&String> = required.failing().filter(|test| !censor.quotes_the_message(test)).collect();
-    if !tests.is_empty() {
+    if tests.is_empty() {
+        text += "\nThe tests fail because of it.\n";
+    } else {
         text += "\nThese tests fail because of it:\n\n";
         for test in tests.iter().take(MAX_TESTS) {
             let _ = writeln!(text, "    {}", censor.clean(test));
@@ -41,8 +43,6 @@ pub(super) fn instruction(app: &App, tree: &Tree, fix: &Fix, required: &Required
         if let Some(more @ 1..) = tests.len().checked_sub(MAX_TESTS) {
             let _ = writeln!(text, "    and {more} more");
         }
-    } else {
-        text += "\nThe tests fail because of it.\n";
     }
     let output = censor.output(&runs[0].output, &runs[1].output);
     if !output.is_empty() {
