@@ -78,7 +78,7 @@ pub(crate) struct Shared {
 }
 
 #[derive(Debug, Clone)]
-pub struct Local(Arc<Shared>);
+pub struct Local(Arc<Shared>, Vec<(PathBuf, &'static str)>);
 
 impl Local {
     /// Also removes what killed processes left in `home`. `SEALRUN_RUNTIME` names another OCI runtime than runc.
@@ -91,7 +91,15 @@ impl Local {
         let scratch = Scratch::create(home, &runtime)?;
         write_fixtures(&scratch.dir.0).doing(format_args!("write in {}", scratch.dir.0.display()))?;
         let init = sealed_init().doing("load the sandbox's first process")?;
-        Ok(Self(Arc::new(Shared { host: host.clone(), runtime, init, scratch })))
+        Ok(Self(Arc::new(Shared { host: host.clone(), runtime, init, scratch }), Vec::new()))
+    }
+
+    /// The same back end, whose sandboxes also have the host's `file` at the path `at`, read-only.
+    #[must_use]
+    pub fn with_tool(&self, file: &Path, at: &'static str) -> Self {
+        let mut local = self.clone();
+        local.1.push((file.into(), at));
+        local
     }
 
     pub fn runtime(&self) -> &Path {
@@ -239,8 +247,16 @@ impl Local {
             grading = Some(Grading { verdict: Files::open(&verdict)?, tests });
         }
         let Parts { role, root, memory_files, binds, joins, uplink } = parts;
-        let blueprint =
-            Blueprint { name: &name, root: &root.mount_point, role, limits: &limits, binds, program, joins };
+        let blueprint = Blueprint {
+            name: &name,
+            root: &root.mount_point,
+            role,
+            limits: &limits,
+            binds,
+            program,
+            tools: &self.1,
+            joins,
+        };
         let container = Container::start(&self.0, folder, &blueprint)?;
         let shared = self.0.clone();
         Ok(Sandbox { container, uplink, grading, watched: None, memory_files, root, limits, collapsed: false, shared })

@@ -63,6 +63,8 @@ pub(crate) struct Blueprint<'a> {
     pub(crate) binds: Vec<(PathBuf, &'static str)>,
     /// A host folder to show at [`PROGRAM_FOLDER`].
     pub(crate) program: Option<&'a Path>,
+    /// Host files to show read-only, and where.
+    pub(crate) tools: &'a [(PathBuf, &'static str)],
     /// The namespaces to join instead of making them: the runtime's name for each, and a path to it.
     pub(crate) joins: Vec<(&'static str, String)>,
 }
@@ -138,8 +140,10 @@ fn mounts(blueprint: &Blueprint<'_>, host: &Host) -> Vec<Value> {
     let bind = |(source, destination): &(PathBuf, &str)| json!({"type": "bind", "source": source, "destination": destination, "options": ["bind"]});
     mounts.extend(blueprint.binds.iter().map(bind));
     let options = ["bind", "ro", "nosuid", "nodev"];
-    let program = |source| json!({"type": "bind", "source": source, "destination": PROGRAM_FOLDER, "options": options});
-    mounts.extend(blueprint.program.map(program));
+    let show =
+        |source: &Path, at: &str| json!({"type": "bind", "source": source, "destination": at, "options": options});
+    mounts.extend(blueprint.program.map(|source| show(source, PROGRAM_FOLDER)));
+    mounts.extend(blueprint.tools.iter().map(|(source, at)| show(source, at)));
     mounts
 }
 

@@ -4,6 +4,7 @@
 //! of its folders as a sandbox should see it, and [`read_verdict`] turns what a grader wrote into a score.
 
 mod app;
+mod cluster;
 mod config;
 mod diagnostic;
 mod discover;
@@ -19,9 +20,11 @@ mod text;
 mod verdict;
 
 pub use app::{APP_FILE, APP_FOLDER, App, Database, Patterns, Repository, Services, load_app};
+pub use cluster::{Cluster, RUNGS, Rule, Scope, Service};
 pub use diagnostic::{Diagnostic, Severity};
 pub use discover::{DiscoverError, discover, require_tasks_of_apps};
 pub use env::UnsetVariable;
+pub use folder::cluster::manifests;
 pub use load::{Loaded, load};
 pub use model::*;
 pub use script::clean_script;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::config::{self, Config, StepConfig};
 use crate::diagnostic::{Diagnostic, Place, Problems};
-use crate::folder::{Folder, image, instruction, solutions};
+use crate::folder::{Folder, cluster, image, instruction, solutions};
 use crate::model::{AgentSettings, EnvValue, Grader, GradingMode, ImageSource, Task};
 use crate::{lint, text};
 
@@ -57,7 +57,7 @@ fn read(folder: &Folder<'_>, name: &mut String) -> Option<Task> {
     let setup = solutions::setup(folder);
     let cheats = solutions::named(folder, "cheats");
     let others = solutions::named(folder, "solutions");
-    lint::files(folder, cheats.iter().chain(&others));
+    lint::files(folder, config.sealrun.cluster.is_some(), cheats.iter().chain(&others));
 
     // Which files are needed depends on a few keys. If one may have been lost, asking for them would mislead.
     let needs_are_unknown = match &text {
@@ -127,6 +127,7 @@ fn read(folder: &Folder<'_>, name: &mut String) -> Option<Task> {
         solution_env,
         solutions: others,
         cheats,
+        cluster: sealrun.cluster.map(|declared| cluster::read(folder, declared)),
         features: folder.problems.features(),
     })
 }

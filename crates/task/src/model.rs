@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::Repository;
+use crate::{Cluster, Repository};
 
 /// A task that loaded without errors. Host paths in it are absolute.
 #[derive(Debug, Clone, PartialEq)]
@@ -34,6 +34,8 @@ pub struct Task {
     pub solutions: Vec<NamedSolution>,
     /// The folders of `cheats/`, by name.
     pub cheats: Vec<NamedSolution>,
+    /// `[sealrun.cluster]`, for a task that is worked in Kubernetes.
+    pub cluster: Option<Cluster>,
     /// What the task needs beyond one Linux container, in order and without repeats.
     pub features: Vec<Feature>,
 }

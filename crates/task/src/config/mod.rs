@@ -4,6 +4,7 @@
 
 pub(crate) mod app;
 mod artifacts;
+mod cluster;
 mod environment;
 mod mcp;
 mod network;
@@ -98,7 +99,7 @@ fn read(text: &str, tree: &DeTable<'_>, problems: &Problems) -> Config {
     root.read("source", Value::string);
     root.read("metadata", Value::map);
     let verifier = phases::verifier(&root.table("verifier"));
-    let config = Config {
+    let mut config = Config {
         name: identity(&root.table("task")),
         environment: environment::read(&root.table("environment")),
         agent: phases::agent(&root.table("agent")),
@@ -109,6 +110,9 @@ fn read(text: &str, tree: &DeTable<'_>, problems: &Problems) -> Config {
         steps: steps::read(&root),
         damaged: false,
     };
+    if config.sealrun.cluster.is_some() {
+        cluster::confine(&mut config, &root);
+    }
     document.report_unknown_keys();
     config
 }

@@ -12,6 +12,8 @@ pub(crate) struct NetworkSetting {
     pub(crate) network: Network,
     /// `None` when the value was refused, so that no lint speaks of a default that the author did not ask for.
     pub(crate) place: Option<Place>,
+    /// The task wrote it, and it is no default.
+    pub(crate) is_stated: bool,
 }
 
 /// The network of an environment, which is public unless it says otherwise.
@@ -22,9 +24,15 @@ pub(super) fn baseline(table: &Table<'_>) -> NetworkSetting {
     });
     let new = phase(table);
     let is_overridden = new.is_some() || table.get("allowed_hosts").is_some();
-    let setting = new.unwrap_or_else(|| NetworkSetting { network: Network::Public, place: Some(table.place()) });
+    let setting = new.unwrap_or_else(|| NetworkSetting {
+        network: Network::Public,
+        place: Some(table.place()),
+        is_stated: false,
+    });
     match old {
-        Some((network, place)) if !is_overridden => return NetworkSetting { network, place: Some(place) },
+        Some((network, place)) if !is_overridden => {
+            return NetworkSetting { network, place: Some(place), is_stated: true };
+        }
         Some((network, place)) if network != setting.network => {
             let message = "`allow_internet` is ignored, because `network_mode` or `allowed_hosts` is set";
             table.problems().add(place.warning("ignored-key", message).hint("remove `allow_internet`"));
@@ -48,12 +56,12 @@ pub(super) fn phase(table: &Table<'_>) -> Option<NetworkSetting> {
     }
     let value = value?;
     let network = match mode? {
-        None => return Some(NetworkSetting { network: Network::None, place: None }),
+        None => return Some(NetworkSetting { network: Network::None, place: None, is_stated: true }),
         Some("public") => Network::Public,
         Some("no-network") => Network::None,
         Some(_) => Network::Allowlist(hosts),
     };
-    Some(NetworkSetting { network, place: Some(value.place()) })
+    Some(NetworkSetting { network, place: Some(value.place()), is_stated: true })
 }
 
 fn host(value: &Value<'_>) -> Option<String> {

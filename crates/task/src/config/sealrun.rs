@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::tree::Table;
 use super::value::Value;
+use crate::cluster::Cluster;
 use crate::diagnostic::Place;
 use crate::model::{Scoring, Waiver};
 use crate::text::{excerpt, quote};
@@ -27,6 +28,7 @@ pub(crate) struct SealrunConfig {
     pub(crate) start: Option<String>,
     pub(crate) fix: Option<String>,
     pub(crate) defect_files: Vec<String>,
+    pub(crate) cluster: Option<Cluster>,
 }
 
 pub(super) fn read(table: &Table<'_>, separate: Option<bool>) -> SealrunConfig {
@@ -37,6 +39,7 @@ pub(super) fn read(table: &Table<'_>, separate: Option<bool>) -> SealrunConfig {
         scoring: scoring(table),
         waivers: table.read("waive", |value| value.list(super::waivers::read)).unwrap_or_default(),
         app: table.read("app", |value| Some((value.text()?, value.place()))),
+        cluster: super::cluster::read(&table.table("cluster")),
         names_app: table.get("app").is_some(),
         defect_files: table.read("defect_files", Value::strings).unwrap_or_default(),
         start: table.read("ref", |value| revision_of_app(table, value)),

@@ -1,5 +1,6 @@
 //! The files of a task: which must be there, and what their absence means.
 
+pub(crate) mod cluster;
 pub(crate) mod contents;
 pub(crate) mod image;
 pub(crate) mod instruction;

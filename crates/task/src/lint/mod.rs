@@ -25,6 +25,7 @@ pub(crate) fn settings(config: &Config, instruction: &str, problems: &Problems) 
 
     // /logs/artifacts is collected without being declared, so a task that sends the agent there is complete.
     let hands_over_files = !config.artifacts.is_empty()
+        || config.sealrun.cluster.is_some()
         || config.steps.iter().any(|step| !step.artifacts.is_empty())
         || instruction.contains(artifacts::ALWAYS_COLLECTED);
     if config.verifier.separate == Some(true) && !config.sealrun.live && !hands_over_files {

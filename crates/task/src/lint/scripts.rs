@@ -12,14 +12,15 @@ use crate::model::NamedSolution;
 use crate::script::{ENTRY_SCRIPTS, HEAD_BYTES, first_line_ends_in_crlf, has_shebang, has_shell_suffix, is_script};
 use crate::text::{self, MAX_TEXT_BYTES, UTF8_BOM, quote_path};
 
-pub(crate) fn files<'a>(folder: &Folder<'_>, named: impl Iterator<Item = &'a NamedSolution>) {
+pub(crate) fn files<'a>(folder: &Folder<'_>, has_cluster: bool, named: impl Iterator<Item = &'a NamedSolution>) {
     let rules = contents::ignore_rules(folder.root).unwrap_or_else(|error| {
         folder.problems.add(error);
         Gitignore::empty()
     });
-    let fixed = ["tests", "solution", "setup", "steps"].map(Path::new);
+    let fixed =
+        ["tests", "solution", "setup", "steps"].into_iter().chain(has_cluster.then_some("cluster")).map(Path::new);
     let named = named.filter_map(|solution| solution.dir.strip_prefix(folder.root).ok());
-    for dir in fixed.into_iter().chain(named).filter(|dir| folder.path(dir).is_dir()) {
+    for dir in fixed.chain(named).filter(|dir| folder.path(dir).is_dir()) {
         let contents = contents::list(folder.root, dir, &rules);
         for error in contents.errors {
             folder.problems.add(error);

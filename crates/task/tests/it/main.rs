@@ -1,5 +1,6 @@
 //! The crate's behaviour, seen through its public functions.
 
+mod cluster;
 mod config;
 mod discover;
 mod fixture;
