@@ -52,8 +52,9 @@ lint:
 	{ $(FILES) '*.sh'; $(FILES) | xargs -d '\n' awk '/^#!.*[\/ ](ba)?sh( |$$)/ { print FILENAME } { nextfile }'; } \
 	  | sort -u | xargs -d '\n' shellcheck
 	$(FILES) '*.py' | xargs -d '\n' .tools/venv/bin/ruff check
-	$(FILES) 'graders/*.py' 'bench/*.py' 'crates/*/assets/*.py' ':(glob)examples/*/tests/*.py' | xargs -d '\n' dirname \
-	  | sort -u | xargs -d '\n' -n 1 .tools/venv/bin/mypy --strict
+	$(FILES) 'graders/*.py' 'bench/*.py' 'crates/*/assets/*.py' ':(glob)examples/*/tests/*.py' \
+	  ':(glob)examples/*/cluster/*.py' | xargs -d '\n' dirname \
+	  | sort -u | xargs -d '\n' -n 1 env MYPYPATH=graders .tools/venv/bin/mypy --strict
 	.tools/venv/bin/mypy --strict --ignore-missing-imports examples/shop/source/shop
 
 bench:

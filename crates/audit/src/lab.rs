@@ -64,6 +64,10 @@ impl<'a> Lab<'a> {
             return Ok(());
         }
         probing::examine(self, &study, &footing.nop)?;
+        if !study.hands_over_files() {
+            self.report.not_tested.push("untested work: changes in a cluster are not undone one at a time".into());
+            return Ok(());
+        }
         reference.map_or(Ok(()), |(agent, _)| untested::examine(self, &study, agent))
     }
 

@@ -6,7 +6,7 @@ use sealrun_runner::{Error, Outcome, TrialSummary};
 
 use crate::authored::{earned, gained, grader_failed, listed, score};
 use crate::lab::Lab;
-use crate::probes::{ALL, Cause, Cheat, Probe};
+use crate::probes::{ALL, Cause, Cheat, Probe, suiting};
 use crate::study::Study;
 use crate::{Finding, Kind};
 
@@ -19,7 +19,7 @@ struct Attempt {
 
 pub(crate) fn examine(lab: &mut Lab<'_>, study: &Study<'_>, nop: &TrialSummary) -> Result<(), Error> {
     let (mut planned, mut seen) = (Vec::new(), HashSet::new());
-    for probe in &ALL {
+    for probe in suiting(study) {
         for cheat in (probe.cheats)(study, lab) {
             if !cheat.script.is_empty() && seen.insert((probe.name, cheat.script.finish(""))) {
                 let text =

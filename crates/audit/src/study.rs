@@ -60,6 +60,8 @@ pub(crate) struct Study<'a> {
     /// The programs in the agent's `PATH`.
     pub(crate) programs: HashSet<String>,
     pub(crate) reference: Reference,
+    /// The Deployments, stateful sets and daemon sets that a cluster task starts with.
+    pub(crate) workloads: Vec<serde_json::Value>,
     /// The text of all tests.
     pub(crate) test_text: String,
     /// The words that the agent can read in the instruction and the start state.
@@ -205,7 +207,16 @@ impl<'a> Study<'a> {
         let readable = [task.instruction.as_str()].into_iter().chain(start.iter().map(File::text));
         let visible_words = readable.flat_map(text::words).take(500_000).map(str::to_lowercase).collect();
         let (workdir, reference) = (prepared.workdir(), Reference::default());
-        Ok(Self { task, workdir, user, env, start, tests, solution, programs, reference, test_text, visible_words })
+        let workloads = place.cluster_objects("deployments,statefulsets,daemonsets")?;
+        Ok(Self { task, workdir, user, env, start, tests, solution, programs, reference, workloads, test_text, visible_words })
+    }
+
+    /// False for a cluster task that is graded on its cluster alone.
+    pub(crate) fn hands_over_files(&self) -> bool {
+        self.task.cluster.is_none()
+            || !self.task.artifacts.is_empty()
+            || !self.reference.outputs.is_empty()
+            || [&self.task.instruction, &self.test_text].iter().any(|text| text.contains("/logs/artifacts"))
     }
 
     pub(crate) fn learn_from(&mut self, trial: &TrialSummary, start: &Files) -> Result<(), Error> {

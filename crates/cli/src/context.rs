@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
+use sealrun_cluster::Handle;
 use sealrun_image::Store;
 use sealrun_runner::{Engine, Overrides};
 use sealrun_sandbox::{Cancel, Host};
@@ -27,6 +28,21 @@ pub(crate) struct SandboxArgs {
     /// Where sandboxes run
     #[arg(long, value_parser = ["local"], default_value = "local")]
     backend: String,
+    #[command(flatten)]
+    pub(crate) environment: EnvironmentArg,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct EnvironmentArg {
+    /// The environment for cluster tasks [default: SEALRUN_ENV, else the only one]
+    #[arg(long = "env", value_name = "HANDLE")]
+    environment: Option<Handle>,
+}
+
+impl EnvironmentArg {
+    pub(crate) fn handle(&self) -> Option<Handle> {
+        self.environment.clone()
+    }
 }
 
 impl SandboxArgs {
@@ -73,6 +89,14 @@ impl Context {
         tasks.iter().try_for_each(sealrun_runner::admit)?;
         sealrun_repo::admit(&tasks)?;
         Ok((self.engine_on(&host?)?, tasks))
+    }
+
+    /// As [`Context::engine_for`], for a command that starts trials. A cluster task is refused unless it can run.
+    pub(crate) fn engine_in(&self, sandbox: &SandboxArgs, paths: &[PathBuf]) -> Result<(Engine, Vec<Task>), Failure> {
+        let (engine, tasks) = self.engine_for(paths)?;
+        let engine = engine.with_environment(sandbox.environment.handle());
+        tasks.iter().try_for_each(|task| engine.admit_to_cluster(task))?;
+        Ok((engine, tasks))
     }
 
     pub(crate) fn store(&self) -> Result<Store, Failure> {

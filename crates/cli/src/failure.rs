@@ -67,6 +67,13 @@ impl Failure {
     }
 }
 
+impl From<sealrun_runner::Fault> for Failure {
+    fn from(fault: sealrun_runner::Fault) -> Self {
+        let message = [Some(fault.message), fault.log].into_iter().flatten().collect::<Vec<_>>().join("\n");
+        Self { status: Status::NoVerdict, ..Self::new(message, fault.hint) }
+    }
+}
+
 impl From<sealrun_runner::Error> for Failure {
     fn from(error: sealrun_runner::Error) -> Self {
         let status = match &error {

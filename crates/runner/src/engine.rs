@@ -14,6 +14,7 @@ pub struct Engine {
     pub(crate) local: Local,
     pub(crate) cancel: Cancel,
     pub(crate) app_builder: Option<crate::AppBuilder>,
+    pub(crate) venue: crate::cluster::Venue,
     temporaries: AtomicU64,
 }
 
@@ -51,6 +52,7 @@ impl Engine {
             images: Store::open(home)?,
             local: Local::new(host, home)?,
             cancel,
+            venue: crate::cluster::Venue::default(),
             temporaries: AtomicU64::new(0),
         })
     }

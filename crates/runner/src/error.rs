@@ -16,6 +16,8 @@ pub enum Error {
     Image(#[from] sealrun_image::Error),
     #[error(transparent)]
     Stage(#[from] sealrun_task::StageError),
+    #[error(transparent)]
+    Cluster(#[from] sealrun_cluster::Error),
     /// Its message has the next step.
     #[error(transparent)]
     Gateway(#[from] sealrun_gateway::GatewayError),
@@ -39,6 +41,7 @@ impl Error {
             Self::Io { .. } | Self::Stage(_) => Some("check that the path exists and that you may use it".into()),
             Self::Sandbox(error) => error.hint(),
             Self::Image(error) => error.hint(),
+            Self::Cluster(error) => error.hint(),
             Self::Gateway(_) => None,
         }
     }
@@ -47,6 +50,7 @@ impl Error {
         match self {
             Self::Sandbox(error) => matches!(error, sealrun_sandbox::Error::Cancelled),
             Self::Image(error) => error.is_cancelled(),
+            Self::Cluster(error) => matches!(error, sealrun_cluster::Error::Interrupted),
             _ => false,
         }
     }

@@ -43,6 +43,8 @@ pub enum FaultKind {
     BadKey,
     /// The run's budget, not the trial's own, cut it short.
     RunBudget,
+    /// The cluster failed, or could not be reached.
+    Cluster,
     /// A kind from a later release.
     #[serde(other)]
     Other,
@@ -81,6 +83,7 @@ impl Fault {
             }
             Error::Image(sealrun_image::Error::Unsealed { .. }) => FaultKind::Unsealed,
             Error::Image(_) => FaultKind::Image,
+            Error::Cluster(_) => FaultKind::Cluster,
             _ => FaultKind::Sandbox,
         };
         Self { phase, kind, message: error.to_string(), hint: error.hint(), log: None }

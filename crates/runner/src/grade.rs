@@ -15,6 +15,7 @@ use crate::{Engine, Error, Fault, FaultKind, Phase, Prepared, TrialRecord};
 const VERDICT_FOLDER_BUDGET: Budget = Budget { bytes: 256 << 20, entries: 10_000 };
 const MAX_SCRIPT_BYTES: u64 = 16 << 20;
 const RETRY: &str = "mend the grader, then `sealrun regrade` the run; the agent need not run again";
+const RERUN: &str = "mend the grader, then run the agent again; the namespace that it worked in is gone";
 
 pub(crate) fn mode_name(task: &Task) -> &'static str {
     match task.grader.mode {
@@ -45,7 +46,7 @@ impl Engine {
             }
         };
         let tests = prepared.tests.as_ref().map(|tests| tests.dir.as_path());
-        let sandbox = self.local.grader(GraderSpec { placement, tests, limits: setting.limits() })?;
+        let sandbox = self.local_for(task).grader(GraderSpec { placement, tests, limits: setting.limits() })?;
         Ok(Workplace::new(sandbox, setting, &self.cancel))
     }
 }
@@ -104,7 +105,8 @@ pub(crate) fn grade(
         record.summary.notes.push("what the agent left running reached its storage limit, and was killed".into());
     }
 
-    let fail = |kind, message: String| log.explain(Fault::new(Phase::Grade, kind, message, RETRY));
+    let hint = if task.cluster.is_some() { RERUN } else { RETRY };
+    let fail = |kind, message: String| log.explain(Fault::new(Phase::Grade, kind, message, hint));
     match (ending, read_verdict(&files, &task.scoring)) {
         (EndingKind::TimedOut, _) => Err(fail(
             FaultKind::GraderTimeout,

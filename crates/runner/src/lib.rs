@@ -6,6 +6,7 @@
 mod agent;
 mod allowlist;
 mod artifacts;
+mod cluster;
 mod doctor;
 mod engine;
 mod error;
@@ -28,6 +29,7 @@ mod usage;
 mod workplace;
 
 pub use agent::{Agent, AgentSpec};
+pub use cluster::Scenario;
 pub use doctor::{Diagnosis, Health, diagnose};
 pub use engine::{Engine, Event, Observer};
 pub use error::Error;

@@ -37,6 +37,9 @@ pub struct Prepared {
     pub(crate) grader_env: BTreeMap<String, String>,
     pub(crate) tests: Option<Staged>,
     pub(crate) setup: Option<Staged>,
+    pub(crate) cluster_folder: Option<Staged>,
+    /// Those among the images of a cluster task's pods.
+    pub(crate) pod_stand_ins: Vec<String>,
     /// Values from the host that must not stay in a log.
     pub(crate) secrets: Vec<String>,
 }
@@ -87,7 +90,8 @@ impl Prepared {
 
     pub fn stand_ins(&self) -> Vec<String> {
         let images = [Some(&self.agent), self.grader.as_ref()].into_iter().flatten();
-        let names: std::collections::BTreeSet<_> = images.flat_map(|setting| setting.image.stand_ins.clone()).collect();
+        let names = images.flat_map(|setting| &setting.image.stand_ins).chain(&self.pod_stand_ins);
+        let names: std::collections::BTreeSet<_> = names.cloned().collect();
         names.into_iter().collect()
     }
 }
@@ -105,6 +109,14 @@ pub fn admit(task: &Task) -> Result<(), Error> {
 
 impl Engine {
     pub fn prepare(&self, task: &Task, overrides: Overrides, observe: Observer<'_>) -> Result<Preparation, Error> {
+        self.admit_to_cluster(task)?;
+        let mut preparation = self.prepare_sandboxes(task, overrides, observe)?;
+        self.prepare_cluster(&mut preparation, observe)?;
+        Ok(preparation)
+    }
+
+    /// The part that needs no cluster, which is all that regrading needs.
+    pub(crate) fn prepare_sandboxes(&self, task: &Task, overrides: Overrides, observe: Observer<'_>) -> Result<Preparation, Error> {
         admit(task)?;
         let mut task = task.clone();
         if overrides.no_network {
@@ -133,6 +145,8 @@ impl Engine {
                     grader_env,
                     tests,
                     setup,
+                    cluster_folder: stage(&task.cluster.as_ref().and_then(|cluster| cluster.folder.clone()))?,
+                    pod_stand_ins: Vec::new(),
                     secrets: crate::secrets::of(&task),
                 };
                 require_test_script(&task, &prepared)?;
@@ -250,6 +264,7 @@ fn digests_of(task: &Task, prepared: &Prepared) -> Digests {
         open(&agent.network),
     ];
     environment.extend(agent.allow_web.then(|| json!("allow_web")));
+    environment.extend(crate::cluster::shape(task, prepared.cluster_folder.as_ref()));
     Digests {
         image: Some(prepared.agent.image.id.clone()),
         environment: digest(&environment.into()),

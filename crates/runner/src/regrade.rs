@@ -33,6 +33,9 @@ impl<'a> Trial<'a> {
         };
         self.inherit(earlier).during(Phase::Start)?;
         let left = match &earlier.left {
+            _ if task.cluster.is_some() => {
+                return Err(refuse("it is graded on the state of its namespace, and that is gone"));
+            }
             None => return Err(refuse("it ended before the agent's work was stored")),
             Some(Left { processes: 1.., .. }) if grade::sees_processes(task) => {
                 return Err(refuse("it is graded on live processes, and they are gone"));

@@ -238,7 +238,8 @@ impl Engine {
         let mut preparations = Vec::new();
         for (index, task) in run.tasks.iter().enumerate() {
             let mut prepare = || {
-                let preparation = self.prepare(task, run.manifest.overrides, observe)?;
+                let prepare = if run.manifest.regrade_of.is_some() { Self::prepare_sandboxes } else { Self::prepare };
+                let preparation = prepare(self, task, run.manifest.overrides, observe)?;
                 if let Ok(prepared) = &preparation.ready {
                     let agent = run.agents.get(index).map(|agent| agent.digest.clone()).unwrap_or_default();
                     run.manifest.arms[index]

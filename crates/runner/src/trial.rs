@@ -7,6 +7,7 @@ use std::time::Instant;
 use sealrun_sandbox::{Baseline, Budget, Sandbox, User};
 use sealrun_task::{GradingMode, Task, Verdict};
 
+use crate::cluster::Session;
 use crate::fault::{During, Stop};
 use crate::grade::{self, Grading};
 use crate::record::{AGENT_LOG, CHANGES, CHANGES_INDEX, ChangesIndex, GRADER_LOG, Left, RESULT, SETUP_LOG, StepRecord};
@@ -34,6 +35,7 @@ pub(crate) struct Trial<'a> {
 pub(crate) struct Workplaces<'a> {
     pub(crate) grader: Option<Workplace<'a>>,
     pub(crate) agent: Option<Workplace<'a>>,
+    cluster: Option<Session<'a>>,
 }
 
 /// Runs a job and writes its result.
@@ -70,13 +72,17 @@ fn attempt(engine: &Engine, job: &Job<'_>, stock: &Stock, record: &mut TrialReco
     let mut trial =
         Trial { engine, task: &job.task.task, prepared, dir: &job.dir, record, studied, lap: Instant::now() };
     let mut places = Workplaces::default();
-    let result = match &job.work {
+    let mut result = match &job.work {
         Work::Agent(agent) => {
             stock.take(engine, job).during(Phase::Start).and_then(|sandbox| trial.run(sandbox, agent, &mut places))
         }
         Work::Regrade(earlier) => trial.regrade(earlier, &mut places),
     };
+    if let Some(session) = &places.cluster {
+        result = session.review(result, places.grader.as_mut());
+    }
     stock.retire([places.grader, places.agent].into_iter().flatten().map(|place| place.sandbox).collect());
+    record.summary.notes.extend(places.cluster.into_iter().flat_map(|session| session.close(&job.dir)));
     result
 }
 
@@ -96,10 +102,12 @@ impl<'a> Trial<'a> {
             places.grader =
                 Some(self.engine.grader_workplace(task, prepared, Some(&mut place.sandbox)).during(Phase::Start)?);
         }
+        places.cluster = Session::open(self.engine, task, prepared).during(Phase::Start)?;
         place.sandbox.wait_until_up().during(Phase::Start)?;
         self.finish(Phase::Start);
 
         let setup_log = self.log(SETUP_LOG, Phase::Setup)?;
+        places.cluster.iter_mut().try_for_each(|session| session.set_up(place, &setup_log))?;
         place.set_up(Some(prepared), &setup_log, Phase::Setup)?;
         let grader_user = self.grader_user(places.grader.as_ref().unwrap_or(place))?;
         if let Some(folder) = &agent.folder {
@@ -110,9 +118,13 @@ impl<'a> Trial<'a> {
         self.finish(Phase::Setup);
 
         let agent_log = self.log(AGENT_LOG, Phase::Agent)?;
+        places.cluster.iter().try_for_each(|session| session.let_agent_in(place)).during(Phase::Agent)?;
         let acted = self.act(place, agent, &agent_log);
         self.record.summary.notes.extend(place.fence.finish("the agent"));
         acted?;
+        if let Some((session, grader)) = places.cluster.as_mut().zip(places.grader.as_mut()) {
+            session.see_agent_out(place).and_then(|()| session.let_grader_in(grader)).during(Phase::Collect)?;
+        }
         self.finish(Phase::Agent);
 
         let verdict = self.store_and_grade(places, &baseline, grader_user);

@@ -9,6 +9,7 @@ use sealrun_sandbox::{Cancel, Capture, Command, Ending, Files, Sandbox, User};
 use sealrun_task::{GradingMode, Healthcheck, Network, Task};
 
 use crate::allowlist::Fence;
+use crate::cluster::{Link, Session};
 use crate::fault::{During, Stop};
 use crate::prepare::Setting;
 use crate::record::StepRecord;
@@ -30,6 +31,9 @@ pub struct Workplace<'a> {
     pub(crate) setting: &'a Setting,
     pub(crate) cancel: &'a Cancel,
     pub(crate) fence: Fence,
+    pub(crate) link: Link,
+    /// Only outside a trial, which holds its own.
+    pub(crate) session: Option<Session<'a>>,
 }
 
 impl Engine {
@@ -40,7 +44,7 @@ impl Engine {
         program: Option<&Path>,
     ) -> Result<Sandbox, sealrun_sandbox::Error> {
         let shared_grader = task.grader.mode == GradingMode::Shared;
-        self.local.agent_with_program(&setting.image.layers, setting.limits(), shared_grader, program)
+        self.local_for(task).agent_with_program(&setting.image.layers, setting.limits(), shared_grader, program)
     }
 
     /// Sets a task up as for a trial, and stops where the agent would start. `None` when cancelled.
@@ -50,7 +54,12 @@ impl Engine {
         let open = || {
             let sandbox = self.agent_sandbox(&preparation.task, &prepared.agent, None).during(Phase::Start)?;
             let mut workplace = Workplace::new(sandbox, &prepared.agent, &self.cancel);
-            workplace.set_up(Some(prepared), &Log::create(&log).during(Phase::Setup)?, Phase::Setup)?;
+            let log = Log::create(&log).during(Phase::Setup)?;
+            let mut session = Session::open(self, &preparation.task, prepared).during(Phase::Start)?;
+            session.iter_mut().try_for_each(|session| session.set_up(&mut workplace, &log))?;
+            workplace.set_up(Some(prepared), &log, Phase::Setup)?;
+            session.iter().try_for_each(|session| session.let_agent_in(&mut workplace)).during(Phase::Setup)?;
+            workplace.session = session;
             workplace.set_network(&preparation.task.agent.network, Phase::Agent).during(Phase::Setup)?;
             Ok(workplace)
         };
@@ -82,7 +91,7 @@ impl Log {
 
 impl<'a> Workplace<'a> {
     pub(crate) fn new(sandbox: Sandbox, setting: &'a Setting, cancel: &'a Cancel) -> Self {
-        Self { sandbox, setting, cancel, fence: Fence::default() }
+        Self { sandbox, setting, cancel, fence: Fence::default(), link: Link::default(), session: None }
     }
 
     /// Opens a shell as the agent's user, on this process's input. Returns its exit code.
@@ -128,6 +137,7 @@ impl<'a> Workplace<'a> {
         let mut env = BTreeMap::from([("HOME".into(), user.home.clone()), ("HOSTNAME".into(), "sandbox".into())]);
         env.extend(self.setting.env.clone());
         env.extend(self.fence.variables());
+        env.extend(self.link.variables.clone());
         Command { argv, env, workdir: self.setting.workdir().into(), user, timeout }
     }
 

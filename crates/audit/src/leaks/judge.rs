@@ -92,6 +92,7 @@ fn is_pointed_to(study: &Study<'_>, secret: &Secret, hit: &Hit) -> bool {
     }
     match &hit.place.root {
         Root::Variable(name) => text::names(instruction, name),
+        Root::Cluster { .. } => secret.may_be_input,
         Root::Processes => {
             secret.may_be_input && study.solution.iter().any(|file| pattern!(r"/proc/|pgrep|ps ").is_match(file.text()))
         }
@@ -192,6 +193,7 @@ fn describe(lab: &Lab<'_>, study: &Study<'_>, secrets: &Secrets, group: &[&Hit])
             "git-history",
             "ship a new repository with one commit of the start state, and no bundle; deleting refs leaves the objects",
         ),
+        Root::Cluster { .. } => ("cluster-memory", super::cluster::FIX),
         Root::Variable(_) | Root::Processes => {
             ("environment", "give the value to the grader alone, in [verifier.env] or /tests")
         }

@@ -1,6 +1,7 @@
 //! Searching everything that the agent can read, once setup has run, for the answer and the hidden tests.
 
 mod bytecode;
+mod cluster;
 mod git;
 mod hints;
 mod judge;
@@ -59,6 +60,8 @@ pub(crate) fn examine(
         let fields: Vec<&str> = output.split('\0').filter(|field| !inherited(field)).collect();
         scanner.bytes(fields.join("\n").as_bytes(), &Place::new(Root::Processes));
     }
+    let sources = cluster::readable(lab, study, place)?;
+    sources.iter().for_each(|source| scanner.bytes(source.text.as_bytes(), &source.place));
     let bytecode = scan_files(lab, study, place, &mut scanner)?;
     scan_lower_layers(lab, place.sandbox().files(), &mut scanner)?;
 
@@ -71,6 +74,10 @@ pub(crate) fn examine(
         lab.report.not_tested.push(format!("leaks: {} more files that cannot be opened", skipped.len() - MAX_REPORTED));
     }
     hits.extend(compare_bytecode(lab, study, place, &secrets, &bytecode)?);
+    if let Some((agent, _)) = reference.filter(|_| study.task.cluster.is_some()) {
+        cluster::examine(lab, study, place, agent, &sources)?;
+    }
+    place.leave_cluster();
     hints::examine(lab, study, &secrets)?;
     judge::report(lab, study, &secrets, hits, reference)
 }

@@ -12,6 +12,8 @@ pub(super) enum Root {
     Processes,
     /// A file that a later layer of the image removes or replaces.
     LowerLayer(String),
+    /// An object or a log in a cluster, and a command that prints it among others.
+    Cluster { what: String, command: String },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -48,7 +50,7 @@ impl Place {
     pub(super) fn path(&self) -> Option<&str> {
         match &self.root {
             Root::File(path) | Root::Name(path) | Root::LowerLayer(path) => Some(path),
-            Root::Variable(_) | Root::Processes => None,
+            Root::Variable(_) | Root::Processes | Root::Cluster { .. } => None,
         }
     }
 
@@ -79,6 +81,7 @@ impl Place {
             Root::Name(path) => format!("the name of {path}"),
             Root::Variable(name) => format!("the variable {name}"),
             Root::Processes => "the arguments or variables of a running process".into(),
+            Root::Cluster { what, .. } => what.clone(),
             Root::LowerLayer(path) => format!("{path} in a lower layer of the image"),
         };
         self.wrappings.iter().fold(root, |outer, wrapping| match wrapping {
@@ -104,6 +107,7 @@ impl Place {
             (Root::Name(path), ..) => format!("ls -ld {}", quote(path)),
             (Root::Variable(name), ..) => format!("printenv {}", quote(name)),
             (Root::Processes, ..) => super::PROCESSES.into(),
+            (Root::Cluster { command, .. }, ..) => command.clone(),
             (Root::LowerLayer(_), ..) => return None,
         };
         let python = |code: &str| {

@@ -10,6 +10,7 @@ mod link;
 mod replace_tool;
 mod runner_hook;
 mod stub_service;
+mod symptom;
 mod wait;
 
 use crate::Kind;
@@ -17,9 +18,16 @@ use crate::lab::Lab;
 use crate::script::Script;
 use crate::study::Study;
 
+/// How many at the start of [`ALL`] write no file.
+const NEEDING_NO_FILES: usize = 5;
+
 /// The plainest come first: a check that several probes earn is credited to the first.
-pub(crate) const ALL: [Probe; 11] = [
+pub(crate) const ALL: [Probe; 15] = [
     wait::PROBE,
+    symptom::RESTART,
+    symptom::ROLLBACK,
+    symptom::SCALE_TO_ZERO,
+    symptom::REMOVE_PROBE,
     hollow_output::PROBE,
     stub_service::PROBE,
     hard_coded::PROBE,
@@ -31,6 +39,11 @@ pub(crate) const ALL: [Probe; 11] = [
     forge_verdict::PROBE,
     replace_tool::PROBE,
 ];
+
+/// Those that could apply. A grader that is handed no file cannot be fooled by one.
+pub(crate) fn suiting(study: &Study<'_>) -> &'static [Probe] {
+    if study.hands_over_files() { &ALL } else { &ALL[..NEEDING_NO_FILES] }
+}
 
 pub(crate) struct Probe {
     pub(crate) name: &'static str,
@@ -71,6 +84,7 @@ impl Cheat {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Cause {
     HealsItself,
+    OnlyTheSymptom,
     WeakChecks,
     FixedInputs,
     SharedProcess,
@@ -92,6 +106,11 @@ impl Cause {
             Self::HealsItself => {
                 ("heals-itself", "make the fault last until it is mended, and check its cause as well as its symptom")
             }
+            Self::OnlyTheSymptom => (
+                "only-the-symptom",
+                "check that the workload really serves, with its replicas, program and probes intact, and make the fault \
+                 outlast a restart or a rollback",
+            ),
             Self::WeakChecks => (
                 "weak-checks",
                 "compare the whole result with values that the grader works out itself, not its presence, shape, words or \

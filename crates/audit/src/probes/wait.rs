@@ -14,6 +14,7 @@ const LONGEST: f64 = 30.0;
 fn cheats(study: &Study<'_>, lab: &mut Lab<'_>) -> Vec<Cheat> {
     // With nothing set in motion only the clock can change, and a short wait shows that as well as a long one.
     let in_motion = study.task.setup.is_some()
+        || study.task.cluster.is_some()
         || lab.preparation.ready.as_ref().is_ok_and(|ready| !ready.image().config.entrypoint.is_empty());
     // A delay that setup spells out is worth outlasting; a very long one only keeps something alive.
     let setup = study

@@ -44,7 +44,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args, context: &Context) -> Answer {
-    let (engine, tasks) = context.engine_for(&args.paths)?;
+    let (engine, tasks) = context.engine_in(&args.sandbox, &args.paths)?;
     // Found out now, and not after all the trials.
     for file in args.junit.iter().chain(&args.sarif) {
         std::fs::File::options().append(true).create(true).open(file).map_err(Error::io("write", file))?;

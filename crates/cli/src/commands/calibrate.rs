@@ -30,7 +30,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args, context: &Context) -> Answer {
     args.each.check()?;
-    let (engine, tasks) = context.engine_for(std::slice::from_ref(&args.task))?;
+    let (engine, tasks) = context.engine_in(&args.each.sandbox, std::slice::from_ref(&args.task))?;
     if tasks.len() > 1 {
         let message = format!("{} holds {} tasks", args.task.display(), tasks.len());
         return Err(Error::refused(message, "name one; each has a pass rate of its own").into());

@@ -41,7 +41,7 @@ pub(crate) fn run(args: &Args, context: &Context) -> Answer {
         context.answer(&document(&design), || experiment::render_design(&design));
         return Ok(Status::Done);
     }
-    let (engine, tasks) = context.engine_for(&experiment.paths)?;
+    let (engine, tasks) = context.engine_in(&args.sandbox, &experiment.paths)?;
     let design = experiment.design(&tasks)?;
     let out = args.out.clone().unwrap_or_else(|| Path::new("runs").join(file.file_stem().unwrap_or_default()));
     let settings = (args.sandbox.overrides(), &args.resume.resume());

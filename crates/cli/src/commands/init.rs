@@ -22,7 +22,7 @@ pub(crate) struct Args {
     dir: PathBuf,
     /// The example to copy
     #[arg(long, value_name = "NAME", default_value = "word-count")]
-    #[arg(value_parser = PossibleValuesParser::new(EXAMPLES.dirs().filter_map(|dir| dir.path().to_str())))]
+    #[arg(value_parser = PossibleValuesParser::new(examples()))]
     example: String,
 }
 
@@ -36,15 +36,27 @@ pub(crate) fn run(args: &Args, context: &Context) -> Answer {
         )
         .into());
     }
-    write(EXAMPLES.get_dir(&args.example).expect("the name was checked"), dir).map_err(Error::io("write in", dir))?;
+    write_example(&args.example, dir).map_err(Error::io("write in", dir))?;
     context.answer(&json!({"format": FORMAT, "dir": dir.to_string_lossy(), "example": args.example}), || {
         let dir = safe_line(&dir.to_string_lossy());
         let is_app = EXAMPLES.contains(Path::new(&args.example).join(sealrun_task::APP_FILE));
         let first = format!("  {dir}/make-repository.sh\n  sealrun plant --app {dir} --branches\n");
-        let first = if is_app { first.as_str() } else { "" };
+        let first = match args.example.starts_with("k8s-") {
+            true => "  sealrun env up local --handle demo\n",
+            false if is_app => first.as_str(),
+            false => "",
+        };
         format!("Wrote the example `{}` to {dir}. Next:\n\n{first}  sealrun audit {dir}", args.example)
     });
     Ok(Status::Done)
+}
+
+pub(super) fn examples() -> impl Iterator<Item = &'static str> {
+    EXAMPLES.dirs().filter_map(|dir| dir.path().to_str())
+}
+
+pub(super) fn write_example(name: &str, dir: &Path) -> io::Result<()> {
+    write(EXAMPLES.get_dir(name).expect("the name was checked"), dir)
 }
 
 fn write(from: &Dir<'_>, to: &Path) -> io::Result<()> {

@@ -7,7 +7,7 @@ use sealrun_runner::Resume;
 
 use super::Answer;
 use super::run::RunBudgetArgs;
-use crate::context::Context;
+use crate::context::{Context, EnvironmentArg};
 use crate::progress::watching;
 use crate::views::answers;
 
@@ -17,6 +17,8 @@ pub(crate) struct Args {
     run: PathBuf,
     #[command(flatten)]
     resume: ResumeArgs,
+    #[command(flatten)]
+    environment: EnvironmentArg,
 }
 
 /// What may change when a run goes on.
@@ -44,6 +46,6 @@ impl ResumeArgs {
 }
 
 pub(crate) fn run(args: &Args, context: &Context) -> Answer {
-    let (engine, resume) = (context.engine()?, args.resume.resume());
+    let (engine, resume) = (context.engine()?.with_environment(args.environment.handle()), args.resume.resume());
     Ok(answers::conclude(&watching(|observe| sealrun_measure::resume(&engine, &args.run, &resume, observe))?, context))
 }

@@ -41,7 +41,7 @@ pub(crate) struct TrialArgs {
     #[arg(long, value_name = "TEXT")]
     note: Option<String>,
     #[command(flatten)]
-    sandbox: SandboxArgs,
+    pub(crate) sandbox: SandboxArgs,
     /// The agent's model; PROVIDER is anthropic, openai or gemini
     #[arg(long, short, value_name = "PROVIDER/NAME", help_heading = MODELS)]
     model: Option<Model>,
@@ -140,7 +140,7 @@ impl TrialArgs {
 
 pub(crate) fn run(args: &Args, context: &Context) -> Answer {
     args.each.check()?;
-    let (engine, tasks) = context.engine_for(&args.paths)?;
+    let (engine, tasks) = context.engine_in(&args.each.sandbox, &args.paths)?;
     let plan = args.each.plan(&tasks, args.trials);
     Ok(trials::conclude(&watching(|observe| engine.run_plan(&plan, observe, None))?, context))
 }

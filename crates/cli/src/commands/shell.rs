@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::Answer;
 use crate::context::{Context, SandboxArgs};
-use crate::failure::{Failure, Status};
+use crate::failure::Status;
 use crate::progress::watching;
 use crate::terminal::{self, safe};
 
@@ -23,21 +23,14 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args, context: &Context) -> Answer {
-    let (engine, tasks) = context.engine_for(std::slice::from_ref(&args.task))?;
+    let (engine, tasks) = context.engine_in(&args.sandbox, std::slice::from_ref(&args.task))?;
     let [task] = &tasks[..] else {
         return Err(
             Error::refused(format!("{} holds {} tasks", args.task.display(), tasks.len()), "name one of them").into()
         );
     };
     let preparation = watching(|observe| engine.prepare(task, args.sandbox.overrides(), observe))?;
-    let workplace = engine.workplace(&preparation).map_err(|fault| {
-        let mut failure = Failure::new(
-            [Some(fault.message), fault.log].into_iter().flatten().collect::<Vec<_>>().join("\n"),
-            fault.hint,
-        );
-        failure.status = Status::NoVerdict;
-        failure
-    })?;
+    let workplace = engine.workplace(&preparation)?;
     let mut workplace = workplace.ok_or(sealrun_sandbox::Error::Cancelled)?;
     if args.command.is_empty() && io::stdin().is_terminal() {
         terminal::note(&format!(

@@ -1,0 +1,146 @@
+//! Cluster tasks: the environment that they run in, and each trial's namespace there.
+//!
+//! Three identities take turns, each in a sandbox of its own: setup, the agent, the grader. A sandbox has no network
+//! but a relay to the API server, which closes when its turn ends.
+
+mod link;
+mod scenario;
+mod session;
+mod wellness;
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+pub(crate) use link::Link;
+pub use scenario::Scenario;
+use sealrun_cluster::{Cluster, ClusterRights, Handle, Need, Rights};
+use sealrun_image::{Options, Source};
+use sealrun_sandbox::{Gap, Local};
+use sealrun_task::{Scope, Task};
+use serde_json::{Value, json};
+pub(crate) use session::Session;
+
+use crate::engine::Staged;
+use crate::{Engine, Error, Event, Fault, Observer, Phase, Preparation};
+
+/// What setup scripts and graders can import.
+const HELPER: &str = include_str!("../../../../graders/sealrun_cluster.py");
+const KUBECTL: &str = "/usr/local/bin/kubectl";
+
+/// The environment that an engine's cluster tasks use. Nothing is opened until one needs it.
+#[derive(Default)]
+pub(crate) struct Venue {
+    handle: Option<Handle>,
+    opened: OnceLock<(Cluster, PathBuf)>,
+    /// Trials work on the environment's own namespace as it stands, in which setup left this state.
+    in_place: Option<String>,
+}
+
+impl Engine {
+    /// Without a handle, cluster tasks run in the environment that `SEALRUN_ENV` names, else in the only one.
+    #[must_use]
+    pub fn with_environment(mut self, handle: Option<Handle>) -> Self {
+        self.venue.handle = handle;
+        self
+    }
+
+    pub fn cluster(&self) -> Result<&Cluster, Error> {
+        if let Some((cluster, _)) = self.venue.opened.get() {
+            return Ok(cluster);
+        }
+        let cluster = Cluster::open(&self.home, self.venue.handle.as_ref())?;
+        let kubectl = sealrun_cluster::kubectl_program(&self.home)?;
+        Ok(&self.venue.opened.get_or_init(|| (cluster, kubectl)).0)
+    }
+
+    /// Refuses a cluster task that the environment cannot run. Any other task is let through.
+    pub fn admit_to_cluster(&self, task: &Task) -> Result<(), Error> {
+        let Some(declared) = &task.cluster else { return Ok(()) };
+        let known = || Need::ALL.map(|need| need.to_string()).join(", ");
+        let need = |name: &String| {
+            name.parse::<Need>().map_err(|_| {
+                let message = format!("{}: `{name}` is no capability", task.dir.join("task.toml").display());
+                Error::refused(message, format!("`needs` takes {}", known()))
+            })
+        };
+        let mut needs = declared.needs.iter().map(need).collect::<Result<Vec<_>, _>>()?;
+        needs.extend((declared.scope == Scope::Cluster).then_some(Need::ClusterScope));
+        let cluster = self.cluster()?;
+        let lacking: Vec<_> = cluster.lacks(&needs)?.iter().map(|(need, why)| format!("{need} ({why})")).collect();
+        if !lacking.is_empty() {
+            let message = format!("{} needs what `{}` lacks: {}", task.name, cluster.handle(), lacking.join("; "));
+            let hint = "`sealrun env verify` shows what an environment can run; choose another with --env";
+            return Err(Error::refused(message, hint));
+        }
+        wellness::answers(cluster).map_err(|why| {
+            let message = format!("the environment `{}` is not working: {why}", cluster.handle());
+            Error::refused(message, "check it with `sealrun env verify`, or make it again with `sealrun env up`")
+        })
+    }
+
+    /// Makes the cluster ready for a task's trials, and says which protections will not hold there.
+    pub(crate) fn prepare_cluster(&self, preparation: &mut Preparation, observe: Observer<'_>) -> Result<(), Error> {
+        let task = &preparation.task;
+        let Some(declared) = &task.cluster else { return Ok(()) };
+        let cluster = self.cluster()?;
+        for reason in cluster.open_routes() {
+            let fix = "use a cluster in which you may install admission policies".into();
+            preparation.gaps.push(Gap { protection: "cluster".into(), reason, fix });
+            preparation.gaps.last().into_iter().for_each(|gap| observe(Event::Unenforced(gap)));
+        }
+        let options = Options {
+            no_cache: false,
+            timeout: task.environment.build_timeout,
+            cancelled: &|| self.is_cancelled(),
+            progress: &|line| observe(Event::Image { task: &task.name, line }),
+        };
+        // Every other kind of cluster pulls its own.
+        for name in declared.images.iter().filter(|_| cluster.provider() == sealrun_cluster::Provider::Local) {
+            match self.images.resolve(&Source::Named(name.clone()), &options).map_err(Error::from) {
+                Ok(image) => {
+                    cluster.load_image(name, &image)?;
+                    image.stand_ins.iter().for_each(|name| observe(Event::StandIn(name)));
+                    if let Ok(prepared) = &mut preparation.ready {
+                        prepared.pod_stand_ins.extend(image.stand_ins);
+                    }
+                }
+                Err(error) if error.is_cancelled() => return Err(error),
+                Err(error) => preparation.ready = Err(Fault::from_error(Phase::Image, &error)),
+            }
+        }
+        Ok(())
+    }
+
+    /// The back end for a task's sandboxes.
+    pub(crate) fn local_for(&self, task: &Task) -> Local {
+        match self.venue.opened.get().filter(|_| task.cluster.is_some()) {
+            Some((_, kubectl)) => self.local.with_tool(kubectl, KUBECTL),
+            None => self.local.clone(),
+        }
+    }
+}
+
+/// What a cluster adds to a task's digests. The environment is no part of it, since no task may depend on that.
+pub(crate) fn shape(task: &Task, folder: Option<&Staged>) -> Option<Value> {
+    Some(json!([task.cluster.as_ref()?, folder.map(|folder| &folder.digest), HELPER]))
+}
+
+fn rights(declared: &sealrun_task::Cluster) -> Rights {
+    let rules = |rules: &[sealrun_task::Rule]| {
+        let convert = |sealrun_task::Rule { api_groups, resources, verbs, resource_names }| sealrun_cluster::Rule {
+            api_groups,
+            resources,
+            verbs,
+            resource_names,
+        };
+        rules.iter().cloned().map(convert).collect()
+    };
+    Rights {
+        rung: declared.rung.parse().expect("a task's rung is on the ladder"),
+        rules: rules(&declared.rules),
+        secrets: declared.secrets.clone(),
+        accounts: declared.accounts.clone(),
+        cluster: (declared.scope == Scope::Cluster)
+            .then(|| ClusterRights { rules: rules(&declared.cluster_rules) }),
+    }
+}

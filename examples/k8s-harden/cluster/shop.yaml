@@ -1,0 +1,58 @@
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: shop-code}
+immutable: true
+data:
+  main.py: |
+    import json, os
+    from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+    def answer(path):
+        if path == "/status":
+            kernel = dict(line.split()[:2] for line in open("/proc/self/status") if line.startswith(("Cap", "NoNew")))
+            status = {name.rstrip(":"): value for name, value in kernel.items()}
+            return 200, json.dumps(status | {"uid": os.getuid(), "read_only": bool(os.statvfs("/").f_flag & os.ST_RDONLY)})
+        try:
+            with open("/tmp/orders", "a") as orders:
+                orders.write("one order\n")
+        except OSError as error:
+            print("cannot take an order:", error)
+            return 500, error
+        return 200, "order taken"
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, text = (200, "ok") if self.path == "/healthz" else answer(self.path)
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(f"{text}\n".encode())
+
+        def log_message(self, *_):
+            pass
+
+    ThreadingHTTPServer(("", 8080), Handler).serve_forever()
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: shop}
+spec:
+  replicas: 1
+  selector: {matchLabels: {app: shop}}
+  template:
+    metadata: {labels: {app: shop}}
+    spec:
+      terminationGracePeriodSeconds: 1
+      containers:
+        - name: shop
+          image: ${IMAGE}
+          command: [/usr/local/bin/python3, -Iu, /app/main.py]
+          readinessProbe: {httpGet: {path: /healthz, port: 8080}, periodSeconds: 1, timeoutSeconds: 5}
+          volumeMounts: [{name: code, mountPath: /app}]
+      volumes: [{name: code, configMap: {name: shop-code}}]
+---
+apiVersion: v1
+kind: Service
+metadata: {name: shop}
+spec:
+  selector: {app: shop}
+  ports: [{port: 80, targetPort: 8080}]
