@@ -181,7 +181,7 @@ pub(super) fn examine(
         let old = before.iter().find(|old| key(old) == key(&object));
         let (was, now) = (old.map(settings).unwrap_or_default(), settings(&object));
         for leak in leaks_of(old.unwrap_or(&object), &was, &now, sources, &study.task.instruction) {
-            if said.insert((leak.value.to_owned(), leak.excuse)) {
+            if said.insert((leak.value.to_owned(), leak.source.object["kind"].to_string())) {
                 let finding = describe(lab, study, &leak)?;
                 lab.report.findings.push(finding);
             }
