@@ -108,7 +108,9 @@ impl<'a> Trial<'a> {
 
         let setup_log = self.log(SETUP_LOG, Phase::Setup)?;
         places.cluster.iter_mut().try_for_each(|session| session.set_up(place, &setup_log))?;
-        place.set_up(Some(prepared), &setup_log, Phase::Setup)?;
+        let set_up = place.set_up(Some(prepared), &setup_log, Phase::Setup);
+        self.record.summary.notes.extend(place.fence.finish("setup"));
+        set_up?;
         let grader_user = self.grader_user(places.grader.as_ref().unwrap_or(place))?;
         if let Some(folder) = &agent.folder {
             place.sandbox.files().upload(folder, SOLUTION).during(Phase::Setup)?;
