@@ -82,7 +82,7 @@ fn attempt(engine: &Engine, job: &Job<'_>, stock: &Stock, record: &mut TrialReco
         result = session.review(result, places.grader.as_mut());
     }
     stock.retire([places.grader, places.agent].into_iter().flatten().map(|place| place.sandbox).collect());
-    record.summary.notes.extend(places.cluster.into_iter().flat_map(|session| session.close(&job.dir)));
+    trial.record.summary.notes.extend(places.cluster.into_iter().flat_map(|session| session.close(&job.dir)));
     result
 }
 

@@ -63,11 +63,11 @@ fn collect(value: &Value, path: &str, into: &mut Leaves) {
 /// What an object asks for, with a Secret's values decoded.
 fn settings(object: &Value) -> Leaves {
     let mut leaves = Leaves::new();
-    ["spec", "data"].into_iter().for_each(|part| collect(&object[part], part, &mut leaves));
+    for part in ["spec", "data"] { collect(&object[part], part, &mut leaves); }
     // Scaling and restarting set nothing that could be known beforehand.
     leaves.retain(|path, _| path != "spec.replicas" && !path.ends_with("/restartedAt"));
     for value in leaves.values_mut().filter(|_| object["kind"] == "Secret") {
-        *value = String::from_utf8_lossy(&BASE64_STANDARD.decode(&*value).unwrap_or_default()).trim().to_owned();
+        *value = String::from_utf8_lossy(&BASE64_STANDARD.decode(&*value).unwrap_or_default()).trim().into();
     }
     leaves
 }

@@ -32,9 +32,12 @@ pub struct Scenario {
 impl Engine {
     /// Wipes the environment's namespace, and sets this task up in it.
     pub fn start_scenario(&mut self, task: &Task, observe: Observer<'_>) -> Result<Result<(), Fault>, Error> {
-        if task.cluster.as_ref().is_none_or(|declared| declared.scope != Scope::Namespace) {
+        let unfit = || {
             let message = format!("{} is not a task that stays within one namespace", task.name);
-            return Err(Error::refused(message, "use `sealrun shell` or `sealrun run` for it"));
+            Error::refused(message, "use `sealrun shell` or `sealrun run` for it")
+        };
+        if task.cluster.as_ref().is_none_or(|declared| declared.scope != Scope::Namespace) {
+            return Err(unfit());
         }
         self.venue.in_place = Some(String::new());
         let preparation = self.prepare(task, Overrides::default(), observe)?;
@@ -46,7 +49,7 @@ impl Engine {
         let store = |state| write_json(&cluster.folder().join(FILE), &Scenario { format: FORMAT, task: task.dir.clone(), state });
         store(None)?;
         cluster.home_namespace().reset()?;
-        let mut session = Session::open(self, task, prepared)?.expect("it is a cluster task");
+        let Some(mut session) = Session::open(self, task, prepared)? else { return Err(unfit()) };
         match session.create_start_state(&Log::create(&self.temporary())?) {
             Ok(()) => store(Some(session.state.clone())).map(Ok),
             Err(Stop::Fault(fault)) => Ok(Err(*fault)),
@@ -88,9 +91,8 @@ impl Scenario {
 
     /// The task with another rung. Below its own, the agent also goes without the task's further rules.
     pub fn at_rung(mut task: Task, rung: Rung) -> Task {
-        if let Some(declared) = &mut task.cluster {
-            let height = |name: &str| sealrun_task::RUNGS.iter().position(|known| *known == name);
-            let chosen = height(&rung.to_string()).expect("the ladder has the rungs that tasks name");
+        let height = |name: &str| sealrun_task::RUNGS.iter().position(|known| *known == name);
+        if let Some((declared, chosen)) = task.cluster.as_mut().zip(height(&rung.to_string())) {
             if Some(chosen) < height(declared.rung) {
                 declared.rules.clear();
             }
