@@ -34,7 +34,7 @@ pub(crate) struct SandboxArgs {
 
 #[derive(clap::Args)]
 pub(crate) struct EnvironmentArg {
-    /// The environment for cluster tasks [default: SEALRUN_ENV, else the only one]
+    /// The environment for cluster tasks [default: `SEALRUN_ENV`, else the only one]
     #[arg(long = "env", value_name = "HANDLE")]
     environment: Option<Handle>,
 }
