@@ -11,8 +11,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    agent, audit, build, calibrate, cheat, check, compare, doctor, experiment, gc, helper, history, image, init, plant,
-    regrade, report, resume, run, shell, view,
+    agent, audit, build, calibrate, cheat, check, compare, doctor, experiment, gc, helper, history, image, import,
+    init, plant, regrade, report, resume, run, shell, view,
 };
 use context::Context;
 use failure::{Failure, Status};
@@ -44,6 +44,8 @@ enum Command {
     Init(init::Args),
     /// Make tasks from the fixes in a git repository
     Plant(Box<plant::Args>),
+    /// Convert tasks of other layouts
+    Import(import::Args),
     /// Report all problems in tasks' files; starts nothing
     Check(check::Args),
     /// Build or pull tasks' images
@@ -95,6 +97,7 @@ fn main() -> ExitCode {
     let result = match cli.command {
         Command::Init(args) => init::run(&args, &context),
         Command::Plant(args) => plant::run(&args, &context),
+        Command::Import(args) => import::run(&args, &context),
         Command::Check(args) => check::run(&args, &context),
         Command::Build(args) => build::run(&args, &context),
         Command::Run(args) => run::run(&args, &context),

@@ -13,6 +13,7 @@ pub(crate) mod gc;
 pub(crate) mod helper;
 pub(crate) mod history;
 pub(crate) mod image;
+pub(crate) mod import;
 pub(crate) mod init;
 pub(crate) mod plant;
 pub(crate) mod regrade;

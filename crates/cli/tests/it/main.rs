@@ -13,6 +13,7 @@ mod commands;
 mod examples;
 mod experiment;
 mod faults;
+mod import;
 mod interruption;
 mod output;
 mod pages;
