@@ -30,7 +30,7 @@ def main() -> None:
         passed = watch.run("verify", settings["verifier"]) == 0
         checks["verifier"] = float(passed)
     if not passed:
-        watch.require_images()
+        watch.require_images(chosen_too=bool(settings["verifier"]))
     verdict.write(float(passed), checks)
 
 

@@ -25,6 +25,7 @@ from typing import Any
 HERE = Path(__file__).resolve().parent
 SOURCE = HERE / "source"
 PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull"}
+NO_REGISTRY = re.compile("failed to do request|dial tcp|no such host|toomanyrequests")
 # bash calls this in place of a command that is not there, wherever in a pipeline or a condition it stands.
 MISSING_COMMAND = """command_not_found_handle() {
   echo "$1: command not found" >&2
@@ -153,10 +154,10 @@ def full_name(image: str) -> str:
     return name if re.search(r"[:@]", name.rsplit("/", 1)[-1]) else f"{name}:latest"
 
 
-def require_images() -> None:
-    """Raises `Broken` if a pod lacks an image that the task itself calls for."""
-    wanted = {full_name(image) for image in settings()["images"]}
-    if not wanted:
+def require_images(chosen_too: bool = False) -> None:
+    """Raises `Broken` if a pod lacks one of the task's images, or one that the agent chose for want of a registry."""
+    wanted, absent = ({full_name(image) for image in settings().get(key, [])} for key in ("images", "absent_images"))
+    if not wanted and not chosen_too:
         return
     listing = ask("kubectl", "get", "pods", "--all-namespaces", "-o", "json")
     if listing.returncode:
@@ -164,9 +165,10 @@ def require_images() -> None:
     for pod in json.loads(listing.stdout)["items"]:
         status = pod.get("status", {})
         for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
-            reason = container.get("state", {}).get("waiting", {}).get("reason")
-            if reason in PULL_FAILURES and full_name(container["image"]) in wanted:
-                raise Broken(f"the cluster cannot get the image {container['image']} ({reason})")
+            waiting, image = container.get("state", {}).get("waiting", {}), full_name(container["image"])
+            is_cut_off = chosen_too and image not in absent and NO_REGISTRY.search(waiting.get("message", ""))
+            if waiting.get("reason") in PULL_FAILURES and (image in wanted or is_cut_off):
+                raise Broken(f"the cluster cannot get the image {image}; store it, and list it in task.toml's `images`")
 
 
 def main(arguments: list[str]) -> int:

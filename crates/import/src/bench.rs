@@ -52,9 +52,11 @@ pub(crate) fn draft(source: &Source, yaml: &Yaml<'_>) -> Draft {
     let world = used.collect::<BTreeSet<_>>().iter().map(|file| source.text(file)).collect::<Vec<_>>().join("\n");
     let text_of =
         |script: &Option<String>| scripts::code(&script.as_ref().map(|it| source.text(it)).unwrap_or_default());
-    draft.images = needed_images(source, &world, &text_of(&setup), verifier.as_ref().map(|_| text_of(&verifier)));
+    let checks = verifier.as_ref().map(|_| text_of(&verifier));
+    let (needed, absent) = needed_images(source, &world, &prompt, &text_of(&setup), checks);
+    draft.images = needed;
 
-    let mut settings = json!({"place": credit::place(source), "images": draft.images});
+    let mut settings = json!({"place": credit::place(source), "images": draft.images, "absent_images": absent});
     for (phase, script) in [("setup", &setup), ("cleanup", &cleanup)] {
         if let Some(script) = script {
             draft.cluster_step(phase, source, script, &settings);
@@ -183,23 +185,31 @@ fn judge_grading(source: &Source, yaml: &Yaml<'_>, expect: &[Value]) {
     }
 }
 
-/// The images that must be able to run. A task that only has the agent read manifests needs none.
-fn needed_images(source: &Source, world: &str, setup: &str, verifier: Option<String>) -> Vec<String> {
+/// The images that must be able to run, and those that must not. A task that only has manifests read needs none.
+fn needed_images(
+    source: &Source,
+    world: &str,
+    prompt: &str,
+    setup: &str,
+    verifier: Option<String>,
+) -> (Vec<String>, Vec<String>) {
     if verifier.is_none() && !WAITS_FOR_PODS.is_match(setup) {
-        return Vec::new();
+        return (Vec::new(), Vec::new());
     }
-    let mut named = images::named_in(world);
+    let (mut named, mut absent) = (images::named_in(world), Vec::new());
     if setup.contains("ImagePullBackOff") || setup.contains("ErrImagePull") {
         let wanted = images::named_in(&verifier.unwrap_or_default());
-        let broken: Vec<String> = named.difference(&wanted).cloned().collect();
+        absent.extend(named.difference(&wanted).cloned());
         let message =
-            format!("setup waits for a failed pull, so this is taken to be missing on purpose: {}", broken.join(", "));
+            format!("setup waits for a failed pull, so this is taken to be missing on purpose: {}", absent.join(", "));
         source.warn("broken-image", "", message, "check `images` in task.toml: it must hold what a solution runs");
         named = wanted;
         named
-            .extend(broken.iter().map(|image| images::without_tag(image).to_owned()).filter(|it| !broken.contains(it)));
+            .extend(absent.iter().map(|image| images::without_tag(image).to_owned()).filter(|it| !absent.contains(it)));
+    } else if named.is_empty() {
+        named = images::mentioned_in(prompt);
     }
-    named.into_iter().collect()
+    (named.into_iter().collect(), absent)
 }
 
 fn needs(world: &str, verifier: &str) -> Vec<&'static str> {

@@ -26,6 +26,13 @@ pub(crate) fn named_in(text: &str) -> BTreeSet<String> {
     found.map(|found| found[1].strip_suffix(":latest").unwrap_or(&found[1]).to_owned()).collect()
 }
 
+/// The everyday images that prose speaks of.
+pub(crate) fn mentioned_in(prose: &str) -> BTreeSet<String> {
+    let words = prose.split_whitespace().map(|word| word.trim_matches(|c: char| !c.is_alphanumeric() && c != '/'));
+    let is_image = |word: &&str| ["busybox", "httpd", "nginx", "redis"].contains(&without_tag(word));
+    words.filter(is_image).map(|word| word.trim_end_matches(":latest").to_owned()).collect()
+}
+
 pub(crate) fn without_tag(image: &str) -> &str {
     let name = image.split('@').next().unwrap_or(image);
     name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(name, |(name, _)| name)

@@ -36,7 +36,8 @@ impl<'a> Yaml<'a> {
                 (error.location().and_then(|at| usize::try_from(at.line()).ok()), error.without_snippet().to_string())
             }
         };
-        let hint = "indent with spaces, and put text that holds `: ` in quotes or under `|`";
+        let hint =
+            "indent with plain spaces, put one after each `:`, and put text that holds `: ` in quotes or under `|`";
         source.error("yaml-syntax", Place(name, line), format!("{name} is not valid: {message}"), hint);
         None
     }

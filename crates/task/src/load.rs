@@ -40,9 +40,10 @@ pub fn load(dir: &Path) -> Loaded {
 
 fn read(folder: &Folder<'_>, name: &mut String) -> Option<Task> {
     if !folder.has(config::FILE) && folder.has("task.yaml") {
-        let error =
-            Place::file("task.yaml").error("old-format", "this is a Terminal-Bench 1 task, which has no task.toml");
-        folder.problems.add(error.hint("convert it with `harbor task migrate`"));
+        let error = Place::file("task.yaml").error("old-format", "this task has a task.yaml, and no task.toml");
+        folder
+            .problems
+            .add(error.hint("convert it with `sealrun import`, or from Terminal-Bench 1 with `harbor task migrate`"));
         return None;
     }
     let text = folder

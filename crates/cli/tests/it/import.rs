@@ -214,7 +214,8 @@ esac
 END
 chmod +x /usr/local/bin/kubectl"#;
     let unpulled = r#"echo '{"items": [{"status": {"containerStatuses": [{"image": "docker.io/library/nginx:latest",
-        "state": {"waiting": {"reason": "ErrImagePull"}}}]}}]}' > /tmp/pods; kubectl run till --image=nginx; false"#;
+        "state": {"waiting": {"reason": "ErrImagePull", "message": "not found"}}}]}}]}' > /tmp/pods; kubectl run till --image=nginx; false"#;
+    let chosen = unpulled.replace("library/nginx", "library/other");
     let (pass, fail) = (json!({"score": 1}), json!({"score": 0}));
     let fault = |text: &str| json!({"outcome": "errored", "fault": {"log": format!("~{text}")}});
     let verifiers = [
@@ -226,6 +227,8 @@ chmod +x /usr/local/bin/kubectl"#;
         ("no-helper", "./helper.sh", fault("status 127")),
         ("syntax", "if true", fault("not a valid script")),
         ("no-image", unpulled, fault("cannot get the image")),
+        ("bad-choice", &chosen, fail.clone()),
+        ("no-registry", &chosen.replace("not found", "dial tcp"), fault("cannot get the image")),
     ];
     let answers = [
         ("right", "[{contains: 'till-\\d'}, {notContains: safe}]", pass),
