@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use console::style;
-use sealrun_cluster::Rung;
+use sealrun_cluster::{Handle, Rung};
 use sealrun_runner::{Engine, Error, FORMAT, Scenario, log_tail};
 use sealrun_task::Task;
 use serde_json::json;
@@ -37,8 +37,9 @@ pub(crate) struct AgentArgs {
     /// What to ask of the agent, in place of the scenario's instruction
     #[arg(long, value_name = "TEXT")]
     instruction: Option<String>,
-    #[command(flatten)]
-    target: Target,
+    /// The same as --env
+    #[arg(long, conflicts_with = "environment")]
+    handle: Option<Handle>,
     #[command(flatten)]
     trial: TrialArgs,
 }
@@ -108,7 +109,7 @@ pub(crate) fn health(target: &Target, context: &Context) -> Answer {
 }
 
 pub(crate) fn reset(target: &Target, context: &Context) -> Answer {
-    let cluster = sealrun_cluster::Cluster::open(&context::home()?, target.handle.as_ref()).map_err(Error::from)?;
+    let cluster = target.open()?;
     Scenario::end(&cluster)?;
     let namespace = cluster.home_namespace();
     context.answer(&json!({"format": FORMAT, "namespace": namespace.name()}), || {
@@ -119,7 +120,7 @@ pub(crate) fn reset(target: &Target, context: &Context) -> Answer {
 
 pub(crate) fn agent(args: &AgentArgs, context: &Context) -> Answer {
     args.trial.check()?;
-    let handle = args.target.handle.clone().or_else(|| args.trial.sandbox.environment.handle());
+    let handle = args.handle.clone().or_else(|| args.trial.sandbox.environment.handle());
     let mut engine = context.engine()?.with_environment(handle);
     let mut task = one_task(&engine.join_scenario()?)?;
     if let Some(rung) = args.rung {
