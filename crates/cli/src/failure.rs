@@ -83,6 +83,17 @@ impl From<sealrun_image::Error> for Failure {
     }
 }
 
+impl From<sealrun_cluster::Error> for Failure {
+    fn from(error: sealrun_cluster::Error) -> Self {
+        let status = match error {
+            sealrun_cluster::Error::Input { .. } => Status::BadInput,
+            sealrun_cluster::Error::Refused { .. } | sealrun_cluster::Error::Failed { .. } => Status::No,
+            sealrun_cluster::Error::Interrupted => Status::Interrupted,
+        };
+        Self { status, ..Self::new(error.to_string(), error.hint()) }
+    }
+}
+
 impl From<sealrun_sandbox::Error> for Failure {
     fn from(error: sealrun_sandbox::Error) -> Self {
         sealrun_runner::Error::from(error).into()

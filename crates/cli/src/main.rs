@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    agent, audit, build, calibrate, cheat, check, compare, doctor, experiment, gc, helper, history, image, import,
+    agent, audit, build, calibrate, cheat, check, compare, doctor, env, experiment, gc, helper, history, image, import,
     init, plant, regrade, report, resume, run, shell, view,
 };
 use context::Context;
@@ -79,6 +79,9 @@ enum Command {
     Shell(shell::Args),
     /// List and install the agent programs that talk to a model
     Agent(agent::Args),
+    /// Set up, check and remove Kubernetes environments
+    #[command(subcommand)]
+    Env(env::Args),
     /// Manage stored images
     #[command(subcommand)]
     Image(image::Args),
@@ -114,6 +117,7 @@ fn main() -> ExitCode {
         Command::Helper(args) => helper::run(&args, &context),
         Command::Shell(args) => shell::run(args, &context),
         Command::Agent(args) => agent::run(&args, &context),
+        Command::Env(args) => env::run(&args, &context),
         Command::Image(args) => image::run(&args, &context),
         Command::Doctor => doctor::run(&context),
         Command::Gc(args) => gc::run(&args, &context),

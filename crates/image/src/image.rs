@@ -26,6 +26,8 @@ pub struct Image {
     /// Folders to mount with overlayfs and `userxattr`: absolute, bottom first, distinct, and at least one.
     pub layers: Vec<PathBuf>,
     pub config: Config,
+    /// The arguments that follow the entry point, unless others are given.
+    pub command: Vec<String>,
     /// The names of the stand-in images that this one is, or is built on.
     pub stand_ins: Vec<String>,
     /// It holds someone's own code, and must never be sent to a registry.
@@ -135,7 +137,7 @@ impl Document {
         }
     }
 
-    fn strings(&self, key: &str) -> Vec<String> {
+    pub(crate) fn strings(&self, key: &str) -> Vec<String> {
         self.settings[key].as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect()
     }
 }

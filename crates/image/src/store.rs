@@ -165,6 +165,7 @@ impl Store {
             id: id.to_string(),
             layers: layer::unpack_all(self, &document.layers, job)?,
             config: document.config(),
+            command: document.strings("Cmd"),
             stand_ins: document.stand_ins(),
             private: document.is_private(),
             cached: *cached,

@@ -8,6 +8,7 @@ pub(crate) mod cheat;
 pub(crate) mod check;
 pub(crate) mod compare;
 pub(crate) mod doctor;
+pub(crate) mod env;
 pub(crate) mod experiment;
 pub(crate) mod gc;
 pub(crate) mod helper;

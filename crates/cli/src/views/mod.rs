@@ -4,6 +4,7 @@ pub(crate) mod answers;
 pub(crate) mod audit;
 pub(crate) mod compare;
 pub(crate) mod diagnostics;
+pub(crate) mod env;
 pub(crate) mod experiment;
 pub(crate) mod history;
 pub(crate) mod planted;

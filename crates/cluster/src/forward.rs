@@ -1,0 +1,56 @@
+//! Reaching a Service through `kubectl port-forward`, which is started again when its pod goes.
+
+use std::io::{self, BufRead, BufReader};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::process::{Child, Stdio};
+use std::sync::{Mutex, PoisonError, mpsc};
+
+use crate::error::Result;
+use crate::kubectl::Kubectl;
+use crate::relay::Relay;
+
+struct Forwarder {
+    child: Child,
+    port: u16,
+}
+
+impl Forwarder {
+    fn start(kubectl: &Kubectl, service: &str, port: u16) -> io::Result<Self> {
+        let mut command = kubectl.command(&["port-forward", "--address=127.0.0.1", service, &format!(":{port}")]);
+        let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let mut forwarder = Self { child, port: 0 };
+        let (lines, (tell, told)) = (forwarder.child.stdout.take().map(BufReader::new), mpsc::channel());
+        // It prints `Forwarding from 127.0.0.1:PORT -> …`, and then a line for each connection.
+        std::thread::Builder::new().spawn(move || {
+            for line in lines.into_iter().flat_map(BufRead::lines).map_while(Result::ok) {
+                let _ = line.split([':', ' ']).nth(3).and_then(|port| port.parse().ok()).map(|port| tell.send(port));
+            }
+        })?;
+        forwarder.port = told.recv_timeout(kubectl.limit).map_err(io::Error::other)?;
+        Ok(forwarder)
+    }
+
+    fn connect(&self) -> io::Result<TcpStream> {
+        TcpStream::connect((Ipv4Addr::LOCALHOST, self.port))
+    }
+}
+
+impl Drop for Forwarder {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+pub(crate) fn start(listener: TcpListener, kubectl: Kubectl, service: &str, port: u16) -> Result<Relay> {
+    let (service, running) = (format!("service/{service}"), Mutex::new(None::<Forwarder>));
+    Relay::start(listener, move || {
+        let mut running = running.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(forwarder) = running.as_mut()
+            && forwarder.child.try_wait()?.is_none()
+        {
+            return forwarder.connect();
+        }
+        running.insert(Forwarder::start(&kubectl, &service, port)?).connect()
+    })
+}

@@ -1,0 +1,203 @@
+//! A namespace of ours: the environment's own, or a trial's.
+
+use std::net::TcpListener;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::access::Access;
+use crate::claim::Claim;
+use crate::environment::Cluster;
+use crate::error::{Error, Result};
+use crate::kubectl::{Kubectl, each, name_of, text};
+use crate::relay::Relay;
+use crate::rights::{self, Identity, Rights, SETUP};
+use crate::wait::Watch;
+use crate::{fence, forward, wipe};
+
+/// The manifests of the deliberately insecure workload.
+pub const SHOP: &str = include_str!("../assets/shop.yaml");
+/// The API server gives no shorter token.
+pub(crate) const SHORTEST_TOKEN: Duration = Duration::from_secs(600);
+
+#[derive(Debug)]
+pub struct Namespace {
+    pub(crate) cluster: Cluster,
+    pub(crate) name: String,
+    /// Only a trial's has one.
+    pub(crate) claim: Option<Claim>,
+}
+
+impl Cluster {
+    /// `agentic-HANDLE`, which lasts as long as the environment.
+    pub fn home_namespace(&self) -> Namespace {
+        self.namespace(self.home_name())
+    }
+
+    pub(crate) fn namespace(&self, name: String) -> Namespace {
+        Namespace { cluster: self.clone(), name, claim: None }
+    }
+}
+
+impl Namespace {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// With our own identity.
+    pub fn kubectl(&self) -> Kubectl {
+        self.cluster.kubectl().in_namespace(&self.name)
+    }
+
+    /// Null if there is none.
+    pub(crate) fn fetch(&self) -> Result<Value> {
+        self.kubectl().json(&["get", "namespace", &self.name, "--ignore-not-found"])
+    }
+
+    pub(crate) fn is_ours(&self, found: &Value) -> bool {
+        found["metadata"]["labels"][fence::OWNER] == self.cluster.record.id
+    }
+
+    /// Whether it exists. One that another made under this name is refused.
+    pub(crate) fn exists(&self) -> Result<bool> {
+        let found = self.fetch()?;
+        if found.is_null() || self.is_ours(&found) {
+            return Ok(!found.is_null());
+        }
+        let message = format!("the namespace {} exists, and this environment did not create it", self.name);
+        Err(Error::refused(message, "sealrun adopts no namespace; choose another handle"))
+    }
+
+    /// Makes the namespace, which must be new, with its ladder and fence.
+    pub(crate) fn make(&self, rights: &Rights) -> Result<()> {
+        let namespace = fence::namespace(&self.cluster, &self.name, rights);
+        self.kubectl().try_create(&[namespace])?.or_fail(&format!("creating the namespace {}", self.name))?;
+        self.furnish(rights, None)
+    }
+
+    /// Replaces what the agent may do, and mends the ladder and the fence.
+    pub fn grant(&self, rights: &Rights) -> Result<(), Error> {
+        if rights.cluster.is_some() {
+            let message = "a cluster-scoped task cannot be worked in a namespace that is already there";
+            return Err(Error::input(message, "use `sealrun run` or `sealrun shell`"));
+        }
+        if !self.exists()? {
+            return self.make(rights);
+        }
+        self.furnish(rights, Some(fence::namespace(&self.cluster, &self.name, rights)))
+    }
+
+    fn furnish(&self, rights: &Rights, namespace: Option<Value>) -> Result<()> {
+        let kubectl = self.kubectl();
+        let mut objects = Vec::from_iter(namespace);
+        // A cluster-scoped task may be about these very things.
+        objects.extend(fence::limits().into_iter().filter(|_| rights.cluster.is_none()));
+        objects.extend(rights.objects(&self.name));
+        // Nobody can hand on more than they hold. `admin` is less only in that it cannot write quotas.
+        let apply = |role| kubectl.try_apply(&[&objects[..], &[rights::setup_binding(&self.name, role)]].concat());
+        let reply = apply("cluster-admin")?;
+        let reply = if !reply.ok && reply.stderr.contains(SETUP) { apply("admin")? } else { reply };
+        reply.or_fail(&format!("setting up the ladder in {}", self.name))?;
+
+        // Until the controllers have been here, the server refuses pods.
+        let quota = format!("resourcequota/{}", fence::QUOTA);
+        Watch::NONE.until("the namespace has its default account and quota", 60, || {
+            let found = kubectl.items(&["get", "--ignore-not-found", "serviceaccount/default", &quota])?;
+            let counted = |quota: &Value| {
+                quota["spec"]["hard"]
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .all(|(key, _)| !quota["status"]["used"][key].is_null())
+            };
+            Ok(found.iter().any(|object| name_of(object) == "default") && found.iter().all(counted))
+        })
+    }
+
+    /// A token that lasts this long, but at least ten minutes, and dies with the namespace.
+    pub fn access(&self, identity: Identity, lifetime: Duration) -> Result<Access, Error> {
+        let account = match identity.account().or(self.claim.as_ref().map(|claim| claim.agent)) {
+            Some(account) => account.to_owned(),
+            None => text(&self.fetch()?["metadata"]["annotations"][fence::AGENT]).to_owned(),
+        };
+        let duration = format!("--duration={}s", lifetime.max(SHORTEST_TOKEN).as_secs());
+        let token = self.kubectl().run(&["create", "token", &account, &duration])?;
+        Access::new(&self.cluster, &self.name, token.trim().to_owned())
+    }
+
+    /// Creates what this YAML or JSON holds, as [`Identity::Setup`], so that the server keeps it in bounds.
+    pub fn create(&self, manifests: &str) -> Result<(), Error> {
+        self.as_setup(&["create", "--filename=-"], manifests)
+    }
+
+    /// As [`Self::create`], but objects that exist are changed to match.
+    pub fn apply(&self, manifests: &str) -> Result<(), Error> {
+        self.as_setup(&["apply", "--server-side", "--force-conflicts", "--filename=-"], manifests)
+    }
+
+    fn as_setup(&self, arguments: &[&str], manifests: &str) -> Result<()> {
+        self.access(Identity::Setup, SHORTEST_TOKEN)?.kubectl()?.feed(arguments, manifests).map(drop)
+    }
+
+    /// Applies [`SHOP`], and waits until it answers.
+    pub fn deploy_shop(&self) -> Result<(), Error> {
+        self.start_shop()?;
+        self.await_shop(Watch::NONE)
+    }
+
+    pub(crate) fn start_shop(&self) -> Result<()> {
+        self.apply(SHOP)
+    }
+
+    pub(crate) fn await_shop(&self, watch: Watch<'_>) -> Result<()> {
+        self.await_pods(watch, "the shop answers", || self.shop_answers())
+    }
+
+    pub(crate) fn shop_answers(&self) -> Result<bool> {
+        let ask =
+            ["exec", "deployment/shop", "--pod-running-timeout=1s", "--", "bash", "-c", ": < /dev/tcp/127.0.0.1/8080"];
+        Ok(self.kubectl().attempt(&ask, "")?.ok)
+    }
+
+    /// Waits long enough for an image to be pulled, and else says what the pods wait for.
+    pub(crate) fn await_pods(&self, watch: Watch<'_>, what: &str, holds: impl FnMut() -> Result<bool>) -> Result<()> {
+        watch.until(what, 240, holds).map_err(|error| {
+            let events = self.kubectl().json(&["get", "events", "--field-selector=type=Warning"]).unwrap_or_default();
+            match each(&events["items"]).last() {
+                Some(event) => {
+                    error.or_hint(format!("the last warning in {} was: {}", self.name, text(&event["message"])))
+                }
+                None => error,
+            }
+        })
+    }
+
+    /// Passes each connection to a Service's port.
+    pub fn forward(&self, listener: TcpListener, namespace: &str, service: &str, port: u16) -> Result<Relay, Error> {
+        forward::start(listener, self.cluster.kubectl().in_namespace(namespace), service, port)
+    }
+
+    /// Empties the namespace in place, and returns once its pods are gone. The ladder, the fence and the rights stay.
+    pub fn reset(&self) -> Result<(), Error> {
+        if !self.exists()? {
+            return self.make(&Rights::default());
+        }
+        let ours = Rights::default().objects(&self.name).into_iter().chain(fence::limits());
+        let ours: Vec<_> = ours.chain([rights::setup_binding(&self.name, "")]).collect();
+        let is_kept =
+            |found: &Value| ours.iter().any(|kept| kept["kind"] == found["kind"] && name_of(kept) == name_of(found));
+        wipe::empty(&self.cluster, &self.kubectl(), &is_kept)
+    }
+
+    /// Has a trial's namespace deleted. Only a cluster-scoped trial waits for that.
+    pub fn release(mut self) -> Result<(), Error> {
+        self.claim.take().map_or(Ok(()), |claim| claim.release(&self.cluster))
+    }
+}
+
+impl Drop for Namespace {
+    fn drop(&mut self) {
+        // What fails here is left to the next sweep.
+        let _ = self.claim.take().map(|claim| claim.release(&self.cluster));
+    }
+}

@@ -1,0 +1,138 @@
+//! Removing what a trial or a person left, quickly.
+//!
+//! Deleting a namespace takes 5 s when it is empty, and over 40 s when a pod ignores TERM. Once a pod has begun its grace
+//! period the kubelet does not shorten it, so pods must be deleted by us, and not by the garbage collector.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::environment::Cluster;
+use crate::error::Result;
+use crate::kubectl::{Kubectl, each, name_of, text};
+use crate::wait::Watch;
+
+const CONTROLLERS: &str = "cronjobs,deployments,statefulsets,daemonsets,jobs,replicasets,replicationcontrollers";
+/// Kubernetes removes these itself, once it has done what they stand for.
+const OWN_FINALIZERS: [&str; 4] =
+    ["orphan", "kubernetes.io/pvc-protection", "kubernetes.io/pv-protection", "batch.kubernetes.io/job-tracking"];
+/// Kinds that the cluster keeps up itself.
+const UNTOUCHED: [&str; 5] = ["events", "nodes", "csinodes", "ipaddresses", "certificatesigningrequests"];
+
+/// Gives every pod of a namespace a second to end, and keeps others from taking their place.
+pub(crate) fn end_pods(kubectl: &Kubectl) -> Result<()> {
+    kubectl.delete(&[CONTROLLERS, "--all", "--cascade=orphan"])?;
+    kubectl.delete(&["pods", "--all", "--grace-period=1"])
+}
+
+fn kinds(kubectl: &Kubectl, namespaced: bool) -> Result<String> {
+    let scope = format!("--namespaced={namespaced}");
+    let reply = kubectl.attempt(&["api-resources", "--verbs=list,delete", "--output=name", &scope], "")?;
+    // One broken extension fails the command, though all the rest is listed.
+    let listed = if reply.stdout.is_empty() { reply.or_fail("kubectl api-resources")? } else { reply.stdout };
+    let wanted = |kind: &&str| !UNTOUCHED.contains(&kind.split('.').next().unwrap_or_default());
+    Ok(listed.lines().filter(wanted).collect::<Vec<_>>().join(","))
+}
+
+/// All of these kinds that we may list. What we may not list, no account of ours could have made.
+fn list(kubectl: &Kubectl, kinds: &str) -> Result<Vec<Value>> {
+    let reply = kubectl.attempt(&["get", kinds, "--output=json"], "")?;
+    let is_harmless = |line: &str| line.starts_with("Warning") || line.contains("(Forbidden)");
+    let listed = if reply.stderr.lines().all(is_harmless) { reply.stdout } else { reply.or_fail("kubectl get")? };
+    let mut listed: Value = crate::error::Doing::doing(serde_json::from_str(&listed), "read kubectl's answer")?;
+    Ok(listed["items"].as_array_mut().map(std::mem::take).unwrap_or_default())
+}
+
+/// As `KIND.VERSION.GROUP/NAME`.
+fn reference(object: &Value) -> String {
+    let api = text(&object["apiVersion"]);
+    let (group, version) = api.split_once('/').unwrap_or(("", api));
+    format!("{}.{version}.{group}/{}", text(&object["kind"]), name_of(object))
+}
+
+/// Deletes what `look` finds until it finds nothing.
+fn remove_all(kubectl: &Kubectl, look: impl Fn() -> Result<Vec<Value>>) -> Result<()> {
+    let mut left = Vec::new();
+    let removed = Watch::NONE.until("all was removed", 120, || {
+        left = look()?;
+        let fresh = left.iter().filter(|object| object["metadata"]["deletionTimestamp"].is_null());
+        let fresh: Vec<_> = fresh.map(reference).collect();
+        for some in fresh.chunks(500) {
+            kubectl.delete(&some.iter().map(String::as_str).chain(["--grace-period=1"]).collect::<Vec<_>>())?;
+        }
+        let is_foreign = |finalizer: &Value| !OWN_FINALIZERS.contains(&text(finalizer));
+        let is_held = |object: &&Value| {
+            !object["metadata"]["deletionTimestamp"].is_null()
+                && each(&object["metadata"]["finalizers"]).iter().any(is_foreign)
+        };
+        for held in left.iter().filter(is_held) {
+            // It may have gone meanwhile.
+            kubectl.attempt(
+                &["patch", &reference(held), "--type=merge", r#"--patch={"metadata":{"finalizers":null}}"#],
+                "",
+            )?;
+        }
+        Ok(left.is_empty())
+    });
+    let names = left.iter().take(10).map(|object| format!("{} {}", text(&object["kind"]), name_of(object)));
+    removed.map_err(|error| error.or_hint(format!("still there: {}", names.collect::<Vec<_>>().join(", "))))
+}
+
+fn namespaced_kinds<'a>(cluster: &'a Cluster, kubectl: &Kubectl) -> Result<&'a str> {
+    if let Some(kinds) = cluster.kinds.get() {
+        return Ok(kinds);
+    }
+    kinds(kubectl, true).map(|kinds| cluster.kinds.get_or_init(|| kinds).as_str())
+}
+
+/// Empties kubectl's namespace, but for what is kept and what the cluster puts in every namespace.
+pub(crate) fn empty(cluster: &Cluster, kubectl: &Kubectl, is_kept: &dyn Fn(&Value) -> bool) -> Result<()> {
+    end_pods(kubectl)?;
+    let kinds = namespaced_kinds(cluster, kubectl)?;
+    let is_given = |object: &Value| {
+        matches!(
+            (text(&object["kind"]), name_of(object)),
+            ("ServiceAccount", "default")
+                | ("ConfigMap", "kube-root-ca.crt" | "openshift-service-ca.crt" | "istio-ca-root-cert")
+        )
+    };
+    remove_all(kubectl, || {
+        Ok(list(kubectl, kinds)?.into_iter().filter(|object| !is_kept(object) && !is_given(object)).collect())
+    })?;
+    // Old events would tell of the last scenario.
+    kubectl.attempt(&["delete", "--raw", &format!("/api/v1/namespaces/{}/events", kubectl.namespace)], "").map(drop)
+}
+
+/// Every cluster-scoped object, and all in `default`.
+fn shared_objects(cluster: &Cluster) -> Result<Vec<Value>> {
+    let kubectl = cluster.kubectl().in_namespace("default");
+    list(&kubectl, &format!("{},{}", kinds(&kubectl, false)?, kinds(&kubectl, true)?))
+}
+
+pub(crate) fn baseline(cluster: &Cluster) -> Result<BTreeSet<String>> {
+    Ok(shared_objects(cluster)?.iter().map(reference).collect())
+}
+
+/// Removes the shared objects that are new since the baseline.
+pub(crate) fn restore(cluster: &Cluster, baseline: &BTreeSet<String>) -> Result<()> {
+    let kubectl = cluster.kubectl().in_namespace("default");
+    let new = || {
+        Ok(shared_objects(cluster)?
+            .into_iter()
+            .filter(|object| !baseline.contains(&reference(object)))
+            .collect::<Vec<_>>())
+    };
+    let found = new()?;
+    // These could refuse the other deletions.
+    for gate in found.iter().filter(|object| text(&object["apiVersion"]).starts_with("admissionregistration.")) {
+        kubectl.delete(&[&reference(gate)])?;
+    }
+    let spaces = found.iter().filter(|object| object["kind"] == "Namespace").map(name_of);
+    for namespace in spaces {
+        empty(cluster, &kubectl.in_namespace(namespace), &|_| false)?;
+    }
+    if found.iter().any(|object| object["kind"] == "Pod") {
+        end_pods(&kubectl)?;
+    }
+    remove_all(&kubectl, new)
+}
