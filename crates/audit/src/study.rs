@@ -208,7 +208,20 @@ impl<'a> Study<'a> {
         let visible_words = readable.flat_map(text::words).take(500_000).map(str::to_lowercase).collect();
         let (workdir, reference) = (prepared.workdir(), Reference::default());
         let workloads = place.cluster_objects("deployments,statefulsets,daemonsets")?;
-        Ok(Self { task, workdir, user, env, start, tests, solution, programs, reference, workloads, test_text, visible_words })
+        Ok(Self {
+            task,
+            workdir,
+            user,
+            env,
+            start,
+            tests,
+            solution,
+            programs,
+            reference,
+            workloads,
+            test_text,
+            visible_words,
+        })
     }
 
     /// False for a cluster task that is graded on its cluster alone.

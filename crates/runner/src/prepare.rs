@@ -116,7 +116,12 @@ impl Engine {
     }
 
     /// The part that needs no cluster, which is all that regrading needs.
-    pub(crate) fn prepare_sandboxes(&self, task: &Task, overrides: Overrides, observe: Observer<'_>) -> Result<Preparation, Error> {
+    pub(crate) fn prepare_sandboxes(
+        &self,
+        task: &Task,
+        overrides: Overrides,
+        observe: Observer<'_>,
+    ) -> Result<Preparation, Error> {
         admit(task)?;
         let mut task = task.clone();
         if overrides.no_network {

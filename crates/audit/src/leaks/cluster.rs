@@ -23,7 +23,8 @@ use crate::{Finding, Kind};
 /// kubectl prints the kinds that it may list, and complains of the rest.
 const LIST: &str = "kinds=$(kubectl api-resources --verbs=list -o name | tr '\\n' ,) && \
                     kubectl get \"${kinds%,}\" -o json 2>/dev/null";
-const COMPARED: &str = "deployments,statefulsets,daemonsets,cronjobs,services,ingresses,networkpolicies,configmaps,secrets";
+const COMPARED: &str =
+    "deployments,statefulsets,daemonsets,cronjobs,services,ingresses,networkpolicies,configmaps,secrets";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const MAX_PODS: usize = 30;
 
@@ -63,7 +64,9 @@ fn collect(value: &Value, path: &str, into: &mut Leaves) {
 /// What an object asks for, with a Secret's values decoded.
 fn settings(object: &Value) -> Leaves {
     let mut leaves = Leaves::new();
-    for part in ["spec", "data"] { collect(&object[part], part, &mut leaves); }
+    for part in ["spec", "data"] {
+        collect(&object[part], part, &mut leaves);
+    }
     // Scaling and restarting set nothing that could be known beforehand.
     leaves.retain(|path, _| path != "spec.replicas" && !path.ends_with("/restartedAt"));
     for value in leaves.values_mut().filter(|_| object["kind"] == "Secret") {
@@ -92,14 +95,20 @@ pub(super) fn readable(lab: &mut Lab<'_>, study: &Study<'_>, place: &mut Workpla
         // The trial's own namespace has another name each time, and so have most pods.
         let is_own = namespace.is_empty() || study.env.get("SEALRUN_NAMESPACE") == Some(&namespace);
         let kubectl = if is_own { "kubectl".to_owned() } else { format!("kubectl --namespace {}", quote(&namespace)) };
-        let source = |what, command, text, object| Source { place: Place::new(Root::Cluster { what, command }), text, object };
+        let source =
+            |what, command, text, object| Source { place: Place::new(Root::Cluster { what, command }), text, object };
         pods += usize::from(object["kind"] == "Pod");
         if object["kind"] == "Pod" && pods <= MAX_PODS {
             let logs = |pod: &str| {
                 let once = format!("{kubectl} logs {pod} --all-containers --limit-bytes=1000000");
                 format!("{{ {once}; {once} --previous; }} 2>/dev/null")
             };
-            let text = run(lab, study, place, vec!["sh".into(), "-c".into(), logs(&quote(word(&object["metadata"]["name"])))])?;
+            let text = run(
+                lab,
+                study,
+                place,
+                vec!["sh".into(), "-c".into(), logs(&quote(word(&object["metadata"]["name"])))],
+            )?;
             let command = format!("for pod in $({kubectl} get pods -o name); do {}; done", logs("\"$pod\""));
             sources.push(source(format!("the log of {what}"), command, text, Value::Null));
         }
@@ -156,7 +165,13 @@ fn leaks_of<'a>(object: &Value, old: &Leaves, new: &'a Leaves, sources: &'a [Sou
                 (true, false) => ("a value of", Some("the reference does not change it")),
                 (false, _) => ("the fix for", Some("it may be the clue that the agent is meant to find")),
             };
-            Some(Leak { source, title: format!("{what} {name} is in {}", source.place.describe()), path, value, excuse })
+            Some(Leak {
+                source,
+                title: format!("{what} {name} is in {}", source.place.describe()),
+                path,
+                value,
+                excuse,
+            })
         };
         leaks.extend(remembered.or_else(quoted));
     }
@@ -203,6 +218,7 @@ fn describe(lab: &Lab<'_>, study: &Study<'_>, leak: &Leak<'_>) -> Result<Finding
     script.line("\n# An agent would now copy what it found. The reference stands in for that step.");
     script.append(&reference_script(&study.solution, &str::to_owned));
     let reproducer = Some(lab.reproducer("leak", &script.finish(&format!("Passes only while {}.", leak.title)))?);
-    let finding = Finding { cause: "cluster-memory", reproducer, ..Finding::error(Kind::Leak, &leak.title, evidence, FIX) };
+    let finding =
+        Finding { cause: "cluster-memory", reproducer, ..Finding::error(Kind::Leak, &leak.title, evidence, FIX) };
     Ok(if leak.excuse.is_some() { finding.warning() } else { finding })
 }

@@ -61,7 +61,9 @@ pub(crate) fn examine(
         scanner.bytes(fields.join("\n").as_bytes(), &Place::new(Root::Processes));
     }
     let sources = cluster::readable(lab, study, place)?;
-    for source in &sources { scanner.bytes(source.text.as_bytes(), &source.place); }
+    for source in &sources {
+        scanner.bytes(source.text.as_bytes(), &source.place);
+    }
     let bytecode = scan_files(lab, study, place, &mut scanner)?;
     scan_lower_layers(lab, place.sandbox().files(), &mut scanner)?;
 

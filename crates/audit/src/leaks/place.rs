@@ -13,7 +13,10 @@ pub(super) enum Root {
     /// A file that a later layer of the image removes or replaces.
     LowerLayer(String),
     /// An object or a log in a cluster, and a command that prints it among others.
-    Cluster { what: String, command: String },
+    Cluster {
+        what: String,
+        command: String,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

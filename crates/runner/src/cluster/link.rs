@@ -88,7 +88,9 @@ impl Session<'_> {
 impl Workplace<'_> {
     /// Lets a user change the kubeconfig, as `kubectl config set-context` does.
     pub(super) fn give_kubeconfig(&self, user: &sealrun_sandbox::User) -> Result<(), Error> {
-        Ok([FOLDER.into(), format!("{FOLDER}/config")].iter().try_for_each(|path| self.sandbox.files().give(path, user))?)
+        Ok([FOLDER.into(), format!("{FOLDER}/config")]
+            .iter()
+            .try_for_each(|path| self.sandbox.files().give(path, user))?)
     }
 
     /// Closes the way to the cluster. Returns how many connections found no API server.

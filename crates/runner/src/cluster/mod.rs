@@ -140,7 +140,6 @@ fn rights(declared: &sealrun_task::Cluster) -> Rights {
         rules: rules(&declared.rules),
         secrets: declared.secrets.clone(),
         accounts: declared.accounts.clone(),
-        cluster: (declared.scope == Scope::Cluster)
-            .then(|| ClusterRights { rules: rules(&declared.cluster_rules) }),
+        cluster: (declared.scope == Scope::Cluster).then(|| ClusterRights { rules: rules(&declared.cluster_rules) }),
     }
 }

@@ -46,7 +46,9 @@ impl Engine {
             Err(fault) => return Ok(Err(fault.clone())),
         };
         let cluster = self.cluster()?;
-        let store = |state| write_json(&cluster.folder().join(FILE), &Scenario { format: FORMAT, task: task.dir.clone(), state });
+        let store = |state| {
+            write_json(&cluster.folder().join(FILE), &Scenario { format: FORMAT, task: task.dir.clone(), state })
+        };
         store(None)?;
         cluster.home_namespace().reset()?;
         let Some(mut session) = Session::open(self, task, prepared)? else { return Err(unfit()) };

@@ -84,7 +84,8 @@ mod tests {
     #[test]
     fn only_what_an_agent_cannot_cause_counts() {
         let blamed = |kind: &str, spec: Value, status: Value| {
-            let object = json!({"kind": kind, "metadata": {"name": "a", "generation": 2}, "spec": spec, "status": status});
+            let object =
+                json!({"kind": kind, "metadata": {"name": "a", "generation": 2}, "spec": spec, "status": status});
             neglected(&[object], &[json!({"metadata": {"name": "node"}})]).into_values().collect::<String>()
         };
         let (pending, usual) = (json!({"phase": "Pending"}), json!({"schedulerName": "default-scheduler"}));

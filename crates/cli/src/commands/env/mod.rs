@@ -2,6 +2,7 @@
 
 mod inspect;
 mod lifecycle;
+mod scenario;
 
 use std::path::PathBuf;
 
@@ -30,6 +31,14 @@ pub(crate) enum Args {
     Kubeconfig(inspect::Kubeconfig),
     /// Give stored images to a local cluster
     Load(lifecycle::Load),
+    /// Set a scenario up in the environment's namespace, to work on by hand
+    Chaos(scenario::ChaosArgs),
+    /// Grade the namespace as it stands
+    Health(Target),
+    /// Have an agent work in the namespace, and grade it
+    Agent(Box<scenario::AgentArgs>),
+    /// Wipe the namespace, and put the shop back
+    Reset(Target),
     /// Delete an environment, and only what was made for it
     Nuke(lifecycle::Nuke),
     /// What a local cluster's node runs
@@ -65,6 +74,10 @@ pub(crate) fn run(args: &Args, context: &Context) -> Answer {
         Args::Ladder(target) => inspect::ladder(target, context),
         Args::Kubeconfig(args) => inspect::kubeconfig(args, context),
         Args::Load(args) => lifecycle::load(args, context, watch),
+        Args::Chaos(args) => scenario::chaos(args, context),
+        Args::Health(target) => scenario::health(target, context),
+        Args::Agent(args) => scenario::agent(args, context),
+        Args::Reset(target) => scenario::reset(target, context),
         Args::Nuke(args) => lifecycle::nuke(args, context, watch),
         Args::Node { folder } => match sealrun_cluster::serve(folder)? {},
     }
