@@ -34,13 +34,14 @@ def homes_of_result(file: Path) -> Iterator[str]:
     """The modules in which this file looks for GradingResult."""
     nodes = list(ast.walk(ast.parse(file.read_bytes(), str(file))))
     bound: dict[str, str] = {}
+    is_named = any(isinstance(node, (ast.alias, ast.ClassDef)) and node.name == RESULT for node in nodes)
     for node in nodes:
         if isinstance(node, ast.Import):
             bound.update({name.asname or name.name: name.name for name in node.names})
         elif isinstance(node, ast.ImportFrom):
             module = ".".join(filter(None, [PACKAGE if node.level else None, node.module]))
             bound.update({name.asname or name.name: f"{module}.{name.name}" for name in node.names})
-            if any(name.name == RESULT for name in node.names):
+            if any(name.name == (RESULT if is_named else "*") for name in node.names):
                 yield module
     for node in nodes:
         if isinstance(node, ast.Attribute) and node.attr == RESULT:
