@@ -9,6 +9,7 @@ mod audit;
 mod browser;
 mod calibrate;
 mod case;
+mod cluster;
 mod commands;
 mod examples;
 mod experiment;

@@ -64,13 +64,15 @@ pub(crate) fn repository(path: &str) -> PathBuf {
 pub(crate) struct World {
     folder: TempDir,
     home: PathBuf,
+    /// Further variables for every program.
+    pub(crate) variables: Vec<(&'static str, String)>,
 }
 
 impl World {
     pub(crate) fn empty() -> Self {
         // /tmp is often a tmpfs, which cannot hold an overlay's layers on older kernels.
         let folder = tempfile::tempdir_in("/var/tmp").unwrap();
-        Self { home: folder.path().join("home"), folder }
+        Self { home: folder.path().join("home"), folder, variables: Vec::new() }
     }
 
     pub(crate) fn with_base() -> Self {
@@ -113,6 +115,7 @@ impl World {
         let mut command = Command::new(program.as_ref());
         command.env_clear().env("PATH", PATH).env("HOME", self.path("")).env("SEALRUN_HOME", &self.home);
         command.envs(MIRROR_SETTINGS.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command.envs(self.variables.iter().cloned());
         command.current_dir(self.path("")).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
