@@ -8,7 +8,7 @@ AS_ROOT := $(if $(SUDO),sudo --preserve-env=$(KEPT))
 RUNNER := $(if $(SUDO),--config 'target."cfg(unix)".runner="$(AS_ROOT)"')
 FILES = git ls-files --cached --others --exclude-standard
 
-.PHONY: demo test test-audit test-agents test-atif lint bench test-cgroup2
+.PHONY: demo demo-cluster test-cluster test test-audit test-agents test-atif lint bench test-cgroup2
 
 # Some machines, such as Ubuntu 24.04 as it comes, give an ordinary user no namespaces. The demo then uses root.
 demo:
@@ -27,6 +27,29 @@ demo:
 	status=0; sealrun audit examples/flawed-report --out "$$demo/runs/flawed-report" || status=$$?; \
 	[ $$status = 1 ] || { echo "error: the flawed example's audit should exit with 1, not $$status" >&2; exit 1; }; \
 	printf '\nAs expected, word-count is clean and flawed-report is flawed.\n'
+
+# Kubernetes itself comes from PATH, or through micromamba. The cluster is removed however the demo ends.
+demo-cluster:
+	@scripts/install-packages cluster
+	cargo build --locked --package sealrun
+	@set -e; \
+	demo="$(TARGET)/demo-root"; \
+	sealrun() { \
+	  printf '\n$$ sealrun %s\n' "$$*"; \
+	  $(AS_ROOT) env PATH="$$PATH" SEALRUN_HOME="$$demo/home" SEALRUN_ENV=demo "$(TARGET)/debug/sealrun" "$$@"; \
+	}; \
+	$(AS_ROOT) rm -rf "$$demo/runs/cluster"; \
+	trap 'sealrun env nuke' EXIT; trap 'exit 130' INT TERM; \
+	sealrun env up local --handle demo; \
+	sealrun env verify; \
+	sealrun env ladder; \
+	sealrun audit examples/k8s-bad-rollout --out "$$demo/runs/cluster"
+
+# One test at a time, on one cluster that the tests start and remove.
+test-cluster:
+	@scripts/install-packages cluster
+	cargo test --package sealrun --test it --locked $(subst $(AS_ROOT)"',$(AS_ROOT) env PATH=$(PATH)"',$(RUNNER)) \
+	  -- cluster:: --include-ignored --test-threads 1
 
 # Many tests need root, and drop to an ordinary user themselves. Only the test programs get it, never the build.
 test:
@@ -67,10 +90,10 @@ lint:
 	.tools/venv/bin/mypy --strict --ignore-missing-imports examples/shop/source/shop
 
 bench:
-	@scripts/install-packages run
+	@scripts/install-packages cluster
 	cargo build --release --locked --package sealrun
 	cargo build --release --locked --package sealrun-gateway --example serve
-	$(AS_ROOT) python3 bench/run.py --sealrun "$(TARGET)/release/sealrun"
+	$(AS_ROOT) env PATH="$$PATH" python3 bench/run.py --sealrun "$(TARGET)/release/sealrun"
 
 test-cgroup2:
 	@scripts/install-packages test

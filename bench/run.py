@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import cluster
 import gateway
 import large_image
-import shop
 import reports
+import shop
 import tools
 from commands import BenchError, run, say
 from leftovers import Traces
@@ -30,6 +31,7 @@ AUDIT_SECONDS = 15
 SCAN_MEGABYTES = 300
 FURTHER_TASK_SECONDS = 3
 APP_START_SECONDS = 2
+RESET_SECONDS = 5
 REPORT_SECONDS = 2
 REPORT_NOISE = 0.25
 
@@ -154,6 +156,14 @@ def report(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
     yield Row("growth in time per trial", f"{growth:+.1%}", target, growth <= REPORT_NOISE)
 
 
+def reset(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
+    with cluster.local(sealrun) as environment:
+        yield Row("a local cluster, from nothing to verified", f"{environment.seconds:.0f} s")
+        for what, script in cluster.PODS.items():
+            seconds = max(environment.reset(script) for _ in range(5))
+            yield Row(f"reset with {what}, worst of 5", f"{seconds:.1f} s", f"< {RESET_SECONDS} s", seconds < RESET_SECONDS)
+
+
 PARTS: dict[str, Callable[[Sealrun, argparse.Namespace], Iterator[Row]]] = {
     "harbor": harbor,
     "help": help_time,
@@ -163,6 +173,7 @@ PARTS: dict[str, Callable[[Sealrun, argparse.Namespace], Iterator[Row]]] = {
     "app": app,
     "gateway": lambda sealrun, _: (Row(*row) for row in gateway.rows(gateway.measure(sealrun.binary, sealrun.work))),
     "report": report,
+    "reset": reset,
 }
 
 

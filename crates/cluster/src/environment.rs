@@ -219,6 +219,13 @@ impl Cluster {
         fence::open_routes(self)
     }
 
+    /// As [`Self::open_routes`], for a trial with these rights.
+    pub fn open_routes_for(&self, rights: &crate::Rights) -> Vec<String> {
+        let unfenced = "A cluster-scoped task has no fence. If its rules let the agent start pods in another namespace, the \
+            agent can start a privileged one, and so become root on this machine. Use a machine that you can throw away.";
+        self.open_routes().into_iter().chain(rights.cluster.as_ref().map(|_| unfenced.to_owned())).collect()
+    }
+
     pub(crate) fn node(&self) -> Option<Node> {
         (self.provider() == Provider::Local).then(|| Node::at(&self.folder))
     }

@@ -75,7 +75,11 @@ fn block_match(ip_block: &Value, other: &str) -> Option<String> {
         next = next.zip(end.checked_add(1)).map(|(next, after)| next.max(after));
     }
     ranges.extend(next.filter(|next| *next <= last).map(|next| (next, last)));
-    let range = |(first, last): &(u32, u32)| format!("{}-{}", Ipv4Addr::from_bits(*first), Ipv4Addr::from_bits(*last));
+    // nft refuses a range of one.
+    let range = |(first, last): &(u32, u32)| match [*first, *last].map(Ipv4Addr::from_bits) {
+        [first, last] if first == last => first.to_string(),
+        [first, last] => format!("{first}-{last}"),
+    };
     (!ranges.is_empty())
         .then(|| format!("ip {other} {{ {} }}", ranges.iter().map(range).collect::<Vec<_>>().join(", ")))
 }
@@ -254,6 +258,7 @@ mod tests {
             (json!({"namespaceSelector": not_a}), &["ip saddr { 10.0.0.3, 10.0.0.4 }"]),
             (json!({"podSelector": {"matchExpressions": [{"key": "app", "operator": "DoesNotExist"}]}}), &[]),
             (json!({"ipBlock": {"cidr": "::/0"}}), &[]),
+            (json!({"ipBlock": {"cidr": "192.0.2.1/32"}}), &["ip saddr { 192.0.2.1 }"]),
             (json!({"ipBlock": {"cidr": "10.0.0.0/8; flush ruleset"}}), &[]),
             (
                 json!({"ipBlock": {"cidr": "0.0.0.0/0", "except": ["10.0.0.0/8", "10.1.0.0/16", "128.0.0.0/1"]}}),

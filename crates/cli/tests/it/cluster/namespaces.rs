@@ -34,6 +34,13 @@ fn neighbours_are_walled_off_and_a_reset_leaves_only_the_ladder() {
         namespace.create(&deployment("web", SERVER).to_string()).unwrap();
         namespace.create(open).unwrap();
     }
+    // nft must take every form of rule, or the node ends.
+    let (peers, ports) = (
+        "[{ipBlock: {cidr: 192.0.2.1/32}}, {ipBlock: {cidr: 0.0.0.0/0, except: [10.0.0.0/8]}}, {podSelector: {}}]",
+        "[{port: 1, endPort: 9}, {protocol: SCTP}, {protocol: SCTP, port: 7}, {protocol: UDP, port: 53}, {port: http}]",
+    );
+    let forms = format!("[{{from: {peers}, ports: {ports}}}], egress: [{{to: {peers}, ports: {ports}}}]");
+    one.create(&open.replace("name: open", "name: forms").replace("[{}], egress: [{}]", &forms)).unwrap();
     let addresses =
         [&one, &two].map(|space| running(&space.kubectl(), "web")["status"]["podIP"].as_str().unwrap().to_owned());
     wait_until("the server answers", || reaches(&two.kubectl(), &addresses[1]));
