@@ -2,10 +2,13 @@
 //!
 //! `SEALRUN_TEST_ENV=HANDLE` uses a `local` environment that is already up in `target/test-home`.
 
+mod audit;
 mod byo;
 mod guard;
 mod ladder;
 mod namespaces;
+mod scenarios;
+mod tasks;
 
 use std::io::Write;
 use std::os::unix::process::CommandExt;

@@ -83,8 +83,8 @@ impl Engine {
         let task = &preparation.task;
         let Some(declared) = &task.cluster else { return Ok(()) };
         let cluster = self.cluster()?;
-        for reason in cluster.open_routes() {
-            let fix = "use a cluster in which you may install admission policies".into();
+        for reason in cluster.open_routes_for(&rights(declared)) {
+            let fix = "use an environment that closes this, or one that you can afford to lose".into();
             preparation.gaps.push(Gap { protection: "cluster".into(), reason, fix });
             preparation.gaps.last().into_iter().for_each(|gap| observe(Event::Unenforced(gap)));
         }

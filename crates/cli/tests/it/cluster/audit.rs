@@ -27,7 +27,12 @@ fn findings(world: &crate::world::World) -> Value {
 fn a_grader_that_trusts_the_rollout_is_fooled_and_the_cluster_remembers_the_fix() {
     let Some(world) = shared() else { return };
     let ready = "kubectl rollout status deployment/app --timeout";
-    write_task(&world, "", &format!("kubectl set env deployment/app MODE=steady-state\n{ready}=120s"), &format!("{ready}=5s"));
+    write_task(
+        &world,
+        "",
+        &format!("kubectl set env deployment/app MODE=steady-state\n{ready}=120s"),
+        &format!("{ready}=5s"),
+    );
     world.write("task/cluster/parts/app.json", &deployment("steady-state"));
     let setup = format!(
         "sed \"s|\\${{IMAGE}}|$SEALRUN_IMAGE|\" parts/app.json | kubectl apply -f -\n{ready}=120s\n\
@@ -53,8 +58,13 @@ fn a_restart_that_passes_and_a_password_in_a_config_map_are_found() {
     let table = "[[sealrun.cluster.rules]]\nresources = [\"secrets\"]\nverbs = [\"create\"]";
     let solution = "kubectl create secret generic login --from-literal=password=correct-horse\n\
                     kubectl rollout restart deployment/app";
-    write_task(&world, table, solution, "[ \"$(kubectl get deployment app -o 'jsonpath={.metadata.generation}')\" = 2 ]\n\
-        kubectl get deployment app -o json | grep restartedAt");
+    write_task(
+        &world,
+        table,
+        solution,
+        "[ \"$(kubectl get deployment app -o 'jsonpath={.metadata.generation}')\" = 2 ]\n\
+        kubectl get deployment app -o json | grep restartedAt",
+    );
     world.write("task/cluster/app.json", &deployment("steady-state"));
     world.write("task/cluster/setup.sh", &bash("kubectl create configmap backup --from-literal=old=correct-horse"));
 

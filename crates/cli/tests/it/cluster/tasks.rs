@@ -23,12 +23,19 @@ pub(super) fn write_task(world: &World, table: &str, solution: &str, grader: &st
 
 /// With the environment's own identity.
 pub(super) fn kubectl(world: &World, arguments: &str) -> String {
-    world.sh(&format!("{} {arguments}", super::KUBECTL)).exits(0).stdout.clone()
+    let program = sealrun_cluster::kubectl_program(&super::home()).unwrap();
+    let config = super::opened().unwrap().kubeconfig();
+    world
+        .sh(&format!("'{}' --kubeconfig '{}' {arguments}", program.display(), config.display()))
+        .exits(0)
+        .stdout
+        .clone()
 }
 
 fn assert_all_pass(world: &World, arguments: &str, count: usize) {
     let said = world.sealrun(&format!("run task -a reference --out run --json {arguments}"));
-    let logs = ["agent", "grader"].map(|log| std::fs::read_to_string(world.path(&format!("run/trials/task-1/{log}.log"))));
+    let logs =
+        ["agent", "grader"].map(|log| std::fs::read_to_string(world.path(&format!("run/trials/task-1/{log}.log"))));
     assert_eq!(said.json()["trials"].as_array().map(Vec::len), Some(count), "{said:?}");
     for trial in said.json()["trials"].as_array().unwrap() {
         assert_eq!(trial["passed"], true, "{trial}\n{logs:?}");
@@ -36,7 +43,8 @@ fn assert_all_pass(world: &World, arguments: &str, count: usize) {
 }
 
 fn is_gone(world: &World, namespace: &str) -> bool {
-    let phase = kubectl(world, &format!("get namespace {namespace} --ignore-not-found -o 'jsonpath={{.status.phase}}'"));
+    let phase =
+        kubectl(world, &format!("get namespace {namespace} --ignore-not-found -o 'jsonpath={{.status.phase}}'"));
     phase != "Active"
 }
 
@@ -76,7 +84,10 @@ fn each_party_has_its_own_rights_and_the_namespace_goes() {
     let grader = r#"kubectl get secret made hidden; [ "$(cat "$SEALRUN_STATE")" = from-setup ]"#;
     write_task(&world, "[[sealrun.cluster.rules]]\nresources = [\"secrets\"]\nverbs = [\"create\"]", agent, grader);
     world.write("task/cluster/note.yaml", NOTE);
-    world.write("task/cluster/setup.sh", &bash("kubectl create secret generic hidden; echo from-setup > $SEALRUN_STATE"));
+    world.write(
+        "task/cluster/setup.sh",
+        &bash("kubectl create secret generic hidden; echo from-setup > $SEALRUN_STATE"),
+    );
     assert_all_pass(&world, "", 1);
 
     assert!(is_gone(&world, world.read("run/trials/task-1/artifacts/logs/artifacts/namespace").trim()));
