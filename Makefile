@@ -43,7 +43,7 @@ demo-cluster:
 	sealrun env up local --handle demo; \
 	sealrun env verify; \
 	sealrun env ladder; \
-	sealrun audit examples/k8s-bad-rollout --out "$$demo/runs/cluster"
+	sealrun audit examples/k8s-bad-rollout -n 2 --out "$$demo/runs/cluster"
 
 # One test at a time, on one cluster that the tests start and remove.
 test-cluster:
