@@ -70,7 +70,7 @@ impl Access {
 
     /// On this machine, as this account.
     pub fn kubectl(&self) -> Result<Kubectl, Error> {
-        let folder = self.ours.kubeconfig.parent().expect("the kubeconfig is in the environment's folder");
+        let folder = self.ours.kubeconfig.parent().unwrap_or(&self.ours.cache);
         let mut file = tempfile::NamedTempFile::new_in(folder).doing("make a kubeconfig")?;
         file.write_all(self.kubeconfig().as_bytes()).doing("write a kubeconfig")?;
         let mut kubectl = self.ours.in_namespace(&self.namespace);

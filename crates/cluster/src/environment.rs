@@ -107,7 +107,7 @@ fn choose(home: &Path, given: Option<&Handle>) -> Result<(Record, PathBuf)> {
     } else {
         format!(
             "name one of these, or set SEALRUN_ENV to it: {}",
-            Vec::from_iter(all.iter().map(Handle::to_string)).join(", ")
+            all.iter().map(Handle::to_string).collect::<Vec<_>>().join(", ")
         )
     };
     let handle = match (named, &all[..]) {

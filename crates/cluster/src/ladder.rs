@@ -184,7 +184,7 @@ impl Namespace {
         };
         let [ro, ns, harden] = std::thread::scope(|scope| {
             let climbers = Rung::ALL.map(|rung| scope.spawn(move || climb(rung)));
-            climbers.map(|climber| climber.join().expect("a call does not panic"))
+            climbers.map(|climber| climber.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         });
         let columns = [ro?, ns?, harden?];
         let step = |(row, (action, meant_for, _)): (usize, (&'static str, Option<Rung>, Call))| Step {

@@ -179,6 +179,23 @@ impl Namespace {
 
     /// Empties the namespace in place, and returns once its pods are gone. The ladder, the fence and the rights stay.
     pub fn reset(&self) -> Result<(), Error> {
+        self.empty(true)
+    }
+
+    /// Empties the namespace, takes back what was granted, and has the shop start while the old pods end.
+    pub fn reset_to_shop(&self) -> Result<(), Error> {
+        self.empty(false)?;
+        std::thread::scope(|scope| {
+            let granted = scope.spawn(|| self.grant(&Rights::default()));
+            self.start_shop().and(granted.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })?;
+        Watch::NONE.until("the old pods were gone", 120, || {
+            Ok(!self.kubectl().items(&["get", "pods"])?.iter().any(wipe::is_ending_pod))
+        })?;
+        self.await_shop(Watch::NONE)
+    }
+
+    fn empty(&self, awaits_pods: bool) -> Result<()> {
         if !self.exists()? {
             return self.make(&Rights::default());
         }
@@ -186,7 +203,9 @@ impl Namespace {
         let ours: Vec<_> = ours.chain([rights::setup_binding(&self.name, "")]).collect();
         let is_kept =
             |found: &Value| ours.iter().any(|kept| kept["kind"] == found["kind"] && name_of(kept) == name_of(found));
-        wipe::empty(&self.cluster, &self.kubectl(), &is_kept)
+        wipe::empty(&self.cluster, &self.kubectl(), &|found| {
+            is_kept(found) || !awaits_pods && wipe::is_ending_pod(found)
+        })
     }
 
     /// Has a trial's namespace deleted. Only a cluster-scoped trial waits for that.

@@ -80,7 +80,7 @@ impl Set {
 /// The real path of kubectl: the one that matches a `local` cluster, else that on PATH, else conda-forge's.
 pub fn kubectl_program(home: &Path) -> Result<PathBuf, Error> {
     let paths = KUBERNETES.installed(home).map_or_else(|| CLIENT.provide(home, Watch::NONE), Ok)?;
-    let path = paths.into_iter().find(|path| path.ends_with("kubectl")).expect("both sets hold kubectl");
+    let path = paths.into_iter().find(|path| path.ends_with("kubectl")).unwrap_or_default();
     // A program of many names, such as k3s or snap, must be called by the link.
     Ok(path.canonicalize().ok().filter(|real| real.ends_with("kubectl")).unwrap_or(path))
 }

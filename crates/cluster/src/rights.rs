@@ -122,7 +122,7 @@ fn binding(kind: &str, name: &str, (role_kind, role): (&str, &str), namespace: &
     part(&format!("{RBAC}/v1"), kind, name, fields)
 }
 
-/// Gives the setup account a ClusterRole, in this namespace alone.
+/// Gives the setup account a `ClusterRole`, in this namespace alone.
 pub(crate) fn setup_binding(namespace: &str, role: &str) -> Value {
     binding("RoleBinding", SETUP, ("ClusterRole", role), namespace, &[SETUP])
 }

@@ -25,6 +25,12 @@ pub(crate) fn end_pods(kubectl: &Kubectl) -> Result<()> {
     kubectl.delete(&["pods", "--all", "--grace-period=1"])
 }
 
+/// Whether this is a pod that will go with no more help.
+pub(crate) fn is_ending_pod(object: &Value) -> bool {
+    let about = &object["metadata"];
+    object["kind"] == "Pod" && !about["deletionTimestamp"].is_null() && about["finalizers"].is_null()
+}
+
 fn kinds(kubectl: &Kubectl, namespaced: bool) -> Result<String> {
     let scope = format!("--namespaced={namespaced}");
     let reply = kubectl.attempt(&["api-resources", "--verbs=list,delete", "--output=name", &scope], "")?;

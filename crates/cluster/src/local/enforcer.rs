@@ -84,7 +84,7 @@ pub(super) fn run(kubectl: &Kubectl) -> Result<Infallible> {
             is_stale = true;
             match change {
                 Change::All(objects) => {
-                    known[kind] = objects.into_iter().map(|object| (uid(&object), object)).collect()
+                    known[kind] = objects.into_iter().map(|object| (uid(&object), object)).collect();
                 }
                 Change::Event(event) if event["type"] == "DELETED" => drop(known[kind].remove(&uid(&event["object"]))),
                 Change::Event(event) if event["type"] == "ERROR" => {}

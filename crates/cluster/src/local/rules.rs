@@ -288,6 +288,6 @@ mod tests {
             "ip saddr { 10.0.0.1, 10.0.0.2 } ip daddr { 10.0.0.3 } drop",
             "ip saddr { 10.0.0.3 } ip daddr { 10.0.0.1, 10.0.0.2 } drop",
         ];
-        assert_eq!(with_view(&json!({}), |view| view.walls()), expected);
+        with_view(&json!({}), |view| assert_eq!(view.walls(), expected));
     }
 }

@@ -111,3 +111,15 @@ fn a_cluster_scoped_claim_has_its_rules_and_leaves_nothing() {
         .unwrap();
     assert!(!left.contains("litter") && !left.contains(&name), "{left}");
 }
+
+#[test]
+#[ignore = "it needs a cluster: make test-cluster"]
+fn a_reset_to_the_shop_ends_a_pod_that_ignores_term() {
+    let Some(cluster) = opened() else { return };
+    let namespace = cluster.claim(&Rights::default(), &|| false).unwrap();
+    namespace.create(&deployment("web", SERVER).to_string()).unwrap();
+    running(&namespace.kubectl(), "web");
+    namespace.reset_to_shop().unwrap();
+    let pods = namespace.kubectl().run(&["get", "pods", "--output=name"]).unwrap();
+    assert!(pods.starts_with("pod/shop-") && pods.lines().count() == 1, "{pods}");
+}
