@@ -91,10 +91,14 @@ fn adopt_setup(trial: &TrialSummary, files: &Files) -> Result<(), Error> {
         changes.changed.iter().map(|change| change.path.0.as_path()).collect();
     let is_setups =
         |path: &Path| !changed.contains(path) && !path.starts_with("/solution") && files.stamp(path).is_some();
+    // Writing it anew would detach a cluster task's kubectl.
+    let is_mount_point =
+        |path: &Path| path.ends_with("kubectl") && files.stamp(path).is_some_and(|(size, _)| size == 0);
     let entries: Vec<_> = changes
         .entries
         .iter()
         .filter(|entry| matches!(entry.kind, EntryKind::File { .. }) && is_setups(&entry.path.0))
+        .filter(|entry| !is_mount_point(&entry.path.0))
         .cloned()
         .collect();
     Ok(files.restore(&entries, Path::new("/"), &copies)?)

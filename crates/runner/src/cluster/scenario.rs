@@ -1,6 +1,7 @@
 //! A task that stands in the environment's own namespace, for a person or an agent to work on and be graded at will.
 
 use std::num::NonZeroUsize;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use sealrun_cluster::{Cluster, Rights, Rung};
@@ -107,7 +108,10 @@ impl Scenario {
 fn steady(dir: &Path) -> Result<Scenario, Error> {
     std::fs::create_dir_all(dir.join("tests")).map_err(Error::io("make", dir))?;
     for (name, text) in STEADY {
-        std::fs::write(dir.join(name), text).map_err(Error::io("write in", dir))?;
+        let mode = PermissionsExt::from_mode(if text.starts_with("#!") { 0o755 } else { 0o644 });
+        let written =
+            std::fs::write(dir.join(name), text).and_then(|()| std::fs::set_permissions(dir.join(name), mode));
+        written.map_err(Error::io("write in", dir))?;
     }
     Ok(Scenario { format: FORMAT, task: dir.into(), state: Some(String::new()) })
 }
