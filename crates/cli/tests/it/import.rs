@@ -215,7 +215,8 @@ END
 chmod +x /usr/local/bin/kubectl"#;
     let unpulled = r#"echo '{"items": [{"status": {"containerStatuses": [{"image": "docker.io/library/nginx:latest",
         "state": {"waiting": {"reason": "ErrImagePull", "message": "not found"}}}]}}]}' > /tmp/pods; kubectl run till --image=nginx; false"#;
-    let chosen = unpulled.replace("library/nginx", "library/other");
+    // The shell joins the name, so `import` does not take it for one of the task's own.
+    let chosen = unpulled.replace("library/nginx", "library/''other");
     let (pass, fail) = (json!({"score": 1}), json!({"score": 0}));
     let fault = |text: &str| json!({"outcome": "errored", "fault": {"log": format!("~{text}")}});
     let verifiers = [
