@@ -49,7 +49,7 @@ pub(crate) enum Args {
 /// The environment that a command is about.
 #[derive(clap::Args)]
 pub(crate) struct Target {
-    /// The environment; by default $SEALRUN_ENV, or the only one
+    /// The environment; by default `$SEALRUN_ENV`, or the only one
     #[arg(long, visible_alias = "env")]
     pub(crate) handle: Option<Handle>,
 }
