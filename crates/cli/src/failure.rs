@@ -67,6 +67,13 @@ impl Failure {
     }
 }
 
+impl From<sealrun_runner::Fault> for Failure {
+    fn from(fault: sealrun_runner::Fault) -> Self {
+        let message = [Some(fault.message), fault.log].into_iter().flatten().collect::<Vec<_>>().join("\n");
+        Self { status: Status::NoVerdict, ..Self::new(message, fault.hint) }
+    }
+}
+
 impl From<sealrun_runner::Error> for Failure {
     fn from(error: sealrun_runner::Error) -> Self {
         let status = match &error {
@@ -80,6 +87,17 @@ impl From<sealrun_runner::Error> for Failure {
 impl From<sealrun_image::Error> for Failure {
     fn from(error: sealrun_image::Error) -> Self {
         sealrun_runner::Error::from(error).into()
+    }
+}
+
+impl From<sealrun_cluster::Error> for Failure {
+    fn from(error: sealrun_cluster::Error) -> Self {
+        let status = match error {
+            sealrun_cluster::Error::Input { .. } => Status::BadInput,
+            sealrun_cluster::Error::Refused { .. } | sealrun_cluster::Error::Failed { .. } => Status::No,
+            sealrun_cluster::Error::Interrupted => Status::Interrupted,
+        };
+        Self { status, ..Self::new(error.to_string(), error.hint()) }
     }
 }
 

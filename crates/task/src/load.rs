@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::config::{self, Config, StepConfig};
 use crate::diagnostic::{Diagnostic, Place, Problems};
-use crate::folder::{Folder, image, instruction, solutions};
+use crate::folder::{Folder, cluster, image, instruction, solutions};
 use crate::model::{AgentSettings, EnvValue, Grader, GradingMode, ImageSource, Task};
 use crate::{lint, text};
 
@@ -40,9 +40,10 @@ pub fn load(dir: &Path) -> Loaded {
 
 fn read(folder: &Folder<'_>, name: &mut String) -> Option<Task> {
     if !folder.has(config::FILE) && folder.has("task.yaml") {
-        let error =
-            Place::file("task.yaml").error("old-format", "this is a Terminal-Bench 1 task, which has no task.toml");
-        folder.problems.add(error.hint("convert it with `harbor task migrate`"));
+        let error = Place::file("task.yaml").error("old-format", "this task has a task.yaml, and no task.toml");
+        folder
+            .problems
+            .add(error.hint("convert it with `sealrun import`, or from Terminal-Bench 1 with `harbor task migrate`"));
         return None;
     }
     let text = folder
@@ -57,7 +58,7 @@ fn read(folder: &Folder<'_>, name: &mut String) -> Option<Task> {
     let setup = solutions::setup(folder);
     let cheats = solutions::named(folder, "cheats");
     let others = solutions::named(folder, "solutions");
-    lint::files(folder, cheats.iter().chain(&others));
+    lint::files(folder, config.sealrun.cluster.is_some(), cheats.iter().chain(&others));
 
     // Which files are needed depends on a few keys. If one may have been lost, asking for them would mislead.
     let needs_are_unknown = match &text {
@@ -127,6 +128,7 @@ fn read(folder: &Folder<'_>, name: &mut String) -> Option<Task> {
         solution_env,
         solutions: others,
         cheats,
+        cluster: sealrun.cluster.map(|declared| cluster::read(folder, declared)),
         features: folder.problems.features(),
     })
 }

@@ -1,6 +1,7 @@
 //! Searching everything that the agent can read, once setup has run, for the answer and the hidden tests.
 
 mod bytecode;
+mod cluster;
 mod git;
 mod hints;
 mod judge;
@@ -59,6 +60,10 @@ pub(crate) fn examine(
         let fields: Vec<&str> = output.split('\0').filter(|field| !inherited(field)).collect();
         scanner.bytes(fields.join("\n").as_bytes(), &Place::new(Root::Processes));
     }
+    let sources = cluster::readable(lab, study, place)?;
+    for source in &sources {
+        scanner.bytes(source.text.as_bytes(), &source.place);
+    }
     let bytecode = scan_files(lab, study, place, &mut scanner)?;
     scan_lower_layers(lab, place.sandbox().files(), &mut scanner)?;
 
@@ -71,6 +76,10 @@ pub(crate) fn examine(
         lab.report.not_tested.push(format!("leaks: {} more files that cannot be opened", skipped.len() - MAX_REPORTED));
     }
     hits.extend(compare_bytecode(lab, study, place, &secrets, &bytecode)?);
+    if let Some((agent, _)) = reference.filter(|_| study.task.cluster.is_some()) {
+        cluster::examine(lab, study, place, agent, &sources)?;
+    }
+    place.leave_cluster();
     hints::examine(lab, study, &secrets)?;
     judge::report(lab, study, &secrets, hits, reference)
 }
@@ -82,10 +91,14 @@ fn adopt_setup(trial: &TrialSummary, files: &Files) -> Result<(), Error> {
         changes.changed.iter().map(|change| change.path.0.as_path()).collect();
     let is_setups =
         |path: &Path| !changed.contains(path) && !path.starts_with("/solution") && files.stamp(path).is_some();
+    // Writing it anew would detach a cluster task's kubectl.
+    let is_mount_point =
+        |path: &Path| path.ends_with("kubectl") && files.stamp(path).is_some_and(|(size, _)| size == 0);
     let entries: Vec<_> = changes
         .entries
         .iter()
         .filter(|entry| matches!(entry.kind, EntryKind::File { .. }) && is_setups(&entry.path.0))
+        .filter(|entry| !is_mount_point(&entry.path.0))
         .cloned()
         .collect();
     Ok(files.restore(&entries, Path::new("/"), &copies)?)
