@@ -198,12 +198,7 @@ fn what_a_grader_py_task_cannot_keep_is_flagged() {
     );
 }
 
-#[test]
-fn a_broken_cluster_or_tool_is_not_a_zero() {
-    if lacks(&["mmdebstrap"]) {
-        return;
-    }
-    const KUBECTL: &str = r#"cat > /usr/local/bin/kubectl <<'END'
+const KUBECTL: &str = r#"cat > /usr/local/bin/kubectl <<'END'
 #!/bin/sh
 case $* in
   *readyz*) test ! -e /tmp/down ;;
@@ -213,6 +208,12 @@ case $* in
 esac
 END
 chmod +x /usr/local/bin/kubectl"#;
+
+#[test]
+fn a_broken_cluster_or_tool_is_not_a_zero() {
+    if lacks(&["mmdebstrap"]) {
+        return;
+    }
     let unpulled = r#"echo '{"items": [{"status": {"containerStatuses": [{"image": "docker.io/library/nginx:latest",
         "state": {"waiting": {"reason": "ErrImagePull", "message": "not found"}}}]}}]}' > /tmp/pods; kubectl run till --image=nginx; false"#;
     // The shell joins the name, so `import` does not take it for one of the task's own.

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use sealrun_cluster::{Cluster, Rights, Rung};
+use sealrun_cluster::{Cluster, Rung};
 use sealrun_task::{Scope, Task};
 use serde::{Deserialize, Serialize};
 
@@ -84,12 +84,11 @@ impl Scenario {
     /// Wipes the environment's namespace, and puts back what `env up` left there.
     pub fn end(cluster: &Cluster) -> Result<(), Error> {
         let (namespace, file) = (cluster.home_namespace(), cluster.folder().join(FILE));
-        namespace.reset()?;
+        namespace.reset_to_shop()?;
         if file.exists() {
-            namespace.grant(&Rights::default())?;
             std::fs::remove_file(&file).map_err(Error::io("remove", &file))?;
         }
-        Ok(namespace.deploy_shop()?)
+        Ok(())
     }
 
     /// The task with another rung. Below its own, the agent also goes without the task's further rules.
