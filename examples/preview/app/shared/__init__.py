@@ -1,0 +1,1 @@
+"""Code that the gateway and the services share."""
