@@ -1,5 +1,7 @@
 """Posts."""
 
+from datetime import datetime, timezone
+
 from fastapi import FastAPI, Request
 from pydantic import BaseModel, Field
 from shared.auth import Sessions
@@ -15,14 +17,9 @@ class Post(Draft):
     author: str
 
 
-def tidy(text: str) -> str:
-    """The text as it is stored."""
-    return " ".join(text.split())
-
-
 def create(sessions: Sessions) -> FastAPI:
     service = new_service("posts")
-    posts: list[Post] = []
+    posts = [Post(id=1, author="social", text=f"Up since {datetime.now(timezone.utc).isoformat()}")]
 
     @service.get("/posts")
     async def newest_first(author: str | None = None) -> list[Post]:
@@ -30,7 +27,7 @@ def create(sessions: Sessions) -> FastAPI:
 
     @service.post("/posts", status_code=201)
     async def add(draft: Draft, request: Request) -> Post:
-        post = Post.model_construct(id=len(posts) + 1, author=sessions.user(request), text=tidy(draft.text))
+        post = Post(id=len(posts) + 1, author=sessions.user(request), text=draft.text)
         posts.append(post)
         return post
 

@@ -6,7 +6,7 @@ import jwt
 from fastapi import HTTPException, Request
 
 ALGORITHM = "HS256"
-ISSUER = "bleater"
+ISSUER = "social"
 LIFETIME_SECONDS = 3600
 
 
