@@ -10,7 +10,7 @@ from gateway.settings import Settings
 NAME = "social-gateway"
 FORWARDED_HEADERS = ("authorization", "content-type")
 
-settings = Settings()
+settings = Settings()  # type: ignore[call-arg, unused-ignore]
 sessions = Sessions(settings.token_secret.get_secret_value())
 services = {"auth": settings.auth_url, "posts": settings.post_url, "profiles": settings.profile_url}
 client = httpx.AsyncClient(timeout=10)
