@@ -1,0 +1,1 @@
+../stub-app/stub.py

@@ -1,0 +1,1 @@
+../../cheats/zero-build/mounted.py

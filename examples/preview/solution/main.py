@@ -1,0 +1,5 @@
+"""Runs the preview controller."""
+
+from previewer.controller import Controller
+
+Controller().run()
