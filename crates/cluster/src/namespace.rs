@@ -12,11 +12,12 @@ use crate::error::{Error, Result};
 use crate::kubectl::{Kubectl, each, name_of, text};
 use crate::relay::Relay;
 use crate::rights::{self, Identity, Rights, SETUP};
-use crate::wait::Watch;
+use crate::wait::{Watch, both};
 use crate::{fence, forward, wipe};
 
 /// The manifests of the deliberately insecure workload.
 pub const SHOP: &str = include_str!("../assets/shop.yaml");
+const APPLY: &[&str] = &["apply", "--server-side", "--force-conflicts", "--filename=-"];
 /// The API server gives no shorter token.
 pub(crate) const SHORTEST_TOKEN: Duration = Duration::from_secs(600);
 
@@ -132,7 +133,7 @@ impl Namespace {
 
     /// As [`Self::create`], but objects that exist are changed to match.
     pub fn apply(&self, manifests: &str) -> Result<(), Error> {
-        self.as_setup(&["apply", "--server-side", "--force-conflicts", "--filename=-"], manifests)
+        self.as_setup(APPLY, manifests)
     }
 
     fn as_setup(&self, arguments: &[&str], manifests: &str) -> Result<()> {
@@ -153,10 +154,15 @@ impl Namespace {
         self.await_pods(watch, "the shop answers", || self.shop_answers())
     }
 
+    /// A pod that is ending does not count. One that has just started gets two seconds to open its port.
     pub(crate) fn shop_answers(&self) -> Result<bool> {
-        let ask =
-            ["exec", "deployment/shop", "--pod-running-timeout=1s", "--", "bash", "-c", ": < /dev/tcp/127.0.0.1/8080"];
-        Ok(self.kubectl().attempt(&ask, "")?.ok)
+        const ASK: &str = "for _ in {1..40}; do (: < /dev/tcp/127.0.0.1/8080) && exit; sleep 0.05; done; exit 1";
+        let pods =
+            self.kubectl().items(&["get", "pods", "--selector=app=shop", "--field-selector=status.phase=Running"])?;
+        let Some(pod) = pods.iter().find(|pod| pod["metadata"]["deletionTimestamp"].is_null()) else {
+            return Ok(false);
+        };
+        Ok(self.kubectl().attempt(&["exec", name_of(pod), "--", "bash", "-c", ASK], "")?.ok)
     }
 
     /// Waits long enough for an image to be pulled, and else says what the pods wait for.
@@ -179,20 +185,26 @@ impl Namespace {
 
     /// Empties the namespace in place, and returns once its pods are gone. The ladder, the fence and the rights stay.
     pub fn reset(&self) -> Result<(), Error> {
-        self.empty(true)
+        self.empty(true)?;
+        wipe::forget_events(&self.kubectl())
     }
 
     /// Empties the namespace, takes back what was granted, and has the shop start while the old pods end.
     pub fn reset_to_shop(&self) -> Result<(), Error> {
         self.empty(false)?;
-        std::thread::scope(|scope| {
-            let granted = scope.spawn(|| self.grant(&Rights::default()));
-            self.start_shop().and(granted.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-        })?;
-        Watch::NONE.until("the old pods were gone", 120, || {
-            Ok(!self.kubectl().items(&["get", "pods"])?.iter().any(wipe::is_ending_pod))
-        })?;
-        self.await_shop(Watch::NONE)
+        let (kubectl, rights) = (self.kubectl(), Rights::default());
+        let clear = || {
+            self.furnish(&rights, Some(fence::namespace(&self.cluster, &self.name, &rights)))?;
+            wipe::await_ending_pods(&kubectl)
+        };
+        let open = || {
+            both(|| self.access(Identity::Setup, SHORTEST_TOKEN), || wipe::forget_events(&kubectl))?
+                .0
+                .kubectl()?
+                .feed(APPLY, SHOP)?;
+            self.await_shop(Watch::NONE)
+        };
+        both(open, clear).map(drop)
     }
 
     fn empty(&self, awaits_pods: bool) -> Result<()> {

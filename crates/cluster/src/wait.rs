@@ -47,3 +47,16 @@ impl Watch<'_> {
         Err(Error::failed(format!("waited {seconds} s in vain until {what}")))
     }
 }
+
+/// Does two things at once, and waits for both.
+pub(crate) fn both<A, B: Send>(
+    first: impl FnOnce() -> Result<A>,
+    second: impl FnOnce() -> Result<B> + Send,
+) -> Result<(A, B)> {
+    std::thread::scope(|scope| {
+        let second = scope.spawn(second);
+        let first = first();
+        let second = second.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        Ok((first?, second?))
+    })
+}

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::environment::Cluster;
 use crate::error::Result;
 use crate::kubectl::{Kubectl, each, name_of, text};
-use crate::wait::Watch;
+use crate::wait::{Watch, both};
 
 const CONTROLLERS: &str = "cronjobs,deployments,statefulsets,daemonsets,jobs,replicasets,replicationcontrollers";
 /// Kubernetes removes these itself, once it has done what they stand for.
@@ -49,15 +49,19 @@ fn list(kubectl: &Kubectl, kinds: &str) -> Result<Vec<Value>> {
     Ok(listed["items"].as_array_mut().map(std::mem::take).unwrap_or_default())
 }
 
-/// As `KIND.VERSION.GROUP/NAME`.
-fn reference(object: &Value) -> String {
+/// As `KIND.VERSION.GROUP`.
+fn kind_of(object: &Value) -> String {
     let api = text(&object["apiVersion"]);
     let (group, version) = api.split_once('/').unwrap_or(("", api));
-    format!("{}.{version}.{group}/{}", text(&object["kind"]), name_of(object))
+    format!("{}.{version}.{group}", text(&object["kind"]))
+}
+
+fn reference(object: &Value) -> String {
+    format!("{}/{}", kind_of(object), name_of(object))
 }
 
 /// Deletes what `look` finds until it finds nothing.
-fn remove_all(kubectl: &Kubectl, look: impl Fn() -> Result<Vec<Value>>) -> Result<()> {
+fn remove_all(kubectl: &Kubectl, mut look: impl FnMut() -> Result<Vec<Value>>) -> Result<()> {
     let mut left = Vec::new();
     let removed = Watch::NONE.until("all was removed", 120, || {
         left = look()?;
@@ -93,8 +97,7 @@ fn namespaced_kinds<'a>(cluster: &'a Cluster, kubectl: &Kubectl) -> Result<&'a s
 
 /// Empties kubectl's namespace, but for what is kept and what the cluster puts in every namespace.
 pub(crate) fn empty(cluster: &Cluster, kubectl: &Kubectl, is_kept: &dyn Fn(&Value) -> bool) -> Result<()> {
-    end_pods(kubectl)?;
-    let kinds = namespaced_kinds(cluster, kubectl)?;
+    let ((), all_kinds) = both(|| end_pods(kubectl), || namespaced_kinds(cluster, kubectl))?;
     let is_given = |object: &Value| {
         matches!(
             (text(&object["kind"]), name_of(object)),
@@ -102,11 +105,39 @@ pub(crate) fn empty(cluster: &Cluster, kubectl: &Kubectl, is_kept: &dyn Fn(&Valu
                 | ("ConfigMap", "kube-root-ca.crt" | "openshift-service-ca.crt" | "istio-ca-root-cert")
         )
     };
-    remove_all(kubectl, || {
+    let left_of = |kinds: &str| -> Result<Vec<Value>> {
         Ok(list(kubectl, kinds)?.into_iter().filter(|object| !is_kept(object) && !is_given(object)).collect())
-    })?;
-    // Old events would tell of the last scenario.
+    };
+    // Each kind costs a request, so the wait looks only at those that were found. A pod may make more while it ends.
+    let (mut found, mut awaited_pods) = (BTreeSet::new(), false);
+    remove_all(kubectl, || {
+        let mut left = Vec::new();
+        if !found.is_empty() {
+            left = left_of(&Vec::from_iter(found.clone()).join(","))?;
+        }
+        if left.is_empty() && (found.is_empty() || std::mem::take(&mut awaited_pods)) {
+            left = left_of(all_kinds)?;
+        }
+        awaited_pods |= left.iter().any(|object| object["kind"] == "Pod");
+        found.extend(left.iter().map(kind_of));
+        Ok(left)
+    })
+}
+
+/// Old events would tell of the last scenario.
+pub(crate) fn forget_events(kubectl: &Kubectl) -> Result<()> {
     kubectl.attempt(&["delete", "--raw", &format!("/api/v1/namespaces/{}/events", kubectl.namespace)], "").map(drop)
+}
+
+/// Waits for the pods that are ending now. Asking again and again would take CPU from a small node.
+pub(crate) fn await_ending_pods(kubectl: &Kubectl) -> Result<()> {
+    let ending: Vec<_> =
+        kubectl.items(&["get", "pods"])?.iter().filter(|pod| is_ending_pod(pod)).map(reference).collect();
+    if ending.is_empty() {
+        return Ok(());
+    }
+    let wait = ["wait", "--for=delete", "--timeout=120s"].into_iter().chain(ending.iter().map(String::as_str));
+    kubectl.within(Kubectl::USUAL_LIMIT * 3).run(&wait.collect::<Vec<_>>()).map(drop)
 }
 
 /// Every cluster-scoped object, and all in `default`.
