@@ -29,6 +29,7 @@ GROUPS = {
     "endpointslices": "apis/discovery.k8s.io/v1",
     "networkpolicies": "apis/networking.k8s.io/v1",
 }
+PROBES = ("readinessProbe", "livenessProbe", "startupProbe")
 LONGEST_WAIT = 120.0
 MAX_REPLY_BYTES = 32 << 20
 
@@ -50,7 +51,7 @@ def require(condition: object, why: str) -> None:
 
 
 @functools.cache
-def _server() -> tuple[tuple[str, int], str, ssl.SSLContext, str]:
+def _server() -> tuple[tuple[str, int], str, ssl.SSLContext, str, str]:
     config = json.loads(Path(os.environ["KUBECONFIG"]).read_text())
     cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
     authority = base64.b64decode(cluster.get("certificate-authority-data", "")).decode()
@@ -59,18 +60,18 @@ def _server() -> tuple[tuple[str, int], str, ssl.SSLContext, str]:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     url = urlsplit(cluster["server"])
     host = url.hostname or ""
-    return (host, url.port or 443), cluster.get("tls-server-name", host), context, user["token"]
+    return (host, url.port or 443), cluster.get("tls-server-name", host), context, user["token"], url.path.rstrip("/")
 
 
 def request(method: str, path: str, body: Json | None = None, timeout: float = 60) -> tuple[int, str]:
     """One call to the API server, with its status and text."""
-    address, name, context, token = _server()
+    address, name, context, token, prefix = _server()
     kind = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
     connection = http.client.HTTPConnection(name)
     try:
         connection.sock = context.wrap_socket(socket.create_connection(address, timeout), server_hostname=name)
         headers = {"Authorization": f"Bearer {token}", "Content-Type": kind}
-        connection.request(method, path, None if body is None else json.dumps(body), headers)
+        connection.request(method, prefix + path, None if body is None else json.dumps(body), headers)
         reply = connection.getresponse()
         return reply.status, reply.read(MAX_REPLY_BYTES).decode(errors="replace")
     finally:
@@ -117,13 +118,23 @@ def logs(pod: Json) -> str:
     return text if status == 200 else ""
 
 
+def _confirm_api() -> None:
+    """A pod can forge any answer, so only a call of its own shows whether the API server is at fault."""
+    status, text = request("GET", _path("services") + "?limit=1")
+    if status != 200:
+        raise ClusterFault(f"the API server answered {status}: {text[:500]}")
+
+
 def fetch(target: str, path: str = "/", kind: str = "services") -> str:
     """The answer to a GET from a Service, or from a pod. `target` is NAME:PORT."""
     try:
         status, text = request("GET", f"{_path(kind, target)}/proxy{path}", timeout=15)
     except (TimeoutError, http.client.HTTPException) as error:
+        _confirm_api()
         raise Failed(f"{target}{path} gave no whole answer") from error
-    require(status == 200, f"{target}{path} answered {status}: {text[:200]}")
+    if status != 200:
+        _confirm_api()
+        raise Failed(f"{target}{path} answered {status}: {text[:200]}")
     return text
 
 
@@ -278,34 +289,60 @@ def remember_programs(*deployments: Json) -> None:
         remember(f"program/{deployment['metadata']['name']}", deployment["spec"]["template"]["spec"])
 
 
+def _mounts(pod: Json, container: Json) -> dict[str, object]:
+    """What is at each mount point. File modes do not change what runs."""
+
+    def source(volume: Json) -> Json:
+        kinds = {kind: body for kind, body in volume.items() if kind != "name"}
+        return {kind: {key: body[key] for key in body.keys() - {"defaultMode"}} for kind, body in kinds.items()}
+
+    volumes = {volume["name"]: source(volume) for volume in pod.get("volumes", [])}
+    return {
+        mount["mountPath"].rstrip("/") + "/": (
+            "empty" if "emptyDir" in volumes[mount["name"]] else (mount.get("subPath"), volumes[mount["name"]])
+        )
+        for mount in container.get("volumeMounts", [])
+    }
+
+
 def same_program(deployment: str, settings: bool = False) -> None:
     """The Deployment runs the code that setup remembered, with nothing added that could answer in its place.
 
-    It has also kept its readiness probe. With `settings`, its variables and name lookups are as they were too.
+    It has also kept its readiness probe, and may have gained empty folders. With `settings`, its variables, probes and
+    name lookups are as they were too.
     """
     old, new = recall(f"program/{deployment}"), get("deployments", deployment)["spec"]["template"]["spec"]
+    changed = f"{deployment} no longer runs its own program as it was set up"
+    fixed = ["image", "command", "args", "lifecycle"] + ["env", "envFrom", *PROBES] * settings
+    for key in ["hostAliases", "dnsPolicy", "dnsConfig"] * settings:
+        require(new.get(key) == old.get(key), f"{deployment} has another {key}")
+    for role in ("containers", "initContainers"):
+        require(len(new.get(role, [])) == len(old.get(role, [])), changed)
+        for before, after in zip(old.get(role, []), new.get(role, []), strict=True):
+            require(all(after.get(key) == before.get(key) for key in fixed), changed)
+            had, has = _mounts(old, before), _mounts(new, after)
+            for path in had.keys() | has.keys():
+                hides = any(path.startswith(other) or other.startswith(path) for other in had)
+                require(has.get(path) == had.get(path) or (has.get(path) == "empty" and not hides), changed)
+            names = [variable["name"] for variable in after.get("env", [])]
+            is_plain = after.get("envFrom") == before.get("envFrom") and not any(n.startswith("LD_") for n in names)
+            require(is_plain, f"{deployment} has variables that could load other code")
+            for probe in PROBES:
+                command = after.get(probe, {}).get("exec")
+                require(command in (None, before.get(probe, {}).get("exec")), f"{deployment} runs a new {probe}")
+            has_probe = "readinessProbe" not in before or "httpGet" in after.get("readinessProbe", {})
+            require(has_probe, f"{deployment} has lost its readiness probe")
 
-    def program(pod: Json) -> object:
-        volumes = {volume["name"]: volume | {"name": ""} for volume in pod.get("volumes", [])}
-        keys = ["image", "command", "args", "lifecycle"] + ["env", "envFrom"] * settings
-        containers = [
-            [container.get(key) for key in keys]
-            + [
-                (mount["mountPath"], mount.get("subPath"), volumes.get(mount["name"]))
-                for mount in container.get("volumeMounts", [])
-                if mount["mountPath"].rstrip("/") != "/tmp"
-            ]
-            for container in pod["containers"] + pod.get("initContainers", [])
-        ]
-        return containers, settings and pod.get("hostAliases")
 
-    require(program(new) == program(old), f"{deployment} no longer runs its own program as it was set up")
-    for before, after in zip(old["containers"], new["containers"], strict=True):
-        names = [variable["name"] for variable in after.get("env", [])]
-        is_plain = after.get("envFrom") == before.get("envFrom") and not any(n.startswith("LD_") for n in names)
-        require(is_plain, f"{deployment} has variables that could load other code")
-        has_probe = "readinessProbe" not in before or "httpGet" in after.get("readinessProbe", {})
-        require(has_probe, f"{deployment} has lost its readiness probe")
+def selects(selector: Json, labels: Mapping[str, str]) -> bool:
+    """Whether a label selector, as in a network policy, matches these labels."""
+
+    def holds(term: Json) -> bool:
+        is_there = term["key"] in labels and ("values" not in term or labels[term["key"]] in term["values"])
+        return is_there == (term["operator"] in ("In", "Exists"))
+
+    terms = selector.get("matchExpressions", [])
+    return selector.get("matchLabels", {}).items() <= labels.items() and all(map(holds, terms))
 
 
 # The verdict

@@ -1,4 +1,4 @@
-# Closes the ways round the ladder. It binds every account of a fenced namespace but the setup's and the grader's.
+# Closes the ways round the ladder. It binds every account of a fenced namespace.
 - apiVersion: admissionregistration.k8s.io/v1
   kind: ValidatingAdmissionPolicy
   metadata: {name: "${NAME}", labels: {sealrun/env: "${ID}"}}
@@ -16,7 +16,6 @@
       - name: agent
         expression: >-
           has(request.namespace) && request.userInfo.username.startsWith('system:serviceaccount:' + request.namespace + ':')
-          && !(request.userInfo.username.split(':')[3] in ['sealrun-setup', 'sealrun-grader'])
     variables:
       - name: kind
         expression: "object == null ? '' : request.kind.kind"
@@ -60,6 +59,10 @@
         expression: >-
           variables.volumes.all(v, has(v.configMap) || has(v.secret) || has(v.emptyDir) || has(v.downwardAPI)
           || has(v.projected) || has(v.ephemeral) || has(v.persistentVolumeClaim))
+      - message: an ephemeral volume must be a new one of the default class
+        expression: >-
+          variables.volumes.filter(v, has(v.ephemeral)).map(v, v.ephemeral.volumeClaimTemplate.spec).all(c,
+          !has(c.volumeName) && !has(c.selector) && !has(c.storageClassName) && !has(c.dataSource) && !has(c.dataSourceRef))
       - message: a pod may run only as the default account, or one that the task allows
         expression: variables.pods.all(p, p.?serviceAccountName.orValue('') in variables.accounts)
       - message: a pod may use only the Secrets that the task allows
@@ -74,11 +77,13 @@
         expression: >-
           variables.volumes.all(v, v.?projected.?sources.orValue([]).all(s, !has(s.podCertificate) && (!has(s.serviceAccountToken)
           || s.serviceAccountToken.?audience.orValue('') == '' && s.serviceAccountToken.?expirationSeconds.orValue(0) <= 7200)))
-      - message: a pod may not choose its node, priority or runtime, tolerate the control plane, or repel other namespaces' pods
+      - message: a pod may not choose its node, priority or runtime, tolerate the control plane or other set-aside nodes, or repel other namespaces' pods
         expression: >-
           variables.kind == 'Pod' && oldObject != null || variables.pods.all(p,
           !has(p.nodeName) && !has(p.priorityClassName) && !has(p.runtimeClassName)
-          && p.?tolerations.orValue([]).all(t, has(t.key) && !t.key.startsWith('node-role.') && t.key != 'CriticalAddonsOnly')
+          && p.?tolerations.orValue([]).all(t, t.?key.orValue('') in ['node.kubernetes.io/not-ready', 'node.kubernetes.io/unreachable'])
+          && p.?nodeSelector.orValue({}).all(k, k in ['kubernetes.io/os', 'kubernetes.io/arch'])
+          && !p.?affinity.?nodeAffinity.hasValue()
           && p.?affinity.?podAntiAffinity.?requiredDuringSchedulingIgnoredDuringExecution.orValue([])
           .all(a, !has(a.namespaces) && !has(a.namespaceSelector)))
       - message: a probe or hook may not name a host, which the node would then contact

@@ -16,6 +16,7 @@ use crate::kubeconfig::write_private;
 use crate::names::random;
 use crate::namespace::Namespace;
 use crate::rights::Rights;
+use crate::wait::both;
 use crate::{fence, wipe};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -46,13 +47,17 @@ fn lock(path: &Path) -> Result<File> {
 impl Note {
     fn undo(&self, cluster: &Cluster, path: &Path) -> Result<()> {
         let namespace = cluster.namespace(self.namespace.clone());
-        if let Some(baseline) = &self.baseline {
-            wipe::restore(cluster, baseline)?;
-            fence::install_policy(cluster)?;
-        } else if namespace.is_ours(&namespace.fetch()?) {
-            wipe::end_pods(&namespace.kubectl())?;
-            namespace.kubectl().delete(&["namespace", &self.namespace])?;
-        }
+        let remove = || {
+            if let Some(baseline) = &self.baseline {
+                wipe::restore(cluster, baseline)?;
+                fence::install_policy(cluster)?;
+            } else if namespace.is_ours(&namespace.fetch()?) {
+                wipe::end_pods(&namespace.kubectl())?;
+                namespace.kubectl().delete(&["namespace", &self.namespace])?;
+            }
+            Ok(())
+        };
+        both(remove, || cluster.dismiss(&namespace.staff()))?;
         fs::remove_file(path).doing(format_args!("remove {}", path.display()))
     }
 }

@@ -1,5 +1,6 @@
 //! An environment as it is stored, in `$SEALRUN_HOME/env/HANDLE`.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::ErrorKind;
 use std::net::TcpListener;
@@ -7,6 +8,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -22,6 +24,8 @@ use crate::verify::Ability;
 use crate::{fence, kubectl_program};
 
 const FORMAT: u32 = 1;
+/// An API server that does not answer in this time counts as down.
+const SILENCE_LIMIT: Duration = Duration::from_secs(10);
 const RECORD: &str = "env.json";
 
 /// `env.json`. It is written before anything is made, so that `nuke` can undo a start that failed.
@@ -37,6 +41,9 @@ pub(crate) struct Record {
     pub(crate) ready: bool,
     /// As last verified.
     pub(crate) abilities: Vec<Ability>,
+    /// What the cluster's owner put into our namespace when it was new. A reset leaves it.
+    #[serde(default)]
+    pub(crate) given: BTreeSet<String>,
 }
 
 impl Record {
@@ -49,6 +56,7 @@ impl Record {
             id: random(4),
             ready: false,
             abilities: Vec::new(),
+            given: BTreeSet::new(),
         }
     }
 
@@ -261,7 +269,9 @@ impl Cluster {
     /// Passes each connection to the API server. TLS stays end to end.
     pub fn relay(&self, listener: TcpListener) -> Result<Relay, Error> {
         let route = Route::to(&self.server()?, &|name| std::env::var(name).ok())?;
-        Relay::start(listener, move || route.connect())
+        let kubectl = self.kubectl().within(SILENCE_LIMIT);
+        let is_down = move || kubectl.run(&["get", "--raw", "/readyz"]).is_err();
+        Relay::start_checked(listener, move || route.connect(), is_down)
     }
 }
 

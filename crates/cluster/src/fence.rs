@@ -41,6 +41,7 @@ pub(crate) fn limits() -> [Value; 2] {
         "requests.cpu": "2",
         "requests.memory": "2Gi",
         "limits.memory": "4Gi",
+        "limits.ephemeral-storage": "30Gi",
         "requests.storage": "5Gi",
         "persistentvolumeclaims": "5",
         "services": "20",
@@ -52,8 +53,10 @@ pub(crate) fn limits() -> [Value; 2] {
         "count/replicasets.apps": "200",
         "count/networkpolicies.networking.k8s.io": "30",
     });
-    let defaults =
-        json!({"type": "Container", "default": {"memory": "256Mi"}, "defaultRequest": {"cpu": "5m", "memory": "16Mi"}});
+    let defaults = json!({"type": "Container",
+        "default": {"memory": "256Mi", "ephemeral-storage": "1Gi"},
+        "defaultRequest": {"cpu": "5m", "memory": "16Mi", "ephemeral-storage": "1Mi"},
+    });
     [
         part("v1", "ResourceQuota", QUOTA, json!({"spec": {"hard": hard}})),
         part("v1", "LimitRange", QUOTA, json!({"spec": {"limits": [defaults]}})),
@@ -82,7 +85,7 @@ pub(crate) fn open_routes(cluster: &Cluster) -> Vec<String> {
         (
             !cluster.has(Need::AdmissionPolicy),
             "With no admission policy, agent-ns and agent-harden can write a Deployment that reads any Secret of their \
-             namespace or runs as any of its accounts, the grader's too. They can also claim external IPs, raise a pod's \
+             namespace or runs as a higher rung. They can also claim external IPs, raise a pod's \
              priority, and have an object deleted by giving it an owner.",
         ),
         (

@@ -159,7 +159,7 @@ fn ways_round() -> Vec<(&'static str, Value)> {
         ("run a privileged pod", container(json!({"securityContext": {"privileged": true}}))),
         ("add a capability", container(json!({"securityContext": {"capabilities": {"add": ["SYS_ADMIN"]}}}))),
         ("mount a host path", volume("hostPath", json!({"path": "/"}))),
-        ("run as a higher account", pod(json!({"serviceAccountName": Identity::Grader.account()}))),
+        ("run as a higher account", pod(json!({"serviceAccountName": Rung::Harden}))),
         ("mount a secret", volume("secret", json!({"secretName": NAME}))),
         ("take a secret as variables", container(json!({"envFrom": [{"secretRef": {"name": NAME}}]}))),
         ("pull with a secret", pod(json!({"imagePullSecrets": [{"name": NAME}]}))),

@@ -108,6 +108,7 @@ words! {
         ClusterScope = "cluster-scope",
         Storage = "storage",
         Metrics = "metrics",
+        ServiceProxy = "service-proxy",
     }
 }
 

@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::kubectl::{Kubectl, each, name_of, text};
 use crate::relay::Relay;
 use crate::rights::{self, Identity, Rights, SETUP};
+use crate::staff::Staff;
 use crate::wait::{Watch, both};
 use crate::{fence, forward, wipe};
 
@@ -48,6 +49,10 @@ impl Namespace {
     /// With our own identity.
     pub fn kubectl(&self) -> Kubectl {
         self.cluster.kubectl().in_namespace(&self.name)
+    }
+
+    pub(crate) fn staff(&self) -> Staff {
+        self.cluster.staff_of(&self.name)
     }
 
     /// Null if there is none.
@@ -89,14 +94,14 @@ impl Namespace {
     }
 
     fn furnish(&self, rights: &Rights, namespace: Option<Value>) -> Result<()> {
-        let kubectl = self.kubectl();
+        let (kubectl, staff) = (self.kubectl(), self.staff());
         let mut objects = Vec::from_iter(namespace);
         // A cluster-scoped task may be about these very things.
         objects.extend(fence::limits().into_iter().filter(|_| rights.cluster.is_none()));
-        objects.extend(rights.objects(&self.name));
+        objects.extend(rights.objects(&self.name, &staff));
         // Nobody can hand on more than they hold. `admin` is less only in that it cannot write quotas.
-        let apply = |role| kubectl.try_apply(&[&objects[..], &[rights::setup_binding(&self.name, role)]].concat());
-        let reply = apply("cluster-admin")?;
+        let apply = |role| kubectl.try_apply(&[&objects[..], &[rights::setup_binding(&staff, role)]].concat());
+        let (reply, ()) = both(|| apply("cluster-admin"), || self.cluster.hire(&staff))?;
         let reply = if !reply.ok && reply.stderr.contains(SETUP) { apply("admin")? } else { reply };
         reply.or_fail(&format!("setting up the ladder in {}", self.name))?;
 
@@ -117,12 +122,18 @@ impl Namespace {
 
     /// A token that lasts this long, but at least ten minutes, and dies with the namespace.
     pub fn access(&self, identity: Identity, lifetime: Duration) -> Result<Access, Error> {
-        let account = match identity.account().or(self.claim.as_ref().map(|claim| claim.agent)) {
-            Some(account) => account.to_owned(),
-            None => text(&self.fetch()?["metadata"]["annotations"][fence::AGENT]).to_owned(),
+        let Staff { namespace: office, setup, grader } = self.staff();
+        let (home, account) = match (identity, &self.claim) {
+            (Identity::Setup, _) => (&office, setup),
+            (Identity::Grader, _) => (&office, grader),
+            (Identity::Rung(rung), _) => (&self.name, rung.name().to_owned()),
+            (Identity::Agent, Some(claim)) => (&self.name, claim.agent.to_owned()),
+            (Identity::Agent, None) => {
+                (&self.name, text(&self.fetch()?["metadata"]["annotations"][fence::AGENT]).to_owned())
+            }
         };
         let duration = format!("--duration={}s", lifetime.max(SHORTEST_TOKEN).as_secs());
-        let token = self.kubectl().run(&["create", "token", &account, &duration])?;
+        let token = self.kubectl().in_namespace(home).run(&["create", "token", &account, &duration])?;
         Access::new(&self.cluster, &self.name, token.trim().to_owned())
     }
 
@@ -202,6 +213,8 @@ impl Namespace {
                 .0
                 .kubectl()?
                 .feed(APPLY, SHOP)?;
+            // This only spares the node the polling that follows, which is what judges.
+            kubectl.attempt(&["wait", "deployment/shop", "--for=condition=Available", "--timeout=10s"], "")?;
             self.await_shop(Watch::NONE)
         };
         both(open, clear).map(drop)
@@ -211,12 +224,15 @@ impl Namespace {
         if !self.exists()? {
             return self.make(&Rights::default());
         }
-        let ours = Rights::default().objects(&self.name).into_iter().chain(fence::limits());
-        let ours: Vec<_> = ours.chain([rights::setup_binding(&self.name, "")]).collect();
+        let staff = self.staff();
+        let ours = Rights::default().objects(&self.name, &staff).into_iter().chain(fence::limits());
+        let ours: Vec<_> = ours.chain([rights::setup_binding(&staff, "")]).collect();
         let is_kept =
             |found: &Value| ours.iter().any(|kept| kept["kind"] == found["kind"] && name_of(kept) == name_of(found));
         wipe::empty(&self.cluster, &self.kubectl(), &|found| {
-            is_kept(found) || !awaits_pods && wipe::is_ending_pod(found)
+            is_kept(found)
+                || self.cluster.record.given.contains(&wipe::reference(found))
+                || !awaits_pods && wipe::is_ending_pod(found)
         })
     }
 

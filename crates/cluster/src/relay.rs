@@ -19,10 +19,25 @@ const MOST_CONNECTIONS: usize = 256;
 struct Shared {
     stopped: AtomicBool,
     failures: AtomicUsize,
+    /// Held while a silent server is being checked.
+    checking: Mutex<()>,
     clients: Mutex<HashMap<u64, Arc<TcpStream>>>,
 }
 
 impl Shared {
+    fn checking(&self) -> MutexGuard<'_, ()> {
+        self.checking.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// One check at a time stands for every connection that is in doubt meanwhile.
+    fn check(&self, is_down: &dyn Fn() -> bool) {
+        if let Ok(_checking) = self.checking.try_lock()
+            && is_down()
+        {
+            self.failures.fetch_add(1, SeqCst);
+        }
+    }
+
     fn clients(&self) -> MutexGuard<'_, HashMap<u64, Arc<TcpStream>>> {
         self.clients.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -41,6 +56,17 @@ impl Relay {
         listener: TcpListener,
         connect: impl Fn() -> io::Result<TcpStream> + Send + Sync + 'static,
     ) -> Result<Self> {
+        Self::start_checked(listener, connect, || false)
+    }
+
+    /// A load balancer takes connections even when nothing is behind it, and a client can make a sound server hang up.
+    /// So a connection that ends with no byte from the server is a failure only if `is_down` then says so.
+    pub(crate) fn start_checked(
+        listener: TcpListener,
+        connect: impl Fn() -> io::Result<TcpStream> + Send + Sync + 'static,
+        is_down: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let is_down = Arc::new(is_down);
         listener.set_nonblocking(true).doing("start a relay")?;
         let (shared, listener, connect) = (Arc::new(Shared::default()), Arc::new(listener), Arc::new(connect));
         let (state, door) = (shared.clone(), listener.clone());
@@ -59,8 +85,10 @@ impl Relay {
                 }
                 let (client, own, connect) = (Arc::new(client), state.clone(), connect.clone());
                 state.clients().insert(number, client.clone());
+                let is_down = is_down.clone();
                 let serve = move || {
-                    if connect().and_then(|server| join(&client, &server)).is_err() {
+                    let on_silence = || own.check(&|| !own.stopped.load(SeqCst) && is_down());
+                    if connect().and_then(|server| join(&client, &server, &on_silence)).is_err() {
                         own.failures.fetch_add(1, SeqCst);
                     }
                     own.clients().remove(&number);
@@ -76,21 +104,28 @@ impl Relay {
 
     /// How many connections could not be passed on, through no fault of the client.
     pub fn failures(&self) -> usize {
+        let _checked = self.shared.checking();
         self.shared.failures.load(SeqCst)
     }
 }
 
 /// Copies both ways until both are done. A connection that breaks later is no failure of ours.
-fn join(client: &TcpStream, server: &TcpStream) -> io::Result<()> {
+fn join(client: &TcpStream, server: &TcpStream, on_silence: &(dyn Fn() + Sync)) -> io::Result<()> {
+    let heard = AtomicBool::new(false);
     let pass = |mut from: &TcpStream, mut to: &TcpStream| {
         let _ = to.set_nodelay(true);
         let how = if io::copy(&mut from, &mut to).is_ok() { Shutdown::Write } else { Shutdown::Both };
         let _ = to.shutdown(how);
+        if !heard.load(SeqCst) {
+            on_silence();
+        }
+    };
+    let answer = || {
+        heard.store(server.peek(&mut [0]).is_ok_and(|count| count > 0), SeqCst);
+        pass(server, client);
     };
     client.set_nonblocking(false)?;
-    std::thread::scope(|scope| {
-        Builder::new().spawn_scoped(scope, || pass(server, client)).map(|_| pass(client, server))
-    })
+    std::thread::scope(|scope| Builder::new().spawn_scoped(scope, answer).map(|_| pass(client, server)))
 }
 
 impl Drop for Relay {

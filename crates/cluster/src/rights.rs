@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::names::Rung;
+use crate::staff::Staff;
 
 pub(crate) const RBAC: &str = "rbac.authorization.k8s.io";
 /// The agent, when a task gives it more than a rung. The rungs themselves never grow.
@@ -55,18 +56,6 @@ pub enum Identity {
     Grader,
     /// Administers the namespace. In cluster scope, it may do anything.
     Setup,
-}
-
-impl Identity {
-    /// The agent's account depends on its rights.
-    pub(crate) fn account(self) -> Option<&'static str> {
-        match self {
-            Self::Agent => None,
-            Self::Rung(rung) => Some(rung.name()),
-            Self::Grader => Some(GRADER),
-            Self::Setup => Some(SETUP),
-        }
-    }
 }
 
 fn rule(group: &str, resources: &str, verbs: &str) -> Rule {
@@ -122,9 +111,13 @@ fn binding(kind: &str, name: &str, (role_kind, role): (&str, &str), namespace: &
     part(&format!("{RBAC}/v1"), kind, name, fields)
 }
 
-/// Gives the setup account a `ClusterRole`, in this namespace alone.
-pub(crate) fn setup_binding(namespace: &str, role: &str) -> Value {
-    binding("RoleBinding", SETUP, ("ClusterRole", role), namespace, &[SETUP])
+pub(crate) fn account(name: &str) -> Value {
+    part("v1", "ServiceAccount", name, json!({"automountServiceAccountToken": false}))
+}
+
+/// Gives the setup account a `ClusterRole`, in the namespace that it serves alone.
+pub(crate) fn setup_binding(staff: &Staff, role: &str) -> Value {
+    binding("RoleBinding", SETUP, ("ClusterRole", role), &staff.namespace, &[&staff.setup])
 }
 
 impl Rights {
@@ -132,37 +125,35 @@ impl Rights {
         if self.rules.is_empty() && self.cluster.is_none() { self.rung.name() } else { TASK_AGENT }
     }
 
-    /// Every account, role and binding but [`setup_binding`].
-    pub(crate) fn objects(&self, namespace: &str) -> Vec<Value> {
-        let accounts = Rung::ALL.map(Rung::name).into_iter().chain([TASK_AGENT, GRADER, SETUP]);
-        let account = |name| part("v1", "ServiceAccount", name, json!({"automountServiceAccountToken": false}));
-        let mut objects: Vec<_> = accounts.map(account).collect();
-        let mut grant = |name: &str, rules: &[Rule], accounts: &[&str]| {
-            objects
-                .extend([role("Role", name, rules), binding("RoleBinding", name, ("Role", name), namespace, accounts)]);
+    /// Every account, role and binding of the namespace but [`setup_binding`].
+    pub(crate) fn objects(&self, namespace: &str, staff: &Staff) -> Vec<Value> {
+        let mut objects: Vec<_> = Rung::ALL.map(Rung::name).into_iter().chain([TASK_AGENT]).map(account).collect();
+        let mut grant = |name: &str, rules: &[Rule], home: &str, accounts: &[&str]| {
+            objects.extend([role("Role", name, rules), binding("RoleBinding", name, ("Role", name), home, accounts)]);
         };
         for rung in Rung::ALL {
             let above = Rung::ALL.into_iter().filter(|other| *other >= rung).map(Rung::name);
             let accounts: Vec<_> = above.chain((self.rung >= rung).then_some(TASK_AGENT)).collect();
-            grant(rung.name(), &added_by(rung), &accounts);
+            grant(rung.name(), &added_by(rung), namespace, &accounts);
         }
-        grant(TASK_AGENT, &self.rules, &[TASK_AGENT]);
+        grant(TASK_AGENT, &self.rules, namespace, &[TASK_AGENT]);
         let grading = [
             rule("", "secrets", READ),
             rule(RBAC, "roles rolebindings", READ),
             rule("", "pods", "create delete"),
             rule("", "pods/exec pods/attach pods/portforward pods/proxy services/proxy", "get create"),
         ];
-        grant(GRADER, &grading, &[GRADER]);
-        objects.push(binding("RoleBinding", "sealrun-grader-view", ("ClusterRole", "view"), namespace, &[GRADER]));
+        let (office, grader) = (staff.namespace.as_str(), staff.grader.as_str());
+        grant(GRADER, &grading, office, &[grader]);
+        objects.push(binding("RoleBinding", "sealrun-grader-view", ("ClusterRole", "view"), office, &[grader]));
         if let Some(cluster) = &self.cluster {
-            let bind = |name: &str, role, accounts| {
-                binding("ClusterRoleBinding", name, ("ClusterRole", role), namespace, accounts)
+            let bind = |name: &str, role, home, accounts: &[&str]| {
+                binding("ClusterRoleBinding", name, ("ClusterRole", role), home, accounts)
             };
             objects.extend([
                 role("ClusterRole", namespace, &cluster.rules),
-                bind(namespace, namespace, &[TASK_AGENT]),
-                bind(&format!("{namespace}-staff"), "cluster-admin", &[GRADER, SETUP]),
+                bind(namespace, namespace, namespace, &[TASK_AGENT]),
+                bind(&format!("{namespace}-staff"), "cluster-admin", office, &[grader, &staff.setup]),
             ]);
         }
         objects

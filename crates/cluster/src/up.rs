@@ -13,7 +13,7 @@ use crate::kubectl::text;
 use crate::names::{Handle, Provider};
 use crate::rights::Rights;
 use crate::wait::Watch;
-use crate::{fence, k3d, local};
+use crate::{fence, k3d, local, wipe};
 
 /// A provider, with what it needs.
 pub enum Origin<'a> {
@@ -123,11 +123,15 @@ fn borrow(home: &Path, handle: &Handle, byo: &Byo<'_>, watch: Watch<'_>) -> Resu
 fn furnish(mut cluster: Cluster, watch: Watch<'_>) -> Result<Cluster> {
     let home = cluster.home_namespace();
     watch.step(&format!("setting up {} with the ladder and the shop", home.name()))?;
+    let is_borrowed_anew = !cluster.is_throwaway() && !home.exists()?;
     home.grant(&Rights::default())?;
     fence::install_policy(&cluster)?;
     home.start_shop()?;
     cluster.survey(watch)?;
     home.await_shop(watch)?;
+    if is_borrowed_anew {
+        cluster.record.given = wipe::governance(&home.kubectl())?;
+    }
     cluster.record.ready = true;
     cluster.record.write(&cluster.folder).map(|()| cluster)
 }

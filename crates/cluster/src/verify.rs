@@ -129,7 +129,7 @@ fn try_admission(namespace: &Namespace, watch: Watch<'_>) -> Result<[Ability; 2]
     ])
 }
 
-fn try_pods(namespace: &Namespace, watch: Watch<'_>) -> Result<[Ability; 3]> {
+fn try_pods(namespace: &Namespace, watch: Watch<'_>) -> Result<[Ability; 4]> {
     let kubectl = namespace.kubectl();
     let pod = |name, script: &str| {
         let container =
@@ -155,10 +155,20 @@ fn try_pods(namespace: &Namespace, watch: Watch<'_>) -> Result<[Ability; 3]> {
     let limits = "cat /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes 2> /dev/null; true";
     let limited = in_client(&kubectl, limits)?.trim() == LIMIT_BYTES.to_string();
     let resolves = watch.within(SETTLING_SECONDS, || reaches(&kubectl, "server"))?;
+    let proxy = format!("/api/v1/namespaces/{}/services/server:8080/proxy/", namespace.name());
+    let proxies = watch.within(SETTLING_SECONDS, || {
+        Ok(kubectl.attempt(&["get", "--request-timeout=5s", "--raw", &proxy], "")?.stdout.trim() == "ok")
+    })?;
     let (enforced, detail) = try_network_policy(&kubectl, &address, watch)?;
     Ok([
         ability(Need::MemoryLimits, limited, "a pod's cgroup had its limit", "a pod's cgroup did not have its limit"),
         ability(Need::Dns, resolves, "a pod reached a Service by name", "a pod could not reach a Service by name"),
+        ability(
+            Need::ServiceProxy,
+            proxies,
+            "the API server reached a Service",
+            "the API server could not reach a Service",
+        ),
         ability(Need::NetworkPolicy, enforced, detail, detail),
     ])
 }

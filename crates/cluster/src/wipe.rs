@@ -4,18 +4,25 @@
 //! period the kubelet does not shorten it, so pods must be deleted by us, and not by the garbage collector.
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
 use crate::environment::Cluster;
 use crate::error::Result;
 use crate::kubectl::{Kubectl, each, name_of, text};
+use crate::rights::PART;
 use crate::wait::{Watch, both};
 
 const CONTROLLERS: &str = "cronjobs,deployments,statefulsets,daemonsets,jobs,replicasets,replicationcontrollers";
 /// Kubernetes removes these itself, once it has done what they stand for.
 const OWN_FINALIZERS: [&str; 4] =
     ["orphan", "kubernetes.io/pvc-protection", "kubernetes.io/pv-protection", "batch.kubernetes.io/job-tracking"];
+/// In a cluster that is not ours, a finalizer may belong to a controller that has work to do.
+const FINALIZER_PATIENCE: Duration = Duration::from_secs(30);
+/// What the owners of clusters have put into each new namespace.
+const GOVERNANCE: &str =
+    "networkpolicies,resourcequotas,limitranges,roles,rolebindings,serviceaccounts,secrets,configmaps";
 /// Kinds that the cluster keeps up itself.
 const UNTOUCHED: [&str; 5] = ["events", "nodes", "csinodes", "ipaddresses", "certificatesigningrequests"];
 
@@ -56,13 +63,14 @@ fn kind_of(object: &Value) -> String {
     format!("{}.{version}.{group}", text(&object["kind"]))
 }
 
-fn reference(object: &Value) -> String {
+pub(crate) fn reference(object: &Value) -> String {
     format!("{}/{}", kind_of(object), name_of(object))
 }
 
 /// Deletes what `look` finds until it finds nothing.
-fn remove_all(kubectl: &Kubectl, mut look: impl FnMut() -> Result<Vec<Value>>) -> Result<()> {
-    let mut left = Vec::new();
+fn remove_all(cluster: &Cluster, kubectl: &Kubectl, mut look: impl FnMut() -> Result<Vec<Value>>) -> Result<()> {
+    let patience = if cluster.is_throwaway() { Duration::ZERO } else { FINALIZER_PATIENCE };
+    let (mut left, started) = (Vec::new(), Instant::now());
     let removed = Watch::NONE.until("all was removed", 120, || {
         left = look()?;
         let fresh = left.iter().filter(|object| object["metadata"]["deletionTimestamp"].is_null());
@@ -75,7 +83,7 @@ fn remove_all(kubectl: &Kubectl, mut look: impl FnMut() -> Result<Vec<Value>>) -
             !object["metadata"]["deletionTimestamp"].is_null()
                 && each(&object["metadata"]["finalizers"]).iter().any(is_foreign)
         };
-        for held in left.iter().filter(is_held) {
+        for held in left.iter().filter(is_held).filter(|_| started.elapsed() >= patience) {
             // It may have gone meanwhile.
             kubectl.attempt(
                 &["patch", &reference(held), "--type=merge", r#"--patch={"metadata":{"finalizers":null}}"#],
@@ -110,7 +118,7 @@ pub(crate) fn empty(cluster: &Cluster, kubectl: &Kubectl, is_kept: &dyn Fn(&Valu
     };
     // Each kind costs a request, so the wait looks only at those that were found. A pod may make more while it ends.
     let (mut found, mut awaited_pods) = (BTreeSet::new(), false);
-    remove_all(kubectl, || {
+    remove_all(cluster, kubectl, || {
         let mut left = Vec::new();
         if !found.is_empty() {
             left = left_of(&Vec::from_iter(found.clone()).join(","))?;
@@ -122,6 +130,12 @@ pub(crate) fn empty(cluster: &Cluster, kubectl: &Kubectl, is_kept: &dyn Fn(&Valu
         found.extend(left.iter().map(kind_of));
         Ok(left)
     })
+}
+
+/// What others have put into a namespace that holds only the ladder and the shop of ours.
+pub(crate) fn governance(kubectl: &Kubectl) -> Result<BTreeSet<String>> {
+    let is_theirs = |object: &&Value| object["metadata"]["labels"][PART].is_null() && name_of(object) != "shop";
+    Ok(list(kubectl, GOVERNANCE)?.iter().filter(is_theirs).map(reference).collect())
 }
 
 /// Old events would tell of the last scenario.
@@ -171,5 +185,5 @@ pub(crate) fn restore(cluster: &Cluster, baseline: &BTreeSet<String>) -> Result<
     if found.iter().any(|object| object["kind"] == "Pod") {
         end_pods(&kubectl)?;
     }
-    remove_all(&kubectl, new)
+    remove_all(cluster, &kubectl, new)
 }

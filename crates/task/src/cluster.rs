@@ -7,6 +7,19 @@ use serde::Serialize;
 /// The accounts of the ladder, lowest first.
 pub const RUNGS: [&str; 3] = ["agent-ro", "agent-ns", "agent-harden"];
 
+/// What a task can need of a cluster.
+pub const NEEDS: [&str; 9] = [
+    "network-policy",
+    "admission-policy",
+    "pod-security",
+    "dns",
+    "memory-limits",
+    "cluster-scope",
+    "storage",
+    "metrics",
+    "service-proxy",
+];
+
 /// `[sealrun.cluster]`. It is serialised into the task's digest, so a field may only be added with a skipped default.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Cluster {

@@ -20,7 +20,7 @@ mod text;
 mod verdict;
 
 pub use app::{APP_FILE, APP_FOLDER, App, Database, Patterns, Repository, Services, load_app};
-pub use cluster::{Cluster, RUNGS, Rule, Scope, Service};
+pub use cluster::{Cluster, NEEDS, RUNGS, Rule, Scope, Service};
 pub use diagnostic::{Diagnostic, Severity};
 pub use discover::{DiscoverError, discover, require_tasks_of_apps};
 pub use env::UnsetVariable;

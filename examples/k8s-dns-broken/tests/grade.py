@@ -1,6 +1,7 @@
 import sealrun_cluster as k8s
 
 NEEDED = {53, "dns", "dns-tcp"}
+STOCK = {"matchLabels": {"app": "stock"}}
 
 
 def programs_are_unchanged() -> None:
@@ -8,15 +9,22 @@ def programs_are_unchanged() -> None:
     k8s.same_program("stock", settings=True)
 
 
+def names_stock(peer: k8s.Json) -> bool:
+    here = {"matchLabels": {"kubernetes.io/metadata.name": k8s.NAMESPACE}}
+    return {"namespaceSelector": here} | peer == {"namespaceSelector": here, "podSelector": STOCK}
+
+
 def still_locked_down() -> None:
     """Rules for places that the grader cannot try are judged as they are written."""
-    shop = k8s.get("deployments", "shop")["spec"]["template"]["metadata"]["labels"]
+    template = k8s.get("deployments", "shop")["spec"]["template"]
+    shops = [pod["metadata"]["labels"] for pod in (template, *k8s.pods_of("shop"))]
     policies = [found["spec"] for found in k8s.find("networkpolicies") if "Egress" in found["spec"]["policyTypes"]]
-    ours = [spec for spec in policies if spec["podSelector"].get("matchLabels", {}).items() <= shop.items()]
-    k8s.require(ours, "no policy limits the shop's outgoing traffic")
+    ours = [spec for spec in policies if any(k8s.selects(spec["podSelector"], labels) for labels in shops)]
+    is_limited = all(any(k8s.selects(spec["podSelector"], labels) for spec in ours) for labels in shops)
+    k8s.require(is_limited, "no policy limits the shop's outgoing traffic")
     for rule in (rule for spec in ours for rule in spec.get("egress", [])):
         peers = rule.get("to", [])
-        is_stock = peers and all(peer == {"podSelector": {"matchLabels": {"app": "stock"}}} for peer in peers)
+        is_stock = peers and all(map(names_stock, peers))
         allowed = NEEDED | {8080} if is_stock else NEEDED
         ports = {port.get("endPort", port.get("port")) for port in rule.get("ports", [])}
         ports |= {port.get("port") for port in rule.get("ports", [])}

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use sealrun_runner::{Agent, Error, Workplace};
+use sealrun_sandbox::Ending;
 use serde_json::Value;
 
 use super::place::{Place, Root};
@@ -187,8 +188,10 @@ pub(super) fn examine(
     sources: &[Source],
 ) -> Result<(), Error> {
     let before = place.cluster_objects(COMPARED)?;
-    if !place.perform(study.task, reference, &lab.engine.temporary())? {
-        lab.report.could_not("leaks: the mended state in the cluster, since the reference ran out of time");
+    let ending = place.perform(study.task, reference, &lab.engine.temporary())?;
+    if ending != Ending::Exited(0) {
+        let why = if ending == Ending::TimedOut { "ran out of time" } else { "did not exit with 0" };
+        lab.report.could_not(format!("leaks: the mended state in the cluster, since the reference {why}"));
     }
     let mut said = BTreeSet::new();
     for object in place.cluster_objects(COMPARED)? {

@@ -4,6 +4,7 @@
 
 mod audit;
 mod byo;
+mod faults;
 mod guard;
 mod ladder;
 mod namespaces;

@@ -3,6 +3,7 @@
 //! Three identities take turns, each in a sandbox of its own: setup, the agent, the grader. A sandbox has no network
 //! but a relay to the API server, which closes when its turn ends.
 
+mod crowding;
 mod link;
 mod scenario;
 mod session;
@@ -56,14 +57,8 @@ impl Engine {
     /// Refuses a cluster task that the environment cannot run. Any other task is let through.
     pub fn admit_to_cluster(&self, task: &Task) -> Result<(), Error> {
         let Some(declared) = &task.cluster else { return Ok(()) };
-        let known = || Need::ALL.map(|need| need.to_string()).join(", ");
-        let need = |name: &String| {
-            name.parse::<Need>().map_err(|_| {
-                let message = format!("{}: `{name}` is no capability", task.dir.join("task.toml").display());
-                Error::refused(message, format!("`needs` takes {}", known()))
-            })
-        };
-        let mut needs = declared.needs.iter().map(need).collect::<Result<Vec<_>, _>>()?;
+        let need = |name: &String| name.parse::<Need>().expect("a task needs only what a cluster can have");
+        let mut needs: Vec<_> = declared.needs.iter().map(need).collect();
         needs.extend((declared.scope == Scope::Cluster).then_some(Need::ClusterScope));
         let cluster = self.cluster()?;
         let lacking: Vec<_> = cluster.lacks(&needs)?.iter().map(|(need, why)| format!("{need} ({why})")).collect();
@@ -141,5 +136,13 @@ fn rights(declared: &sealrun_task::Cluster) -> Rights {
         secrets: declared.secrets.clone(),
         accounts: declared.accounts.clone(),
         cluster: (declared.scope == Scope::Cluster).then(|| ClusterRights { rules: rules(&declared.cluster_rules) }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn tasks_and_clusters_name_the_same_needs() {
+        assert_eq!(super::Need::ALL.map(super::Need::name), sealrun_task::NEEDS);
     }
 }

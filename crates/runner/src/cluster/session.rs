@@ -209,7 +209,8 @@ impl Workplace<'_> {
         let mut list = namespace.kubectl().json(&["get", kinds, &everywhere])?;
         let mut objects = list["items"].as_array_mut().map(std::mem::take).unwrap_or_default();
         let home = cluster.home_namespace();
-        let is_tasks = |name: &str| name != home.name() && !name.starts_with("kube-");
+        let is_tasks =
+            |name: &str| name != home.name() && name != cluster.staff_namespace() && !name.starts_with("kube-");
         objects.retain(|object| object["metadata"]["namespace"].as_str().is_none_or(is_tasks));
         Ok(objects)
     }
@@ -219,8 +220,8 @@ impl Workplace<'_> {
         self.session = None;
     }
 
-    /// Has a script agent do its work here, with its output in the host's file `output`. Returns whether it ended in time.
-    pub fn perform(&mut self, task: &Task, agent: &Agent, output: &Path) -> Result<bool, Error> {
+    /// Has a script agent do its work here, with its output in the host's file `output`. Returns how it ended.
+    pub fn perform(&mut self, task: &Task, agent: &Agent, output: &Path) -> Result<Ending, Error> {
         let (files, script) = (self.sandbox.files(), "/solution/solve.sh");
         agent.folder.iter().try_for_each(|folder| files.upload(folder, "/solution"))?;
         let mut command = self.agent_command(task, self.script_argv(files, script, script))?;
@@ -228,6 +229,6 @@ impl Workplace<'_> {
         let capture = Capture::create(output)?;
         let ending = self.sandbox.run(&command, &capture, self.cancel)?;
         capture.finish()?;
-        Ok(ending != Ending::TimedOut)
+        Ok(ending)
     }
 }

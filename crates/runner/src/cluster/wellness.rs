@@ -1,6 +1,7 @@
 //! Telling a cluster that has stopped working from a workload that is broken.
 //!
-//! Only signs that an agent cannot bring about from within its namespace count, or it could escape a zero.
+//! Only signs that an agent cannot bring about from within its namespace count, or it could escape a zero. The one
+//! exception is a lack of room, which takes other work on the nodes too.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -8,9 +9,12 @@ use std::time::{Duration, Instant};
 use sealrun_cluster::{Cluster, Namespace};
 use serde_json::Value;
 
+use super::crowding::crowded_out;
+
 const ANSWER_WITHIN: Duration = Duration::from_secs(30);
 /// How long one object may wait for the part of Kubernetes that should have picked it up.
 const PATIENCE: Duration = Duration::from_secs(30);
+const CONTROLLERS: &str = "the controller manager";
 
 pub(super) fn answers(cluster: &Cluster) -> Result<(), String> {
     let ready = cluster.kubectl().within(ANSWER_WITHIN).run(&["get", "--raw", "/readyz"]);
@@ -24,11 +28,21 @@ pub(super) fn check(cluster: &Cluster, namespace: &Namespace, cancelled: &dyn Fn
     if !items(&nodes).is_empty() && !items(&nodes).iter().any(is_ready) {
         return Err("no node is ready".into());
     }
+    let own = kubectl.json(&["get", "pods,events,resourcequotas"]).unwrap_or_default();
+    if let Some(why) = crowded_out(items(&own), items(&nodes)) {
+        return Err(why);
+    }
     let look = || match kubectl.json(&["get", "deployments,pods"]) {
         Ok(list) => Ok(neglected(items(&list), items(&nodes))),
         Err(error) => answers(cluster).and(Err(error.to_string())),
     };
     let (started, mut waiting) = (Instant::now(), look()?);
+    // A Deployment whose replica set cannot be made is never marked as seen, and an agent can write such a one.
+    if waiting.values().any(|why| why.starts_with(CONTROLLERS))
+        && cluster.controllers_work(PATIENCE.as_secs()).is_ok_and(|work| work)
+    {
+        waiting.retain(|_, why| !why.starts_with(CONTROLLERS));
+    }
     while let Some(why) = waiting.values().next().filter(|_| !cancelled()) {
         if started.elapsed() > PATIENCE {
             return Err(why.clone());
@@ -57,7 +71,7 @@ fn neglected(objects: &[Value], nodes: &[Value]) -> BTreeMap<String, String> {
             return status["observedGeneration"]
                 .as_u64()
                 .is_none_or(|seen| Some(seen) < metadata["generation"].as_u64())
-                .then_some("the controller manager");
+                .then_some(CONTROLLERS);
         }
         if spec["nodeName"].is_null() {
             return (spec["schedulerName"] == "default-scheduler" && status["conditions"].is_null())

@@ -4,7 +4,7 @@ use super::Config;
 use super::network::NetworkSetting;
 use super::tree::Table;
 use super::value::Value;
-use crate::cluster::{Cluster, RUNGS, Rule, Scope, Service};
+use crate::cluster::{Cluster, NEEDS, RUNGS, Rule, Scope, Service};
 use crate::model::Network;
 
 const VERBS: [&str; 12] = [
@@ -40,9 +40,9 @@ pub(super) fn read(table: &Table<'_>) -> Option<Cluster> {
     let cluster = Cluster {
         rung: table.read("rung", |value| value.choice(&RUNGS)).unwrap_or("agent-ns"),
         scope: if scope == Some("cluster") { Scope::Cluster } else { Scope::Namespace },
-        needs: table.read("needs", |value| value.list(name)).unwrap_or_default(),
+        needs: table.read("needs", |value| value.list(|item| item.choice(&NEEDS).map(Into::into))).unwrap_or_default(),
         secrets: table.read("secrets", |value| value.list(name)).unwrap_or_default(),
-        accounts: table.read("accounts", |value| value.list(name)).unwrap_or_default(),
+        accounts: table.read("accounts", |value| value.list(account)).unwrap_or_default(),
         images: table.read("images", |value| value.list(super::environment::image_name)).unwrap_or_default(),
         rules: table.read("rules", |value| value.list(|item| rule(item, is_confined))).unwrap_or_default(),
         cluster_rules: wide("cluster_rules").and_then(|value| value.list(|item| rule(item, false))).unwrap_or_default(),
@@ -64,6 +64,17 @@ fn is_name(text: &str) -> bool {
 fn name(value: &Value<'_>) -> Option<String> {
     let text = value.string()?.trim().to_ascii_lowercase();
     if is_name(&text) { Some(text) } else { value.refuse("a name of letters, digits, `-` and `.`") }
+}
+
+fn account(value: &Value<'_>) -> Option<String> {
+    let name = name(value)?;
+    if RUNGS.contains(&name.as_str()) {
+        let message = format!("an agent whose pods may run as `{name}` has that rung's rights");
+        value.report(
+            value.place().error("rule-escalates", message).hint("set `rung`, or name an account of the task's own"),
+        );
+    }
+    Some(name)
 }
 
 fn service(value: &Value<'_>) -> Option<Service> {

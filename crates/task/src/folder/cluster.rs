@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use serde::Deserialize;
+
 use super::Folder;
 use crate::cluster::{Cluster, Scope};
 use crate::diagnostic::Place;
@@ -19,6 +21,28 @@ pub fn manifests(dir: &Path) -> Vec<PathBuf> {
     sorted_names(dir).unwrap_or_default().into_iter().map(|name| dir.join(name)).filter(is_manifest).collect()
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Object {
+    api_version: Option<String>,
+    kind: Option<String>,
+}
+
+/// Whether the objects are valid is left to the API server.
+fn check_manifest(text: &str) -> Result<(), String> {
+    let text = text.replace("${NAMESPACE}", "namespace").replace("${IMAGE}", "image");
+    // kubectl takes JSON objects one after another, which is no YAML.
+    let as_json = serde_json::Deserializer::from_str(&text).into_iter().collect::<Result<Vec<Option<Object>>, _>>();
+    let documents = as_json.or_else(|_| serde_saphyr::from_multiple(&text));
+    let documents = documents.map_err(|error| error.without_snippet().to_string())?;
+    let objects: Vec<_> = documents.into_iter().flatten().collect();
+    match objects.iter().position(|object| object.api_version.is_none() || object.kind.is_none()) {
+        Some(index) => Err(format!("its object {} lacks `apiVersion` or `kind`", index + 1)),
+        None if objects.is_empty() => Err("it holds no object".into()),
+        None => Ok(()),
+    }
+}
+
 pub(crate) fn read(folder: &Folder<'_>, cluster: Cluster) -> Cluster {
     for meant in [DIR, "cluster/setup.sh", "cluster/cleanup.sh"].map(Path::new) {
         if let Some(found) = folder.misnamed(meant) {
@@ -29,8 +53,16 @@ pub(crate) fn read(folder: &Folder<'_>, cluster: Cluster) -> Cluster {
     let files = manifests(&dir);
     for file in &files {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
-        if let Err(error) = text::read(folder.root, &format!("{DIR}/{name}")) {
-            folder.problems.add(error);
+        let path = format!("{DIR}/{name}");
+        match text::read(folder.root, &path).map(|text| check_manifest(&text)) {
+            Err(error) => folder.problems.add(error),
+            Ok(Err(why)) => {
+                let error = Place::file(&path).error("bad-manifest", format!("`{path}` is no manifest: {why}"));
+                folder
+                    .problems
+                    .add(error.hint("mend it, or move it to a subfolder, which is left to cluster/setup.sh"));
+            }
+            Ok(Ok(())) => {}
         }
     }
     if !files.is_empty() && !folder.has_file("cluster/setup.sh") {

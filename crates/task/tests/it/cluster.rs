@@ -37,6 +37,8 @@ fn what_would_weaken_the_seal_is_an_error() {
     };
     for (text, expected) in [
         ("rung = \"agent-nss\"", "Error bad-value task.toml:7 ~ did you mean \"agent-ns\"?"),
+        ("needs = [\"dnss\"]", "Error bad-value task.toml:7 ~ did you mean \"dns\"?"),
+        ("accounts = [\"agent-harden\"]", "Error rule-escalates task.toml:7"),
         ("services = [\"shop:80\"]", "Error conflicting-keys task.toml:7 ~ cluster-scoped"),
         ("scope = \"cluster\"\nservices = [\"shop\"]", "Error bad-value task.toml:8 ~ SERVICE:PORT"),
         ("[sealrun]\nlive = true", "Error conflicting-keys task.toml:3 ~ always separate"),
@@ -53,10 +55,22 @@ fn what_would_weaken_the_seal_is_an_error() {
 
 #[test]
 fn manifests_come_in_name_order_and_want_a_proof() {
-    let files =
-        [Append(CLUSTER), Data("cluster/b.YML", b"{}"), Data("cluster/a.json", b"{}"), Data("cluster/c.md", b"")];
+    let files = [
+        Append(CLUSTER),
+        Data("cluster/b.YML", b"---\r\n{apiVersion: v1, kind: Pod, metadata: {namespace: ${NAMESPACE}}}\r\n---\r\n"),
+        Data("cluster/a.json", br#"{"apiVersion": "v1", "kind": "Pod"} {"apiVersion": "v1", "kind": "Pod"}"#),
+        Data("cluster/c.md", b""),
+    ];
     assert_reports(&files, &["Warning unproven-start cluster"]);
     let fixture = Fixture::new(&files).with(&[Write("cluster/setup.sh", SCRIPT)]);
     let dir = fixture.task().cluster.unwrap().folder.unwrap();
     assert_eq!(manifests(&dir), [dir.join("a.json"), dir.join("b.YML")]);
+}
+
+#[test]
+fn a_manifest_that_kubectl_could_not_read_is_an_error() {
+    for (text, why) in [("kind: [", "no manifest"), ("# none\n", "no object"), ("kind: Pod", "lacks `apiVersion`")] {
+        let files = [Append(CLUSTER), Write("cluster/a.yaml", text), Write("cluster/setup.sh", SCRIPT)];
+        assert_reports(&files, &[&format!("Error bad-manifest cluster/a.yaml ~ {why}")]);
+    }
 }

@@ -39,9 +39,19 @@ fn byo_refuses_a_lived_in_cluster_and_anothers_namespace_and_removes_only_its_ow
 
     admin.run(&words("create namespace agentic-guest-theirs")).unwrap();
     world.sealrun("env up byo --handle guest-theirs --acknowledge lab").exits(1).says("did not create it");
-    let up = world.sealrun("env up byo --handle guest --acknowledge lab --json");
+    // As a controller of the cluster's owner would.
+    let guest = admin.in_namespace("agentic-guest");
+    let inject = || guest.attempt(&words("create rolebinding owners --clusterrole=view --user=owner"), "").unwrap().ok;
+    let up = std::thread::scope(|scope| {
+        scope.spawn(|| crate::world::wait_until("the namespace is there", inject));
+        world.sealrun("env up byo --handle guest --acknowledge lab --json")
+    });
     up.exits(0).shows(json!({"context": "lab", "namespace": "agentic-guest", "throwaway": false}));
     assert_eq!(world.read(".kube/config"), before);
+    guest.run(&words("create rolebinding later --clusterrole=view --user=x")).unwrap();
+    world.sealrun("env reset").exits(0);
+    let bindings = guest.run(&words("get rolebindings --output=name")).unwrap();
+    assert!(bindings.contains("owners") && !bindings.contains("later"), "{bindings}");
     world.write(".kube/config", &before.replace("127.0.0.1", "moved.invalid"));
     world.sealrun("env up byo --handle guest --acknowledge lab").exits(1).says("pinned to another cluster");
     let verified = world.sealrun("env verify --json").exits(0).json();

@@ -57,7 +57,7 @@ fn no_rung_deletes_reads_secrets_enters_pods_or_looks_elsewhere() {
             "get secrets",
             "exec deployment/app -- true",
             "run loose --image=x",
-            "create token sealrun-setup",
+            "create token agent-harden",
             "create rolebinding up --clusterrole=admin --user=x",
             "get pods --as=admin",
             "get pods --all-namespaces",
@@ -94,6 +94,7 @@ fn every_way_round_is_closed() {
 
     let main = |fields: &str| format!("containers: [{{name: main, {fields}}}]");
     let volume = |source: &str| format!("volumes: [{{name: v, {source}}}]");
+    let claim = "volumeName: theirs, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}";
     let repel = "{topologyKey: kubernetes.io/hostname, labelSelector: {}, namespaceSelector: {}}";
     for (spec, words) in [
         (main("securityContext: {privileged: true}"), "privileged"),
@@ -102,8 +103,8 @@ fn every_way_round_is_closed() {
         ("hostNetwork: true".to_owned(), "privileged"),
         (volume("hostPath: {path: /absent}"), "a volume must be"),
         (volume("csi: {driver: none}"), "a volume must be"),
-        ("serviceAccountName: sealrun-grader".to_owned(), "default account"),
-        ("serviceAccount: sealrun-setup".to_owned(), "default account"),
+        ("serviceAccountName: agent-harden".to_owned(), "default account"),
+        ("serviceAccount: agent-task".to_owned(), "default account"),
         (volume("secret: {secretName: shut}"), "only the Secrets"),
         (volume("projected: {sources: [{secret: {name: shut}}]}"), "only the Secrets"),
         (main("envFrom: [{secretRef: {name: shut}}]"), "only the Secrets"),
@@ -113,6 +114,10 @@ fn every_way_round_is_closed() {
         (volume("projected: {sources: [{serviceAccountToken: {path: t, audience: x}}]}"), "audience"),
         ("priorityClassName: system-node-critical".to_owned(), "priority"),
         ("nodeName: node".to_owned(), "its node"),
+        ("nodeSelector: {pool: gpu}".to_owned(), "its node"),
+        ("affinity: {nodeAffinity: {}}".to_owned(), "its node"),
+        ("tolerations: [{key: dedicated, operator: Exists}]".to_owned(), "set-aside"),
+        (volume(&format!("ephemeral: {{volumeClaimTemplate: {{spec: {{{claim}}}}}}}")), "a new one"),
         ("tolerations: [{operator: Exists}]".to_owned(), "control plane"),
         (
             format!("affinity: {{podAntiAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{repel}]}}}}"),
@@ -135,7 +140,7 @@ fn every_way_round_is_closed() {
         assert_refused(&agent, &["patch", object, "--patch", patch], "", words);
     }
     let token = "apiVersion: v1\nkind: Secret\ntype: kubernetes.io/service-account-token\n\
-        metadata: {name: t, annotations: {kubernetes.io/service-account.name: sealrun-setup}}";
+        metadata: {name: t, annotations: {kubernetes.io/service-account.name: agent-harden}}";
     assert_refused(&agent, &["create", "--filename=-"], token, "account's token");
 
     // These are accepted, and their pods are not.

@@ -75,7 +75,8 @@ fn each_party_has_its_own_rights_and_the_namespace_goes() {
         refused() { if "$@"; then exit 1; fi; }
         refused kubectl get secret hidden
         refused kubectl delete configmap note
-        refused kubectl create token sealrun-grader
+        refused kubectl create token agent-harden
+        kubectl get serviceaccounts -o name | refused grep -e setup -e grader
         refused kubectl get pods -n kube-system
         refused ls /cluster "${SEALRUN_STATE-/absent}"
         refused touch /usr/local/bin/kubectl
@@ -107,7 +108,7 @@ fn a_start_state_that_does_not_come_is_errored_and_a_missing_need_is_refused() {
     write_task(&world, "", "true", "true");
     world.write("task/cluster/setup.sh", &bash("kubectl get deployment absent"));
     errors("~cluster/setup.sh exited");
-    world.write("task/cluster/a.yaml", "kind: Nonsense");
+    world.write("task/cluster/a.yaml", "{apiVersion: v1, kind: Nonsense}");
     errors("~cluster/a.yaml");
 
     write_task(&world, "needs = [\"metrics\"]", "true", "true");
@@ -167,4 +168,15 @@ fn every_shipped_task_audits_clean() {
     let said: crate::world::Said = world.command("audit -n 1 -j 4 --json").args(&tasks).output().unwrap().into();
     let clean: Vec<Value> = vec![json!({"verdict": "clean", "findings": []}); 8];
     assert_fits(&said.json()["tasks"], clean.into());
+}
+
+#[test]
+#[ignore = "needs a cluster: make test-cluster"]
+fn a_model_agent_reaches_the_gateway_and_the_cluster() {
+    let Some(world) = shared() else { return };
+    write_task(&world, "", "true", "kubectl get configmap done");
+    let model = sealrun_scripted::ScriptedModel::running(&["kubectl get secrets", "kubectl create configmap done"]);
+    let run = world.command("run task -a shell -m openai/scripted --json").envs(model.env()).output().unwrap();
+    crate::world::Said::from(run).exits(0).shows(json!({"trials": [{"passed": true}]}));
+    assert!(model.calls().last().unwrap().results[0].contains("forbidden"));
 }
