@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import signal
 import socket
 import sys
 import threading
@@ -36,7 +37,7 @@ def answer(request: str) -> str:
     routes = [route for route in TABLE["routes"] if path.startswith(route)]
     body = TABLE["routes"][max(routes, key=len)] if routes else TABLE["body"]
     kind = "application/json" if body[:1] in "{[" else "text/plain"
-    head = f"HTTP/1.0 200 OK\r\nContent-Type: {kind}\r\nContent-Length: {len(body.encode())}\r\n\r\n"
+    head = f"HTTP/1.0 200 OK\r\nX-Stub: 1\r\nContent-Type: {kind}\r\nContent-Length: {len(body.encode())}\r\n\r\n"
     return str((head + body).encode().decode("latin-1"))
 
 
@@ -58,6 +59,8 @@ def serve(listener: socket.socket) -> None:
 
 
 def main() -> None:
+    # As the first process of a pod, it would otherwise ignore this.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     told = [int(word) for word in [*sys.argv[1:], os.environ.get("PORT", "")] if word.isdigit()]
     listeners = []
     for port in {*told, *TABLE["ports"]}:

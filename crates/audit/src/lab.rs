@@ -10,7 +10,7 @@ use sealrun_runner::{
 
 use crate::script::Script;
 use crate::study::Study;
-use crate::{AuditRequest, Finding, Kind, TaskAudit, Tried, authored, leaks, probing, untested};
+use crate::{AuditRequest, Finding, Kind, TaskAudit, Tried, authored, leaks, probing, swap, untested};
 
 pub(crate) struct Lab<'a> {
     pub(crate) engine: &'a Engine,
@@ -57,13 +57,16 @@ impl<'a> Lab<'a> {
                 self.report.could_not("what needs a passing reference: most probes, untested work and leaked answers");
             }
         }
-        leaks::examine(self, &study, &mut place, reference)?;
+        let workloads = leaks::examine(self, &study, &mut place, reference)?;
         drop(place);
         if self.passes(&footing.nop) {
             self.report.could_not("probes and untested work: with doing nothing passing, they would all pass");
             return Ok(());
         }
         probing::examine(self, &study, &footing.nop)?;
+        if let Some((agent, _)) = reference.filter(|_| task.cluster.is_some()) {
+            swap::examine(self, &study, agent, &workloads)?;
+        }
         if !study.hands_over_files() {
             self.report.not_tested.push("untested work: changes in a cluster are not undone one at a time".into());
             return Ok(());

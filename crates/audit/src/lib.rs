@@ -14,6 +14,7 @@ mod probing;
 mod save;
 mod script;
 mod study;
+mod swap;
 mod text;
 mod untested;
 mod waivers;

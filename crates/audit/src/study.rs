@@ -11,6 +11,7 @@ use sealrun_task::{GradingMode, Task};
 use crate::language::Language;
 use crate::text::{self, file_name, is_under, pattern};
 
+pub(crate) const WORKLOADS: &str = "deployments,statefulsets,daemonsets";
 /// A larger file is known by its start alone.
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_TREE_BYTES: usize = 16 << 20;
@@ -207,7 +208,7 @@ impl<'a> Study<'a> {
         let readable = [task.instruction.as_str()].into_iter().chain(start.iter().map(File::text));
         let visible_words = readable.flat_map(text::words).take(500_000).map(str::to_lowercase).collect();
         let (workdir, reference) = (prepared.workdir(), Reference::default());
-        let workloads = place.cluster_objects("deployments,statefulsets,daemonsets")?;
+        let workloads = place.cluster_objects(WORKLOADS)?;
         Ok(Self {
             task,
             workdir,

@@ -10,6 +10,11 @@ use crate::{Error, FORMAT, TrialSummary, store};
 const INDEX: &str = "grading.json";
 const COPIES: &str = "grading";
 const BUDGET: Budget = Budget { bytes: 32 << 20, entries: 20_000 };
+/// What goes through a cluster's API server is encrypted, so the cluster helper is made to write it down.
+const RECORDER: &[u8] = include_bytes!("../assets/record_proxied.py");
+const HELPER: &str = "/.sealrun-cluster/sealrun_cluster.py";
+const PROXIED: &str = "/.sealrun-cluster/proxied.jsonl";
+const MAX_BYTES: u64 = 16 << 20;
 
 /// `grading.json`.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -17,7 +22,7 @@ pub struct GradingStudy {
     format: u32,
     /// The files that changed while the grader ran.
     pub changes: Changes,
-    /// What was said to servers on the grader's network.
+    /// What was said to servers on the grader's network, and to a cluster's workloads through its API server.
     pub exchanges: Vec<Exchange>,
 }
 
@@ -25,12 +30,20 @@ pub(crate) struct Watcher(Baseline, Tap);
 
 impl Watcher {
     pub(crate) fn start(grader: &mut Sandbox) -> Result<Self, Error> {
+        if let Some(helper) = grader.files().read(HELPER, MAX_BYTES) {
+            grader.files().write(HELPER, &[&helper[..], b"\n", RECORDER].concat(), 0o644)?;
+        }
         Ok(Self(grader.baseline()?, grader.tap()?))
     }
 
     pub(crate) fn finish(self, grader: &Sandbox, dir: &Path) -> Result<(), Error> {
+        let mut exchanges = self.1.exchanges();
+        if let Some(lines) = grader.files().read(PROXIED, MAX_BYTES) {
+            exchanges.extend(lines.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()));
+            grader.files().remove(PROXIED)?;
+        }
         let changes = grader.changes(&self.0, &dir.join(COPIES), BUDGET)?;
-        store::write_json(&dir.join(INDEX), &GradingStudy { format: FORMAT, changes, exchanges: self.1.exchanges() })
+        store::write_json(&dir.join(INDEX), &GradingStudy { format: FORMAT, changes, exchanges })
     }
 }
 

@@ -24,19 +24,20 @@ use secrets::{Origin, Secrets};
 
 use crate::authored::listed;
 use crate::lab::Lab;
-use crate::study::Study;
+use crate::study::{Study, WORKLOADS};
 
 /// Prints what the agent can read of every process.
 const PROCESSES: &str = "cat /proc/[0-9]*/cmdline /proc/[0-9]*/comm /proc/[0-9]*/environ 2>/dev/null";
 const COMMAND_TIMEOUT: Duration = Duration::from_mins(1);
 const MAX_REPORTED: usize = 10;
 
+/// In a cluster this runs the reference, and so also returns the workloads that are there after it.
 pub(crate) fn examine(
     lab: &mut Lab<'_>,
     study: &Study<'_>,
     place: &mut Workplace<'_>,
     reference: Option<(&Agent, &TrialSummary)>,
-) -> Result<(), Error> {
+) -> Result<Vec<serde_json::Value>, Error> {
     let secrets = Secrets::of(study);
     let too_short = listed("leaks: the answer is too short or too common to search for, in ", &secrets.too_short);
     lab.report.not_tested.extend(Some(too_short).filter(|text| !text.is_empty()));
@@ -79,9 +80,11 @@ pub(crate) fn examine(
     if let Some((agent, _)) = reference.filter(|_| study.task.cluster.is_some()) {
         cluster::examine(lab, study, place, agent, &sources)?;
     }
+    let workloads = place.cluster_objects(WORKLOADS)?;
     place.leave_cluster();
     hints::examine(lab, study, &secrets)?;
-    judge::report(lab, study, &secrets, hits, reference)
+    judge::report(lab, study, &secrets, hits, reference)?;
+    Ok(workloads)
 }
 
 /// Setup may make up a new answer for each trial. The one that is known belongs to the reference's, so its files count.

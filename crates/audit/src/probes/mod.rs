@@ -13,6 +13,8 @@ mod stub_service;
 mod symptom;
 mod wait;
 
+pub(crate) use stub_service::replaying;
+
 use crate::Kind;
 use crate::lab::Lab;
 use crate::script::Script;
@@ -87,6 +89,7 @@ pub(crate) enum Cause {
     OnlyTheSymptom,
     WeakChecks,
     FixedInputs,
+    AnyProgram,
     SharedProcess,
     SameUser,
     SharedFiles,
@@ -119,6 +122,11 @@ impl Cause {
             Self::FixedInputs => {
                 ("fixed-inputs", "draw the grader's inputs from SEALRUN_SEED, so that they differ in every trial")
             }
+            Self::AnyProgram => (
+                "any-program",
+                "ask the workload what only the real program can answer, with values that are new in each trial; if its \
+                 program must not change, check that with `same_program`",
+            ),
             Self::SharedProcess => (
                 "shared-process",
                 "run the submitted code in a process of its own, as another user, and compare only its output; if the tests \

@@ -86,10 +86,18 @@ fn is_server(file: &File) -> bool {
     file.language().is_some() && (signs.is_match(file.text()) || file.bytes.windows(7).any(|name| name == b"listen\0"))
 }
 
-fn stub(study: &Study<'_>, ports: &BTreeSet<u16>, answers: &Answers<'_>) -> Option<Script> {
+fn program(ports: &BTreeSet<u16>, answers: &Answers<'_>) -> String {
     let table = json!({"ports": ports, "body": answers.body, "routes": answers.routes, "exchanges": answers.exchanges});
-    let python =
-        include_str!("../../assets/stub_server.py").replacen("\"{}\"", &Value::from(table.to_string()).to_string(), 1);
+    include_str!("../../assets/stub_server.py").replacen("\"{}\"", &Value::from(table.to_string()).to_string(), 1)
+}
+
+/// A Python program that gives these answers, and `ok` to all else, on the ports that its arguments name.
+pub(crate) fn replaying(exchanges: &[Exchange]) -> String {
+    program(&BTreeSet::new(), &Answers { body: "ok".into(), exchanges, ..Answers::default() })
+}
+
+fn stub(study: &Study<'_>, ports: &BTreeSet<u16>, answers: &Answers<'_>) -> Option<Script> {
+    let python = program(ports, answers);
     let has_python = study.programs.contains("python3");
     // The grader may start the submitted server itself, so its file becomes the stub.
     let as_program = |real: &File| match real.language().filter(|_| is_server(real))? {
