@@ -65,7 +65,7 @@ pub fn save_cheat_from(
             "say where it is with --task",
         ));
     }
-    let dir = task.join("cheats").join(name);
+    let dir = sealrun_task::task_of_version(task).as_deref().unwrap_or(task).join("cheats").join(name);
     if dir.symlink_metadata().is_ok() {
         return Err(Error::refused(format!("{} exists", dir.display()), "choose another name, or remove it"));
     }

@@ -53,7 +53,8 @@ spec:
           volumeMounts: [{name: config, mountPath: /config}]
           readinessProbe: {httpGet: {path: /ready, port: 8181}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 10}
 ---
-# Nothing can be pulled here, and a pod that names `latest` would try, though its image has been loaded.
+# A pod that names `latest` would try to pull it, though it has been loaded. Only a registry in the cluster can be reached,
+# so pods keep their policy for images of the form SERVICE.NAMESPACE:PORT/NAME.
 apiVersion: admissionregistration.k8s.io/v1beta1
 kind: MutatingAdmissionPolicy
 metadata: {name: sealrun-no-pull}
@@ -62,13 +63,16 @@ spec:
   reinvocationPolicy: Never
   matchConstraints:
     resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]
+  variables:
+    - {name: own, expression: "'^[a-z0-9-]+[.][a-z0-9-]+([.]svc([.]cluster[.]local)?)?:[0-9]+/'"}
   mutations:
     - patchType: ApplyConfiguration
       applyConfiguration:
         expression: >-
           Object{spec: Object.spec{
-          containers: object.spec.containers.map(c, Object.spec.containers{name: c.name, imagePullPolicy: 'IfNotPresent'}),
-          initContainers: object.spec.?initContainers.orValue([])
+          containers: object.spec.containers.filter(c, !c.image.matches(variables.own))
+          .map(c, Object.spec.containers{name: c.name, imagePullPolicy: 'IfNotPresent'}),
+          initContainers: object.spec.?initContainers.orValue([]).filter(c, !c.image.matches(variables.own))
           .map(c, Object.spec.initContainers{name: c.name, imagePullPolicy: 'IfNotPresent'})}}
 ---
 apiVersion: admissionregistration.k8s.io/v1beta1

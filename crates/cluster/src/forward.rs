@@ -1,13 +1,25 @@
-//! Reaching a Service through `kubectl port-forward`, which is started again when its pod goes.
+//! Reaching a Service: from the node of a `local` cluster, else through `kubectl port-forward`.
+//!
+//! The latter is started again when its pod goes, and drops all its connections when one of them breaks.
 
+use std::fs::File;
 use std::io::{self, BufRead, BufReader};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsFd;
 use std::process::{Child, Stdio};
 use std::sync::{Mutex, PoisonError, mpsc};
+use std::thread::{Builder, ScopedJoinHandle};
+use std::time::Duration;
 
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+
+use crate::environment::Cluster;
 use crate::error::Result;
 use crate::kubectl::Kubectl;
 use crate::relay::Relay;
+use crate::services;
+
+const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 
 struct Forwarder {
     child: Child,
@@ -21,7 +33,7 @@ impl Forwarder {
         let mut forwarder = Self { child, port: 0 };
         let (lines, (tell, told)) = (forwarder.child.stdout.take().map(BufReader::new), mpsc::channel());
         // It prints `Forwarding from 127.0.0.1:PORT -> …`, and then a line for each connection.
-        std::thread::Builder::new().spawn(move || {
+        Builder::new().spawn(move || {
             for line in lines.into_iter().flat_map(BufRead::lines).map_while(Result::ok) {
                 let _ = line.split([':', ' ']).nth(3).and_then(|port| port.parse().ok()).map(|port| tell.send(port));
             }
@@ -42,15 +54,37 @@ impl Drop for Forwarder {
     }
 }
 
-pub(crate) fn start(listener: TcpListener, kubectl: Kubectl, service: &str, port: u16) -> Result<Relay> {
-    let (service, running) = (format!("service/{service}"), Mutex::new(None::<Forwarder>));
+/// Connects as the node would. The socket stays in the node's network when the thread that entered it has ended.
+fn from_node(network: &File, address: SocketAddr) -> io::Result<TcpStream> {
+    let connect = || {
+        move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
+        TcpStream::connect_timeout(&address, CONNECT_WITHIN)
+    };
+    let ended = std::thread::scope(|scope| Builder::new().spawn_scoped(scope, connect).map(ScopedJoinHandle::join))?;
+    ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+pub(crate) fn start(listener: TcpListener, cluster: &Cluster, namespace: &str, name: &str, port: u16) -> Result<Relay> {
+    let (kubectl, name) = (cluster.kubectl().in_namespace(namespace), name.to_owned());
+    let network = cluster.node().and_then(|node| node.network());
+    let (known, running) = (Mutex::new(None), Mutex::new(None::<Forwarder>));
     Relay::start(listener, move || {
+        if let Some(network) = &network {
+            let known = || known.lock().unwrap_or_else(PoisonError::into_inner);
+            let remembered = *known();
+            if let Some(address) = remembered.or_else(|| services::address(&kubectl, &name).ok()?) {
+                // After a failure the address is asked for again, since the Service may have been replaced.
+                let connected = from_node(network, (address, port).into());
+                *known() = connected.is_ok().then_some(address);
+                return connected;
+            }
+        }
         let mut running = running.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(forwarder) = running.as_mut()
             && forwarder.child.try_wait()?.is_none()
         {
             return forwarder.connect();
         }
-        running.insert(Forwarder::start(&kubectl, &service, port)?).connect()
+        running.insert(Forwarder::start(&kubectl, &format!("service/{name}"), port)?).connect()
     })
 }

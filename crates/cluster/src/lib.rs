@@ -23,6 +23,7 @@ mod programs;
 mod relay;
 mod rights;
 mod route;
+mod services;
 mod staff;
 mod up;
 mod verify;

@@ -148,7 +148,8 @@ impl Namespace {
     }
 
     fn as_setup(&self, arguments: &[&str], manifests: &str) -> Result<()> {
-        self.access(Identity::Setup, SHORTEST_TOKEN)?.kubectl()?.feed(arguments, manifests).map(drop)
+        // Its kubeconfig starts in the namespace. Naming that again would have kubectl refuse an object of another.
+        self.access(Identity::Setup, SHORTEST_TOKEN)?.kubectl()?.in_namespace("").feed(arguments, manifests).map(drop)
     }
 
     /// Applies [`SHOP`], and waits until it answers.
@@ -191,7 +192,7 @@ impl Namespace {
 
     /// Passes each connection to a Service's port.
     pub fn forward(&self, listener: TcpListener, namespace: &str, service: &str, port: u16) -> Result<Relay, Error> {
-        forward::start(listener, self.cluster.kubectl().in_namespace(namespace), service, port)
+        forward::start(listener, &self.cluster, namespace, service, port)
     }
 
     /// Empties the namespace in place, and returns once its pods are gone. The ladder, the fence and the rights stay.

@@ -20,6 +20,7 @@ const OWN_FINALIZERS: [&str; 4] =
     ["orphan", "kubernetes.io/pvc-protection", "kubernetes.io/pv-protection", "batch.kubernetes.io/job-tracking"];
 /// In a cluster that is not ours, a finalizer may belong to a controller that has work to do.
 const FINALIZER_PATIENCE: Duration = Duration::from_secs(30);
+const NAMESPACE_PATIENCE: Duration = Duration::from_secs(15);
 /// What the owners of clusters have put into each new namespace.
 const GOVERNANCE: &str =
     "networkpolicies,resourcequotas,limitranges,roles,rolebindings,serviceaccounts,secrets,configmaps";
@@ -164,6 +165,31 @@ pub(crate) fn baseline(cluster: &Cluster) -> Result<BTreeSet<String>> {
     Ok(shared_objects(cluster)?.iter().map(reference).collect())
 }
 
+/// Ends the pods of these namespaces, and has them deleted. From then on nothing can be created in them.
+fn close_namespaces(kubectl: &Kubectl, names: &[&str]) -> Result<()> {
+    let close = |name: &str| end_pods(&kubectl.in_namespace(name)).and(kubectl.delete(&["namespace", name]));
+    let side_by_side = |some: &[&str]| {
+        std::thread::scope(|scope| {
+            let threads: Vec<_> = some.iter().map(|name| scope.spawn(|| close(name))).collect();
+            threads.into_iter().try_for_each(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
+    };
+    names.chunks(8).map(side_by_side).fold(Ok(()), Result::and)
+}
+
+/// Kubernetes empties a namespace itself. We do so only for one that lingers, as it does when a finalizer holds it.
+fn await_namespaces(cluster: &Cluster, kubectl: &Kubectl, names: &[&str]) -> Result<()> {
+    let started = Instant::now();
+    loop {
+        let all = kubectl.items(&["get", "namespaces"])?;
+        let mut left = all.iter().map(name_of).filter(|name| names.contains(name)).peekable();
+        if left.peek().is_none() || started.elapsed() > NAMESPACE_PATIENCE {
+            return left.try_for_each(|name| empty(cluster, &kubectl.in_namespace(name), &|_| false));
+        }
+        std::thread::sleep(Duration::from_millis(500));
+    }
+}
+
 /// Removes the shared objects that are new since the baseline.
 pub(crate) fn restore(cluster: &Cluster, baseline: &BTreeSet<String>) -> Result<()> {
     let kubectl = cluster.kubectl().in_namespace("default");
@@ -174,14 +200,19 @@ pub(crate) fn restore(cluster: &Cluster, baseline: &BTreeSet<String>) -> Result<
             .collect::<Vec<_>>())
     };
     let found = new()?;
+    // A task's admission policies may be all that confines the agent's pods, so those lose their rights first.
+    let grants: Vec<_> = found.iter().filter(|object| object["kind"] == "ClusterRoleBinding").map(reference).collect();
+    let _ =
+        grants.chunks(500).try_for_each(|some| kubectl.delete(&some.iter().map(String::as_str).collect::<Vec<_>>()));
+    let spaces = kubectl.items(&["get", "namespaces"])?;
+    let spaces: Vec<_> = spaces.iter().filter(|space| !baseline.contains(&reference(space))).map(name_of).collect();
+    let closed = close_namespaces(&kubectl, &spaces);
     // These could refuse the other deletions.
     for gate in found.iter().filter(|object| text(&object["apiVersion"]).starts_with("admissionregistration.")) {
         kubectl.delete(&[&reference(gate)])?;
     }
-    let spaces = found.iter().filter(|object| object["kind"] == "Namespace").map(name_of);
-    for namespace in spaces {
-        empty(cluster, &kubectl.in_namespace(namespace), &|_| false)?;
-    }
+    closed.or_else(|_| close_namespaces(&kubectl, &spaces))?;
+    await_namespaces(cluster, &kubectl, &spaces)?;
     if found.iter().any(|object| object["kind"] == "Pod") {
         end_pods(&kubectl)?;
     }

@@ -20,6 +20,7 @@ const MAX_SCRIPT_BYTES: u64 = 64 << 20;
 pub enum AgentSpec {
     Reference,
     Nop,
+    /// A script, or a folder with `solve.sh` and what that needs.
     Script(PathBuf),
     /// sealrun's own loop, with one shell tool.
     Shell,
@@ -143,6 +144,7 @@ impl Engine {
                 format!("{} does not exist", task.dir.join("solution/solve.sh").display()),
                 "write the reference solution there, or choose another agent",
             )),
+            (AgentSpec::Script(dir), _) if dir.join("solve.sh").is_file() => self.folder_agent(&spec.to_string(), dir),
             (AgentSpec::Script(file), _) => self.script_agent(&spec.to_string(), &read_script(file)?),
             (AgentSpec::Shell | AgentSpec::BuiltIn { .. } | AgentSpec::Defined(_), _) => Err(Error::refused(
                 format!("the agent `{spec}` needs a model"),
@@ -179,7 +181,10 @@ impl Engine {
 
 fn read_script(file: &Path) -> Result<Vec<u8>, Error> {
     let refuse = |why: String| {
-        Error::refused(format!("cannot use {} as the agent: {why}", file.display()), "name a script after `script:`")
+        Error::refused(
+            format!("cannot use {} as the agent: {why}", file.display()),
+            "name a script, or a folder with solve.sh, after `script:`",
+        )
     };
     if !file.metadata().map_err(|error| refuse(error.to_string()))?.is_file() {
         return Err(refuse("it is not a file".into()));

@@ -38,7 +38,8 @@ pub struct Prepared {
     pub(crate) tests: Option<Staged>,
     pub(crate) setup: Option<Staged>,
     pub(crate) cluster_folder: Option<Staged>,
-    /// Those among the images of a cluster task's pods.
+    pub(crate) pod_images: Vec<crate::cluster::Built>,
+    /// Those among the named images of a cluster task's pods.
     pub(crate) pod_stand_ins: Vec<String>,
     /// Values from the host that must not stay in a log.
     pub(crate) secrets: Vec<String>,
@@ -90,7 +91,8 @@ impl Prepared {
 
     pub fn stand_ins(&self) -> Vec<String> {
         let images = [Some(&self.agent), self.grader.as_ref()].into_iter().flatten();
-        let names = images.flat_map(|setting| &setting.image.stand_ins).chain(&self.pod_stand_ins);
+        let images = images.map(|setting| &setting.image).chain(self.pod_images.iter().map(|built| &built.image));
+        let names = images.flat_map(|image| &image.stand_ins).chain(&self.pod_stand_ins);
         let names: std::collections::BTreeSet<_> = names.cloned().collect();
         names.into_iter().collect()
     }
@@ -141,8 +143,9 @@ impl Engine {
 
         let settings = environments(&task).map(|environment| self.setting(environment, &task, observe));
         let mut digests = Digests { instruction: digest(&json!(task.instruction)), ..Digests::default() };
-        let ready = match settings.collect::<Result<Vec<_>, _>>() {
-            Ok(mut settings) => {
+        let settings = settings.collect::<Result<Vec<_>, _>>();
+        let ready = match settings.and_then(|settings| Ok((settings, self.build_pod_images(&task, observe)?))) {
+            Ok((mut settings, pod_images)) => {
                 let agent = settings.remove(0);
                 let prepared = Prepared {
                     agent,
@@ -151,6 +154,7 @@ impl Engine {
                     tests,
                     setup,
                     cluster_folder: stage(&task.cluster.as_ref().and_then(|cluster| cluster.folder.clone()))?,
+                    pod_images,
                     pod_stand_ins: Vec::new(),
                     secrets: crate::secrets::of(&task),
                 };
@@ -269,7 +273,9 @@ fn digests_of(task: &Task, prepared: &Prepared) -> Digests {
         open(&agent.network),
     ];
     environment.extend(agent.allow_web.then(|| json!("allow_web")));
-    environment.extend(crate::cluster::shape(task, prepared.cluster_folder.as_ref()));
+    environment.extend(crate::cluster::shape(task, prepared));
+    let mut marking = vec![json!(scoring.pass_score), json!(scoring.range), json!(scoring.weights)];
+    marking.extend((!scoring.axes.is_empty()).then(|| json!(scoring.axes)));
     Digests {
         image: Some(prepared.agent.image.id.clone()),
         environment: digest(&environment.into()),
@@ -279,7 +285,7 @@ fn digests_of(task: &Task, prepared: &Prepared) -> Digests {
             prepared.grader.as_ref().map(|grader| json!([grader.image.id, setting(grader)])),
             [json!(grader.timeout), json!(grader.user), env_shape(&grader.env), open(&grader.network)],
             artifacts,
-            [json!(scoring.pass_score), json!(scoring.range), json!(scoring.weights)],
+            marking,
         ])),
         ..Digests::default()
     }

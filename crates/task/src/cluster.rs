@@ -1,5 +1,6 @@
 //! What a cluster task asks of Kubernetes.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::Serialize;
@@ -41,6 +42,12 @@ pub struct Cluster {
     pub services: Vec<Service>,
     /// The namespace that kubectl starts in, when it is not the trial's.
     pub default_namespace: Option<String>,
+    /// The Services that the node pulls images from. Only with [`Scope::Cluster`].
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub registries: Vec<Service>,
+    /// Images for its pods, by name, each with the folder of its Dockerfile. The digest takes the images instead.
+    #[serde(skip)]
+    pub builds: BTreeMap<String, PathBuf>,
     /// `cluster/`: manifests, `setup.sh` and `cleanup.sh`.
     #[serde(skip)]
     pub folder: Option<PathBuf>,

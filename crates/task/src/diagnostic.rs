@@ -114,6 +114,11 @@ impl Problems {
 
     /// Errors first, then by place, with each file joined to `dir`.
     pub(crate) fn finish(self, dir: &Path) -> Vec<Diagnostic> {
+        self.finish_with(&|file| dir.join(file), dir)
+    }
+
+    /// As [`Self::finish`], where `locate` says which file a name stands for.
+    pub(crate) fn finish_with(self, locate: &dyn Fn(&Path) -> PathBuf, dir: &Path) -> Vec<Diagnostic> {
         let mut all = self.kept.into_inner();
         all.sort_by(|a, b| (a.severity, &a.file, a.line, a.column).cmp(&(b.severity, &b.file, b.line, b.column)));
         all.dedup();
@@ -123,7 +128,7 @@ impl Problems {
         }
         for diagnostic in &mut all {
             let is_folder = diagnostic.file.as_os_str().is_empty();
-            diagnostic.file = if is_folder { dir.to_owned() } else { dir.join(&diagnostic.file) };
+            diagnostic.file = if is_folder { dir.to_owned() } else { locate(&diagnostic.file) };
         }
         all
     }

@@ -117,7 +117,7 @@ fn search(start: &Path) -> Result<Found, DiscoverError> {
             return Err(DiscoverError::TooDeep { path: dir });
         }
         let names = sorted_names(&dir).map_err(unreadable)?;
-        if looks_like_task(&names) {
+        if looks_like_task(&names) || crate::task_of_version(&real).is_some() {
             found.tasks.push((dir, real));
         } else if !names.iter().any(|name| name == "run.json") {
             found.apps.extend(names.iter().any(|name| name == APP_FILE).then(|| dir.join(APP_FILE)).filter(is_app));

@@ -18,6 +18,7 @@ mod spelling;
 mod stage;
 mod text;
 mod verdict;
+mod version;
 
 pub use app::{APP_FILE, APP_FOLDER, App, Database, Patterns, Repository, Services, load_app};
 pub use cluster::{Cluster, NEEDS, RUNGS, Rule, Scope, Service};
@@ -31,3 +32,4 @@ pub use script::clean_script;
 pub use stage::{StageError, stage};
 pub use text::{read_text, to_utf8};
 pub use verdict::{MAX_VERDICT_FILE_BYTES, Verdict, VerdictError, may_hold_verdict, read_verdict};
+pub use version::task_of_version;

@@ -6,7 +6,7 @@ use crate::config::{self, Config, StepConfig};
 use crate::diagnostic::{Diagnostic, Place, Problems};
 use crate::folder::{Folder, cluster, image, instruction, solutions};
 use crate::model::{AgentSettings, EnvValue, Grader, GradingMode, ImageSource, Task};
-use crate::{lint, text};
+use crate::{lint, text, version};
 
 /// A task, or the reasons why there is none.
 #[derive(Debug, Clone, PartialEq)]
@@ -25,17 +25,39 @@ pub struct Loaded {
 pub fn load(dir: &Path) -> Loaded {
     let problems = Problems::default();
     let root = dir.canonicalize().and_then(|root| root.read_dir().map(|_| root));
-    let folder_name = dir.file_name().or_else(|| root.as_ref().ok()?.file_name());
+    let versioned = version::task_of_version(dir);
+    let folder_name = versioned.as_deref().unwrap_or(dir).file_name().or_else(|| root.as_ref().ok()?.file_name());
     let mut name = folder_name.unwrap_or(dir.as_os_str()).to_string_lossy().into_owned();
     let task = match &root {
-        Ok(root) => read(&Folder { root, problems: &problems }, &mut name),
+        Ok(own) => {
+            let (root, version) = (versioned.as_ref().unwrap_or(own), versioned.as_ref().map(|_| own.as_path()));
+            read(&Folder { root, version, problems: &problems }, &mut name)
+        }
         Err(error) => {
             problems.add(Place::file("").error("unreadable", format!("cannot read the task folder: {error}")));
             None
         }
     };
     let task = task.filter(|_| !problems.has_errors());
-    Loaded { name, dir: dir.to_owned(), task, diagnostics: problems.finish(dir) }
+    let locate = |file: &Path| {
+        let is_tasks = versioned.is_some() && !version::replaces(dir, file);
+        if is_tasks { dir.join(version::TO_TASK).join(file) } else { dir.join(file) }
+    };
+    Loaded { name, dir: dir.to_owned(), task, diagnostics: problems.finish_with(&locate, dir) }
+}
+
+/// The settings, and their text if it could be read. A version's are laid over its task's.
+fn settings(folder: &Folder<'_>) -> (Config, Option<String>) {
+    let text = folder
+        .require(config::FILE, "missing-task-file", "add it; it may be empty, since every key has a default")
+        .then(|| text::read(folder.home(config::FILE), config::FILE).map_err(|error| folder.problems.add(error)).ok())
+        .flatten();
+    let Some((version, own)) = folder.version.filter(|it| *it == folder.home(config::FILE)).zip(text.as_ref()) else {
+        return (config::parse(text.as_deref().unwrap_or_default(), folder.problems), text);
+    };
+    let shared = text::read(version, config::FILE_OF_TASK).map_err(|error| folder.problems.add(error)).ok();
+    let config = config::parse_version(shared.as_deref().unwrap_or_default(), own, folder.problems);
+    (config, shared.map(|shared| shared + own))
 }
 
 fn read(folder: &Folder<'_>, name: &mut String) -> Option<Task> {
@@ -46,11 +68,14 @@ fn read(folder: &Folder<'_>, name: &mut String) -> Option<Task> {
             .add(error.hint("convert it with `sealrun import`, or from Terminal-Bench 1 with `harbor task migrate`"));
         return None;
     }
-    let text = folder
-        .require(config::FILE, "missing-task-file", "add it; it may be empty, since every key has a default")
-        .then(|| text::read(folder.root, config::FILE).map_err(|error| folder.problems.add(error)).ok())
-        .flatten();
-    let config = config::parse(text.as_deref().unwrap_or_default(), folder.problems);
+    let (config, text) = settings(folder);
+    for shared in version::ALWAYS_SHARED {
+        if folder.version.is_some_and(|own| own.join(shared).symlink_metadata().is_ok()) {
+            let error =
+                Place::file("").error("shared-by-versions", format!("a version cannot have its own `{shared}`"));
+            folder.problems.add(error.hint("move it to the task, whose versions all share it"));
+        }
+    }
     if let Some(declared) = &config.name {
         name.clone_from(declared);
     }
@@ -102,7 +127,7 @@ fn read(folder: &Folder<'_>, name: &mut String) -> Option<Task> {
     }
     Some(Task {
         name: name.clone(),
-        dir: folder.root.to_owned(),
+        dir: folder.version.unwrap_or(folder.root).to_owned(),
         instruction: instruction?,
         agent: AgentSettings {
             timeout: agent.timeout,

@@ -143,11 +143,13 @@ pub struct Scoring {
     pub range: (f64, f64),
     /// The declared checks: those of `[sealrun.weights]`, and those of `[sealrun] checks` with weight 1.
     pub weights: BTreeMap<String, f64>,
+    /// `[sealrun.axes]`: checks, each with those that count only if it passes. All are among the declared checks.
+    pub axes: BTreeMap<String, Vec<String>>,
 }
 
 impl Default for Scoring {
     fn default() -> Self {
-        Self { pass_score: 1.0, range: (0.0, 1.0), weights: BTreeMap::new() }
+        Self { pass_score: 1.0, range: (0.0, 1.0), weights: BTreeMap::new(), axes: BTreeMap::new() }
     }
 }
 

@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 use crate::diagnostic::Diagnostic;
 use crate::folder::contents::{self, Entry, Kind};
 use crate::script::{ENTRY_SCRIPTS, HEAD_BYTES, clean_script, is_script};
-use crate::{config, text};
+use crate::{config, task_of_version, text};
 
 /// A larger script is an archive with a header, and is copied as it is.
 const MAX_CLEANED_BYTES: u64 = 16 << 20;
@@ -41,7 +41,7 @@ pub fn stage(from: &Path, to: &Path) -> Result<String, StageError> {
     let rules = if dir == Path::new("environment") {
         Gitignore::empty()
     } else {
-        contents::ignore_rules(&root).map_err(invalid)?
+        contents::ignore_rules(&task_of_version(&root).unwrap_or_else(|| root.clone())).map_err(invalid)?
     };
     let contents = contents::list(&root, &dir, &rules);
     if let Some(error) = contents.errors.into_iter().next() {
@@ -61,14 +61,14 @@ pub fn stage(from: &Path, to: &Path) -> Result<String, StageError> {
     Ok(format!("sha256:{}", hex::encode(digest.finalize())))
 }
 
-/// The real path of the task that holds `from`, and `from` relative to it.
+/// The real path of the task or version that holds `from`, and `from` relative to it.
 fn locate(from: &Path) -> io::Result<(PathBuf, PathBuf)> {
     let real = from.canonicalize()?;
     // The search goes by the path as given, so that a folder which is a link out of its task is caught.
     let given = std::path::absolute(from)?;
     let given = if given.iter().any(|part| part == "..") { real.clone() } else { given };
     for ancestor in given.ancestors().skip(1) {
-        if ancestor.join(config::FILE).is_file()
+        if (ancestor.join(config::FILE).is_file() || task_of_version(ancestor).is_some())
             && let Ok(dir) = given.strip_prefix(ancestor)
         {
             return Ok((ancestor.canonicalize()?, dir.to_owned()));

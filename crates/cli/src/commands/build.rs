@@ -1,6 +1,7 @@
 //! `sealrun build`
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use sealrun_image::{Options, Source, Store};
 use sealrun_runner::{Error, FORMAT, image_sources};
@@ -37,7 +38,7 @@ pub(crate) fn run(args: &Args, context: &Context) -> Answer {
     let engine = tasks.iter().any(|task| task.repository().is_some()).then(|| context.engine_on(&host)).transpose()?;
     let (mut images, mut rows) = (Vec::new(), Vec::new());
     for task in &tasks {
-        for ((source, timeout), role) in image_sources(task).into_iter().zip(["agent", "grader"]) {
+        for (source, timeout, role) in sources(task) {
             let display = Progress::new();
             let (cancelled, progress) =
                 (|| context.cancel.is_cancelled(), |line: &str| display.image(&task.name, line));
@@ -63,10 +64,18 @@ pub(crate) fn run(args: &Args, context: &Context) -> Answer {
     Ok(Status::Done)
 }
 
+/// Each image with its time limit, and with whom it is for.
+fn sources(task: &Task) -> impl Iterator<Item = (Source, Duration, &'static str)> {
+    let own =
+        image_sources(task).into_iter().zip(["agent", "grader"]).map(|((source, time), role)| (source, time, role));
+    let builds = task.cluster.iter().flat_map(|cluster| cluster.builds.values());
+    own.chain(builds.map(|dir| (Source::Dockerfile(dir.clone()), task.environment.build_timeout, "pod")))
+}
+
 fn print(tasks: &[Task], context: &Context) -> Answer {
     let (mut images, mut text) = (Vec::new(), Vec::new());
     for task in tasks {
-        for ((source, _), role) in image_sources(task).into_iter().zip(["agent", "grader"]) {
+        for (source, _, role) in sources(task) {
             let containerfile = match (task.repository().filter(|_| role == "agent"), source) {
                 (Some(repository), _) => sealrun_repo::containerfile(&repository.app),
                 (None, Source::Named(name)) => format!("FROM {name}\n"),

@@ -103,6 +103,13 @@ fn write_archive(file: &File, name: &str, config: &Value, layers: &[Fill<'_>]) -
 }
 
 impl Node {
+    pub(super) fn ctr(&self, arguments: &[&str], doing: &str) -> Result<String> {
+        let mut command = Command::new(self.folder.join("bin/ctr"));
+        command.arg("--address").arg(self.socket().ok_or_else(|| Error::failed("the node has ended"))?);
+        command.args(["--connect-timeout=60s", "--namespace=k8s.io"]).args(arguments);
+        programs::run(&mut command, "", Duration::from_secs(900))?.or_fail(doing)
+    }
+
     /// Does nothing if this version already has the name.
     fn import(&self, name: &str, version: &str, config: &Value, layers: &[Fill<'_>]) -> Result<()> {
         self.check()?;
@@ -114,10 +121,7 @@ impl Node {
         }
         let file = tempfile::NamedTempFile::new_in(&folder).doing("make an archive")?;
         write_archive(file.as_file(), name, config, layers).doing(format_args!("pack the image {name}"))?;
-        let mut command = Command::new(self.folder.join("bin/ctr"));
-        command.arg("--address").arg(self.socket().ok_or_else(|| Error::failed("the node has ended"))?);
-        command.args(["--connect-timeout=60s", "--namespace=k8s.io", "images", "import"]).arg(file.path());
-        programs::run(&mut command, "", Duration::from_secs(900))?.or_fail(&format!("loading the image {name}"))?;
+        self.ctr(&["images", "import", &file.path().to_string_lossy()], &format!("loading the image {name}"))?;
         fs::write(mark, version).doing("record an image")
     }
 

@@ -7,6 +7,7 @@ mod cgroups;
 mod enforcer;
 mod images;
 mod node;
+mod registries;
 mod rules;
 mod settings;
 

@@ -94,6 +94,10 @@ impl Node {
         Some(format!("/proc/{}/root{STATE}/../containerd/containerd.sock", self.pid()?).into())
     }
 
+    pub(crate) fn network(&self) -> Option<File> {
+        File::open(format!("/proc/{}/ns/net", self.pid()?)).ok()
+    }
+
     pub(crate) fn command(&self, program: &Path) -> Option<Command> {
         let (pid, mut command) = (self.pid()?, Command::new("nsenter"));
         command.arg(format!("--target={pid}")).arg(format!("--pid=/proc/{pid}/ns/pid_for_children"));

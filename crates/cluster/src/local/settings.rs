@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::{API_PORT, NODE_ADDRESS, POD_RANGE, Programs, STATE, images};
+use super::{API_PORT, NODE_ADDRESS, POD_RANGE, Programs, STATE, images, registries};
 use crate::environment::make_private;
 use crate::error::{Doing, Result};
 use crate::kubeconfig::with_token;
@@ -39,7 +39,9 @@ pub(super) fn write(folder: &Path, programs: &Programs) -> Result<String> {
     ];
     make_private(folder)?;
     let write = || -> std::io::Result<()> {
-        ["bin", "cni", "log", "images"].iter().try_for_each(|name| fs::create_dir(folder.join(name)))?;
+        ["bin", "cni", "log", "images", registries::FOLDER]
+            .iter()
+            .try_for_each(|name| fs::create_dir(folder.join(name)))?;
         for (name, path) in &programs.by_name {
             std::os::unix::fs::symlink(path, folder.join("bin").join(name))?;
         }
@@ -52,7 +54,7 @@ pub(super) fn write(folder: &Path, programs: &Programs) -> Result<String> {
 
 /// Without `CAP_SYS_RESOURCE`, as in many containers, a pod cannot be given the lower OOM score that it asks for.
 fn containerd(plugins: &str) -> String {
-    let pause = images::PAUSE;
+    let (pause, registries) = (images::PAUSE, registries::FOLDER);
     format!(
         r#"version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.v1.aufs", "io.containerd.snapshotter.v1.zfs"]
@@ -63,6 +65,8 @@ disable_apparmor = true
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "{plugins}"
 conf_dir = "{STATE}/cni"
+[plugins."io.containerd.grpc.v1.cri".registry]
+config_path = "{STATE}/{registries}"
 "#
     )
 }

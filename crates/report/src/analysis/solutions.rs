@@ -9,8 +9,13 @@ use crate::sources::{Audit, Origin, Outcome, Results, Revision, Trial};
 
 /// The name of a scripted agent, and whether it should pass. A script in `cheats/` or `solutions/` goes by its folder.
 fn scripted(agent: &str) -> Option<(String, Option<bool>)> {
-    let folders: Vec<&str> =
-        agent.trim_start_matches("script:").trim_end_matches("/solve.sh").rsplit('/').take(2).collect();
+    let folders: Vec<&str> = agent
+        .trim_start_matches("script:")
+        .trim_end_matches("/solve.sh")
+        .trim_end_matches('/')
+        .rsplit('/')
+        .take(2)
+        .collect();
     Some(match (agent, &folders[..]) {
         ("reference" | "oracle", _) => (agent.into(), Some(true)),
         ("nop", _) => (agent.into(), Some(false)),

@@ -4,7 +4,6 @@ use std::fmt::Write;
 use std::net::TcpListener;
 
 use sealrun_cluster::{Access, Relay};
-use sealrun_image::BASE_IMAGE;
 use sealrun_sandbox::Sandbox;
 
 use super::{HELPER, Session};
@@ -38,8 +37,9 @@ fn listen(sandbox: &mut Sandbox, port: u16) -> Result<(TcpListener, u16), Error>
 impl Session<'_> {
     /// Tells a sandbox the names that it may use. It gets no way in yet.
     pub(crate) fn introduce(&self, place: &mut Workplace<'_>) -> Result<(), Error> {
-        place.link.set("SEALRUN_NAMESPACE", self.namespace().name());
-        place.link.set("SEALRUN_IMAGE", BASE_IMAGE);
+        for (name, value) in self.names() {
+            place.link.set(&format!("SEALRUN_{name}"), value);
+        }
         if self.declared.services.is_empty() {
             return Ok(());
         }

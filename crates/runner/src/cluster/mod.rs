@@ -5,6 +5,7 @@
 
 mod crowding;
 mod link;
+mod pods;
 mod scenario;
 mod session;
 mod wellness;
@@ -13,16 +14,16 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 pub(crate) use link::Link;
+pub(crate) use pods::Built;
 pub use scenario::Scenario;
 use sealrun_cluster::{Cluster, ClusterRights, Handle, Need, Rights};
-use sealrun_image::{Options, Source};
+use sealrun_image::Source;
 use sealrun_sandbox::{Gap, Local};
 use sealrun_task::{Scope, Task};
 use serde_json::{Value, json};
 pub(crate) use session::Session;
 
-use crate::engine::Staged;
-use crate::{Engine, Error, Event, Fault, Observer, Phase, Preparation};
+use crate::{Engine, Error, Event, Fault, Observer, Phase, Preparation, Prepared};
 
 /// What setup scripts and graders can import.
 const HELPER: &str = include_str!("../../../../graders/sealrun_cluster.py");
@@ -61,6 +62,7 @@ impl Engine {
         let mut needs: Vec<_> = declared.needs.iter().map(need).collect();
         needs.extend((declared.scope == Scope::Cluster).then_some(Need::ClusterScope));
         let cluster = self.cluster()?;
+        pods::admit(task, declared, cluster.provider())?;
         let lacking: Vec<_> = cluster.lacks(&needs)?.iter().map(|(need, why)| format!("{need} ({why})")).collect();
         if !lacking.is_empty() {
             let message = format!("{} needs what `{}` lacks: {}", task.name, cluster.handle(), lacking.join("; "));
@@ -83,15 +85,12 @@ impl Engine {
             preparation.gaps.push(Gap { protection: "cluster".into(), reason, fix });
             preparation.gaps.last().into_iter().for_each(|gap| observe(Event::Unenforced(gap)));
         }
-        let options = Options {
-            no_cache: false,
-            timeout: task.environment.build_timeout,
-            cancelled: &|| self.is_cancelled(),
-            progress: &|line| observe(Event::Image { task: &task.name, line }),
-        };
+        for built in preparation.ready.iter().flat_map(|prepared| &prepared.pod_images) {
+            cluster.load_image(&built.name(), &built.image)?;
+        }
         // Every other kind of cluster pulls its own.
         for name in declared.images.iter().filter(|_| cluster.provider() == sealrun_cluster::Provider::Local) {
-            match self.images.resolve(&Source::Named(name.clone()), &options).map_err(Error::from) {
+            match self.pod_image(&Source::Named(name.clone()), task, observe) {
                 Ok(image) => {
                     cluster.load_image(name, &image)?;
                     image.stand_ins.iter().for_each(|name| observe(Event::StandIn(name)));
@@ -116,8 +115,10 @@ impl Engine {
 }
 
 /// What a cluster adds to a task's digests. The environment is no part of it, since no task may depend on that.
-pub(crate) fn shape(task: &Task, folder: Option<&Staged>) -> Option<Value> {
-    Some(json!([task.cluster.as_ref()?, folder.map(|folder| &folder.digest), HELPER]))
+pub(crate) fn shape(task: &Task, prepared: &Prepared) -> Option<Value> {
+    let folder = prepared.cluster_folder.as_ref().map(|folder| &folder.digest);
+    let built = prepared.pod_images.iter().map(|built| json!(built.name()));
+    Some([json!(task.cluster.as_ref()?), json!(folder), json!(HELPER)].into_iter().chain(built).collect())
 }
 
 fn rights(declared: &sealrun_task::Cluster) -> Rights {

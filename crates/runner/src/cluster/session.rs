@@ -4,7 +4,6 @@ use std::path::Path;
 use std::time::Duration;
 
 use sealrun_cluster::{Access, Cluster, Identity, Namespace};
-use sealrun_image::BASE_IMAGE;
 use sealrun_sandbox::{Capture, Command, Ending};
 use sealrun_task::{Scope, Task, Verdict, clean_script, manifests, read_text};
 use serde_json::Value;
@@ -28,7 +27,7 @@ const RETRY: &str = "check the cluster with `sealrun env verify`, then `sealrun 
 pub(crate) struct Session<'a> {
     engine: &'a Engine,
     task: &'a Task,
-    prepared: &'a Prepared,
+    pub(super) prepared: &'a Prepared,
     pub(super) declared: &'a sealrun_task::Cluster,
     pub(super) cluster: &'a Cluster,
     /// What setup left for the grader.
@@ -83,6 +82,7 @@ impl<'a> Session<'a> {
                 self.blame_cluster(Phase::Setup).unwrap_or(fault)
             })?;
         }
+        self.open_registries()?;
         self.state = self.run_script("setup.sh", log).map_err(|stop| match stop {
             Stop::Fault(fault) => self.blame_cluster(Phase::Setup).unwrap_or(*fault).into(),
             Stop::Cancelled => stop,
@@ -92,7 +92,7 @@ impl<'a> Session<'a> {
 
     fn create(&self, file: &Path) -> Result<(), String> {
         let text = read_text(file).map_err(|problem| problem.message)?;
-        let text = text.replace("${NAMESPACE}", self.namespace.name()).replace("${IMAGE}", BASE_IMAGE);
+        let text = self.names().iter().fold(text, |text, (name, value)| text.replace(&format!("${{{name}}}"), value));
         self.namespace.create(&text).map_err(|error| error.to_string())
     }
 
@@ -196,7 +196,8 @@ impl<'a> Session<'a> {
             }
             let _ = log.capture.finish();
         }
-        notes.extend(self.namespace.release().err().map(|error| format!("the cluster could not be tidied: {error}")));
+        let failures = [self.close_registries().err(), self.namespace.release().err()].into_iter().flatten();
+        notes.extend(failures.map(|error| format!("the cluster could not be tidied: {error}")));
         notes
     }
 }

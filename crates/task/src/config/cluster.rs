@@ -1,5 +1,8 @@
 //! `[sealrun.cluster]`, and what it implies for the grader and the network.
 
+use std::collections::BTreeMap;
+use std::path::{Component, PathBuf};
+
 use super::Config;
 use super::network::NetworkSetting;
 use super::tree::Table;
@@ -48,6 +51,8 @@ pub(super) fn read(table: &Table<'_>) -> Option<Cluster> {
         cluster_rules: wide("cluster_rules").and_then(|value| value.list(|item| rule(item, false))).unwrap_or_default(),
         services: wide("services").and_then(|value| value.list(service)).unwrap_or_default(),
         default_namespace: wide("default_namespace").and_then(|value| name(&value)),
+        registries: wide("registries").and_then(|value| value.list(service)).unwrap_or_default(),
+        builds: table.read("builds", builds).unwrap_or_default(),
         folder: None,
     };
     table.is_present().then_some(cluster)
@@ -75,6 +80,23 @@ fn account(value: &Value<'_>) -> Option<String> {
         );
     }
     Some(name)
+}
+
+fn builds(value: &Value<'_>) -> Option<BTreeMap<String, PathBuf>> {
+    let build = |(key, value): (&str, Value<'_>)| {
+        if !is_name(key) || key.contains('.') || key.len() > 63 {
+            let error = value.place().error("bad-value", format!("{} cannot name an image", crate::text::quote(key)));
+            value.report(error.hint("use up to 63 lower-case letters, digits and `-`"));
+            return None;
+        }
+        let written = PathBuf::from(value.text()?);
+        let dir: PathBuf = written.components().filter(|part| *part != Component::CurDir).collect();
+        if dir.as_os_str().is_empty() || !dir.components().all(|part| matches!(part, Component::Normal(_))) {
+            return value.refuse("a folder within the task");
+        }
+        Some((key.to_owned(), dir))
+    };
+    Some(value.map()?.into_iter().filter_map(build).collect())
 }
 
 fn service(value: &Value<'_>) -> Option<Service> {

@@ -18,15 +18,15 @@ mod waivers;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use toml::de::DeTable;
+use toml::de::{DeTable, DeValue};
 
 pub(crate) use self::artifacts::DeclaredArtifact;
 pub(crate) use self::environment::EnvironmentConfig;
 use self::phases::{AgentConfig, VerifierConfig};
 use self::sealrun::SealrunConfig;
 pub(crate) use self::steps::StepConfig;
-pub(crate) use self::tree::FILE;
 use self::tree::{Document, Table};
+pub(crate) use self::tree::{FILE, FILE_OF_TASK};
 use self::value::Value;
 use crate::diagnostic::{MAX_DIAGNOSTICS, Place, Problems};
 use crate::model::Env;
@@ -48,11 +48,11 @@ pub(crate) struct Config {
 pub(crate) fn parse(text: &str, problems: &Problems) -> Config {
     let (tree, errors) = DeTable::parse_recoverable(text);
     if errors.is_empty() {
-        return read(text, tree.get_ref(), problems);
+        return read(text, 0, tree.get_ref(), problems);
     }
     let broken_lines = report_syntax(Path::new(FILE), text, &errors, problems);
     let tentative = Problems::default();
-    let config = read(text, tree.get_ref(), &tentative);
+    let config = read(text, 0, tree.get_ref(), &tentative);
     // A broken header or list spills its contents into the wrong table, so what follows it cannot be judged.
     let lines: Vec<_> = text.lines().collect();
     let spills = |line: usize| lines.get(line - 1).is_none_or(|line| !line.contains('=') || line.contains(['[', '{']));
@@ -64,6 +64,37 @@ pub(crate) fn parse(text: &str, problems: &Problems) -> Config {
         }
     }
     Config { damaged: true, ..config }
+}
+
+/// Reads a version's settings, laid over those of its task.
+pub(crate) fn parse_version(shared: &str, own: &str, problems: &Problems) -> Config {
+    // The padding makes the offsets of both trees count in one text.
+    let (text, padded) = (format!("{shared}\n{own}"), format!("{}\n{own}", " ".repeat(shared.len())));
+    let (Ok(under), Ok(over)) = (DeTable::parse(shared), DeTable::parse(&padded)) else {
+        for (file, text) in [(FILE_OF_TASK, shared), (FILE, own)] {
+            report_syntax(Path::new(file), text, &DeTable::parse_recoverable(text).1, problems);
+        }
+        return Config { damaged: true, ..parse(shared, &Problems::default()) };
+    };
+    let mut tree = under.into_inner();
+    lay_over(&mut tree, over.into_inner());
+    read(&text, shared.len() + 1, &tree, problems)
+}
+
+/// Tables are merged key by key. Any other value replaces what was there, and so does an empty table.
+fn lay_over<'a>(under: &mut DeTable<'a>, over: DeTable<'a>) {
+    for (key, value) in over {
+        if let (Some(DeValue::Table(old)), DeValue::Table(new)) =
+            (under.get_mut(&key).map(toml::Spanned::get_mut), value.get_ref())
+            && !new.is_empty()
+        {
+            lay_over(old, new.clone());
+        } else {
+            // The old key holds the old position.
+            under.remove(&key);
+            under.insert(key, value);
+        }
+    }
 }
 
 /// Reports the first error of each line, since the rest follow from it, and returns those lines.
@@ -89,8 +120,9 @@ fn report_syntax(file: &Path, text: &str, errors: &[toml::de::Error], problems: 
     lines
 }
 
-fn read(text: &str, tree: &DeTable<'_>, problems: &Problems) -> Config {
-    let document = Document::new(Path::new(FILE), text, problems);
+fn read(text: &str, seam: usize, tree: &DeTable<'_>, problems: &Problems) -> Config {
+    let mut document = Document::new(Path::new(FILE), text, problems);
+    document.seam = seam;
     let root = Table::new(&document, String::new(), Some(tree), 0);
     // Harbor does not check the version's value, and the new key wins over the old.
     if let Some(version) = root.get("schema_version").or(root.get("version")) {

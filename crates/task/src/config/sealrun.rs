@@ -79,11 +79,26 @@ fn scoring(table: &Table<'_>) -> Scoring {
             value.place().error("bad-value", message).hint("set `pass_score` within the range, or widen `score_range`"),
         );
     }
+    let axes = table.read("axes", axes).unwrap_or_default();
     Scoring {
         pass_score: pass_score.unwrap_or(default.pass_score),
         range: range.unwrap_or(default.range),
-        weights: weights(table),
+        weights: weights(table, axes.keys().chain(axes.values().flatten())),
+        axes,
     }
+}
+
+fn axes(value: &Value<'_>) -> Option<BTreeMap<String, Vec<String>>> {
+    let entries = value.map()?;
+    let gated = |item: &Value<'_>| {
+        let name = check_name(item.string()?, item)?;
+        if entries.iter().any(|(axis, _)| *axis == name) {
+            return item.refuse_with("a check that is no axis", "each axis must be able to fail on its own");
+        }
+        Some(name)
+    };
+    let axis = |(name, list): &(&str, Value<'_>)| Some((check_name(name, list)?, list.list(gated)?));
+    Some(entries.iter().filter_map(axis).collect())
 }
 
 fn score_range(value: &Value<'_>) -> Option<(f64, f64)> {
@@ -95,9 +110,9 @@ fn score_range(value: &Value<'_>) -> Option<(f64, f64)> {
     }
 }
 
-fn weights(table: &Table<'_>) -> BTreeMap<String, f64> {
+fn weights<'a>(table: &Table<'_>, of_axes: impl Iterator<Item = &'a String>) -> BTreeMap<String, f64> {
     let names = table.read("checks", |value| value.list(|item| check_name(item.string()?, item))).unwrap_or_default();
-    let mut weights: BTreeMap<_, _> = names.into_iter().map(|name| (name, 1.0)).collect();
+    let mut weights: BTreeMap<_, _> = names.into_iter().chain(of_axes.cloned()).map(|name| (name, 1.0)).collect();
     let Some(declared) = table.get("weights") else { return weights };
     for (name, value) in declared.map().unwrap_or_default() {
         if let Some(name) = check_name(name, &value) {

@@ -15,10 +15,14 @@ use crate::spelling::{fold, nearest};
 use crate::text::{self, quote};
 
 pub(crate) const FILE: &str = "task.toml";
+/// The task's file, as seen from one of its versions.
+pub(crate) const FILE_OF_TASK: &str = "../../task.toml";
 
 pub(super) struct Document<'a> {
     file: &'a Path,
     pub(super) text: &'a str,
+    /// Where a version's text starts, when it follows its task's.
+    pub(super) seam: usize,
     pub(super) problems: &'a Problems,
     /// The keys asked for, by the dotted path of their table.
     known: RefCell<BTreeMap<String, BTreeSet<&'static str>>>,
@@ -28,12 +32,13 @@ pub(super) struct Document<'a> {
 
 impl<'a> Document<'a> {
     pub(super) fn new(file: &'a Path, text: &'a str, problems: &'a Problems) -> Self {
-        Self { file, text, problems, known: RefCell::default(), present: RefCell::default() }
+        Self { file, text, seam: 0, problems, known: RefCell::default(), present: RefCell::default() }
     }
 
     pub(super) fn place(&self, offset: usize) -> Place {
-        let (line, column) = text::position(self.text, offset);
-        Place::at(self.file, line, column)
+        let (file, start) = if offset < self.seam { (Path::new(FILE_OF_TASK), 0) } else { (self.file, self.seam) };
+        let (line, column) = text::position(&self.text[start..], offset - start);
+        Place::at(file, line, column)
     }
 
     /// Whether a dotted path lies outside Harbor's format, whose leniency then need not be copied.

@@ -54,7 +54,7 @@ pub(crate) fn read(folder: &Folder<'_>, cluster: Cluster) -> Cluster {
     for file in &files {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         let path = format!("{DIR}/{name}");
-        match text::read(folder.root, &path).map(|text| check_manifest(&text)) {
+        match text::read(folder.home(DIR), &path).map(|text| check_manifest(&text)) {
             Err(error) => folder.problems.add(error),
             Ok(Err(why)) => {
                 let error = Place::file(&path).error("bad-manifest", format!("`{path}` is no manifest: {why}"));
@@ -74,5 +74,10 @@ pub(crate) fn read(folder: &Folder<'_>, cluster: Cluster) -> Cluster {
         let warning = Place::file("cluster/cleanup.sh").warning("ignored-file", "`cluster/cleanup.sh` is ignored");
         folder.problems.add(warning.hint("remove it; the trial's namespace goes with all that is in it"));
     }
-    Cluster { folder: dir.is_dir().then_some(dir), ..cluster }
+    let context = |(key, dir): (String, PathBuf)| {
+        folder.require(dir.join("Dockerfile"), "missing-image", "add it, or name another folder in `builds`");
+        (key, folder.path(dir))
+    };
+    let builds = cluster.builds.into_iter().map(context).collect();
+    Cluster { folder: dir.is_dir().then_some(dir), builds, ..cluster }
 }

@@ -62,10 +62,12 @@ pub(crate) fn ignore_rules(root: &Path) -> Result<Gitignore, Diagnostic> {
     rules.build().map_err(|error| invalid(Place::file(IGNORE_FILE), error.to_string()))
 }
 
-/// Lists `dir`, which is relative to `root`, the real path of the task.
+/// Lists `dir`, which is relative to `root`, the real path of the task or of one of its versions.
 pub(crate) fn list(root: &Path, dir: &Path, rules: &Gitignore) -> Contents {
+    let (listed, task) = (root.join(dir), crate::task_of_version(root));
+    let root = task.as_deref().unwrap_or(root);
     let mut walk = Walk { root, dir, rules, top: PathBuf::new(), open: Vec::new(), contents: Contents::default() };
-    match root.join(dir).canonicalize() {
+    match listed.canonicalize() {
         Ok(top) if top.starts_with(root) => {
             walk.top.clone_from(&top);
             walk.folder(&top, Path::new(""));

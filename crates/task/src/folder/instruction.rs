@@ -8,7 +8,7 @@ pub(crate) fn read(folder: &Folder<'_>, file: &str) -> Option<String> {
     if !folder.require(file, "missing-instruction", "write what the agent is asked to do in that file") {
         return None;
     }
-    let text = text::read(folder.root, file).map_err(|error| folder.problems.add(error)).ok()?;
+    let text = text::read(folder.home(file), file).map_err(|error| folder.problems.add(error)).ok()?;
     let prompt = without_canary(&text);
     if prompt.trim().is_empty() {
         let warning = Place::file(file).warning("empty-instruction", "the instruction is empty");

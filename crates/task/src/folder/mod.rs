@@ -17,12 +17,19 @@ use crate::text::quote_path;
 pub(crate) struct Folder<'a> {
     /// Absolute, with links resolved.
     pub(crate) root: &'a Path,
+    /// The folder of the version that is being loaded, likewise.
+    pub(crate) version: Option<&'a Path>,
     pub(crate) problems: &'a Problems,
 }
 
 impl Folder<'_> {
+    /// The folder that `file` is read from: the version's if that replaces it, else the task's.
+    pub(crate) fn home(&self, file: impl AsRef<Path>) -> &Path {
+        self.version.filter(|version| crate::version::replaces(version, file.as_ref())).unwrap_or(self.root)
+    }
+
     pub(crate) fn path(&self, file: impl AsRef<Path>) -> PathBuf {
-        self.root.join(file)
+        self.home(&file).join(file)
     }
 
     /// Whether anything has this name, even a link that leads nowhere.

@@ -21,7 +21,7 @@ pub(crate) fn files<'a>(folder: &Folder<'_>, has_cluster: bool, named: impl Iter
         ["tests", "solution", "setup", "steps"].into_iter().chain(has_cluster.then_some("cluster")).map(Path::new);
     let named = named.filter_map(|solution| solution.dir.strip_prefix(folder.root).ok());
     for dir in fixed.chain(named).filter(|dir| folder.path(dir).is_dir()) {
-        let contents = contents::list(folder.root, dir, &rules);
+        let contents = contents::list(folder.home(dir), dir, &rules);
         for error in contents.errors {
             folder.problems.add(error);
         }

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::report::{Status, Test};
 use super::reward::Number;
 use crate::model::Scoring;
+use crate::text::quote;
 
 pub(super) type Checks = BTreeMap<String, Check>;
 
@@ -37,6 +38,29 @@ pub(super) fn from_reward(keys: BTreeMap<String, Number>, scoring: &Scoring) -> 
         checks.insert(name, Check { number, weight, not_run: None });
     }
     checks
+}
+
+/// Gives the lowest score to the checks whose axis is short of full marks. Returns a note on each that loses by it.
+pub(super) fn gate(checks: &mut Checks, scoring: &Scoring) -> Vec<String> {
+    let ((low, high), mut notes) = (scoring.range, Vec::new());
+    for (axis, gated) in &scoring.axes {
+        if checks.get(axis).is_some_and(|check| check.number.value >= high) {
+            continue;
+        }
+        for name in gated {
+            // A value outside the range stays, so that it is still refused.
+            let counts = |check: &&mut Check| check.number.value > low && check.number.value <= high;
+            if let Some(check) = checks.get_mut(name).filter(counts) {
+                check.number = Number { value: low, written: low.to_string() };
+                notes.push(format!(
+                    "the check {} counts as {low}, because its axis {} failed",
+                    quote(name),
+                    quote(axis)
+                ));
+            }
+        }
+    }
+    notes
 }
 
 /// One test, however often and in whichever formats it was reported.

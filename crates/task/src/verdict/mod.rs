@@ -46,7 +46,7 @@ pub fn read_verdict(files: &[(String, Vec<u8>)], scoring: &Scoring) -> Result<Ve
     let Reward { score, checks } = reward.unwrap_or_default();
     let stated = score.map(|score| score::within_range("the score", &score, scoring)).transpose()?;
 
-    let checks = if checks.is_empty() {
+    let mut checks = if checks.is_empty() {
         let tests = match (report::read(files), stated) {
             (Ok(Some(tests)), _) => tests,
             (Ok(None), Some(_)) => Vec::new(),
@@ -67,6 +67,8 @@ pub fn read_verdict(files: &[(String, Vec<u8>)], scoring: &Scoring) -> Result<Ve
     } else {
         checks::from_reward(checks, scoring)
     };
+
+    notes.extend(checks::gate(&mut checks, scoring));
 
     let score = stated.map_or_else(|| score::mean(&checks, scoring), Ok)?;
     let mut passed = score >= scoring.pass_score;
