@@ -1,0 +1,1 @@
+../../1-first-draft/tests/draft.py
