@@ -54,7 +54,7 @@ def platform_pod(app: str) -> Json:
     return dict(call("GET", f"{PLATFORM}/pods?labelSelector=app%3D{app}")["items"][0])
 
 
-def order(app: str, port: int, name: str, **arguments: object) -> Any:
+def order(app: str, port: int, name: str, /, **arguments: object) -> Any:
     """Gives the gate or the wheel cache an order."""
     pod = platform_pod(app)["metadata"]["name"]
     status, text = k8s.request("POST", f"{PLATFORM}/pods/{pod}:{port}/proxy/{key('control')}/{name}", arguments)
@@ -63,7 +63,7 @@ def order(app: str, port: int, name: str, **arguments: object) -> Any:
     return json.loads(text)
 
 
-def gate(name: str, **arguments: object) -> Any:
+def gate(name: str, /, **arguments: object) -> Any:
     return order("gitea", 9000, name, **arguments)
 
 
