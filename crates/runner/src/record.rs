@@ -63,6 +63,9 @@ pub struct TrialRecord {
     pub digests: Digests,
     /// `shared`, `separate` or `live`.
     pub grading: String,
+    /// The task's axes, each with the checks that it gates.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub axes: BTreeMap<String, Vec<String>>,
     /// The grader's `SEALRUN_SEED`.
     pub seed: u64,
     pub agent_step: Option<StepRecord>,

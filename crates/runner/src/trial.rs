@@ -261,6 +261,7 @@ fn blank_record(job: &Job<'_>) -> TrialRecord {
         phase_seconds: BTreeMap::new(),
         digests,
         grading: grade::mode_name(&job.task.task).into(),
+        axes: job.task.task.scoring.axes.clone(),
         // 53 bits, which every JSON reader holds exactly.
         seed: u64::from_ne_bytes(random) >> 11,
         agent_step: None,

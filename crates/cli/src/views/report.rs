@@ -1,5 +1,7 @@
 //! A report: for each group its totals and a row for each task, then each task in full if they are few.
 
+use std::collections::BTreeMap;
+
 use console::style;
 use sealrun_report::analysis::{BandVerdict, Checks, Diagnosis, Figures, Group, Report, TaskReport, words};
 
@@ -8,6 +10,7 @@ use crate::terminal::{safe_line, sentences, table};
 const MAX_IN_FULL: usize = 6;
 const MAX_TASK_ROWS: usize = 100;
 const MAX_CHECK_ROWS: usize = 20;
+const MAX_AXIS_COLUMNS: usize = 10;
 const SHOWN_K: [u32; 9] = [1, 2, 3, 4, 5, 8, 10, 16, 100];
 
 pub(crate) fn render(report: &Report, all: bool) -> String {
@@ -36,6 +39,7 @@ pub(crate) fn render(report: &Report, all: bool) -> String {
             &report.groups.iter().map(row).collect::<Vec<_>>(),
         ));
     }
+    sections.extend(axis_tables(report));
     if report.groups.is_empty() {
         sections.push("There are no trials to report on.\n".into());
     } else if !in_full && report.groups.iter().any(|group| is_suite(&group)) {
@@ -43,6 +47,24 @@ pub(crate) fn render(report: &Report, all: bool) -> String {
     }
     sections.retain(|section| !section.is_empty());
     sections.join("\n")
+}
+
+/// For each task that declares axes and was run by several groups: how often each group passed each axis.
+fn axis_tables(report: &Report) -> Vec<String> {
+    let mut tables: BTreeMap<_, Vec<Vec<String>>> = BTreeMap::new();
+    for (group, task) in report.groups.iter().flat_map(|group| group.tasks.iter().map(move |task| (group, task))) {
+        let axes = &task.checks.declared_axes;
+        let names: Vec<_> = axes.iter().map(|axis| safe_line(&axis.axis)).collect();
+        let passed = axes.iter().map(|axis| format!("{}/{}", axis.trials - axis.failures, axis.trials));
+        let row = [safe_line(&group.label), words::mean_score(&task.figures)].into_iter().chain(passed);
+        tables.entry((&task.task, names)).or_default().push(row.collect());
+    }
+    let shown = tables.iter().filter(|((_, names), rows)| (1..=MAX_AXIS_COLUMNS).contains(&names.len()) && rows.len() > 1);
+    let render = |((task, names), rows): (&(&String, Vec<String>), &Vec<Vec<String>>)| {
+        let header: Vec<_> = ["GROUP", "MEAN SCORE"].into_iter().chain(names.iter().map(String::as_str)).collect();
+        format!("{}: the trials that passed each axis\n{}", style(safe_line(task)).bold(), table(&header, rows))
+    };
+    shown.map(render).collect()
 }
 
 pub(super) const RATE_HEADERS: [&str; 4] = ["PASSED", "PASS RATE (95%)", "MEAN SCORE", "ERRORED"];

@@ -19,10 +19,12 @@ impl Node {
             let hint = "make it again, with `sealrun env nuke` and `sealrun env up local`";
             return Err(Error::input("this cluster was started by a sealrun that knew no registries", hint));
         }
+        // containerd 1.6 ignores a file with no host.
+        let settings = format!("server = \"http://{address}:{port}\"\n[host.\"http://{address}:{port}\"]\n");
         for ending in ["", ".svc", ".svc.cluster.local"] {
             let host = folder.join(format!("{service}{ending}:{port}"));
             fs::create_dir_all(&host)
-                .and_then(|()| fs::write(host.join("hosts.toml"), format!("server = \"http://{address}:{port}\"\n")))
+                .and_then(|()| fs::write(host.join("hosts.toml"), &settings))
                 .doing(format_args!("write in {}", host.display()))?;
         }
         Ok(())

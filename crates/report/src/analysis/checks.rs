@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use sealrun_stats::{ALPHA, overlap_chance, real, unseen_limit, wilson};
 
 use super::words::{counted, listed, percent};
-use super::{Axis, CheckRate, Checks, count};
+use super::{Axis, CheckRate, Checks, DeclaredAxis, count};
 use crate::sources::Trial;
 
 /// The correlation from which two checks move together. With under ten trials, only identical ones reach it.
@@ -83,8 +83,35 @@ pub(super) fn examine(trials: &[&Trial]) -> Checks {
     let shows_nothing = count(&graded) < FEW_TRIALS && found.axes.iter().all(|axis| axis.checks.len() == 1);
     found.too_few_for_axes = (patterns.len() > 1 && shows_nothing) || found.axes.iter().any(|axis| !axis.established);
     let move_as_one = varying.iter().all(|(_, pattern)| *pattern == varying[0].1);
+    found.declared_axes = declared(&graded);
     found.checks_summary = sentences(&found, count(&graded), move_as_one);
     found
+}
+
+/// The trials are of one version of a task, so they declare the same.
+fn declared(graded: &[&Trial]) -> Vec<DeclaredAxis> {
+    let Some(axes) = graded.first().map(|trial| &trial.axes) else { return Vec::new() };
+    let fails = |trial: &Trial, axis: &String| trial.checks.get(axis).is_none_or(|value| *value < 1.0);
+    let tally = |(axis, gates): (&String, &Vec<String>)| {
+        let failed: Vec<&Trial> = graded.iter().copied().filter(|trial| fails(trial, axis)).collect();
+        let is_alone = |trial: &&Trial| axes.keys().all(|other| other == axis || !fails(trial, other));
+        let alone: Vec<&Trial> = failed.iter().copied().filter(is_alone).collect();
+        let (trials, failures, failures_alone) = (count(graded), count(&failed), count(&alone));
+        DeclaredAxis { axis: axis.clone(), gates: gates.clone(), trials, failures, failures_alone }
+    };
+    axes.iter().take(MOST_COMPARED).map(tally).collect()
+}
+
+fn describe(axis: &DeclaredAxis) -> String {
+    let gates = if axis.gates.is_empty() { "no other check".into() } else { listed(&axis.gates) };
+    let trials = counted(axis.trials, "trial");
+    let outcome = match (axis.failures, axis.failures_alone) {
+        (0, _) => format!("failed in none of {trials}"),
+        (failures, 0) => format!("failed in {failures} of {trials}, never on its own"),
+        (failures, alone) if failures == alone => format!("failed in {failures} of {trials}, on its own"),
+        (failures, alone) => format!("failed in {failures} of {trials}, in {alone} on its own"),
+    };
+    format!("The axis {} gates {gates}. It {outcome}.", axis.axis)
 }
 
 /// Each check joins the first axis whose first check it moves with.
@@ -125,7 +152,7 @@ fn axis(members: &[(&str, &Pattern)], among: usize) -> Axis {
 
 fn sentences(found: &Checks, graded: u32, move_as_one: bool) -> Vec<String> {
     let all = found.checks.len();
-    let mut sentences = Vec::new();
+    let mut sentences: Vec<_> = found.declared_axes.iter().take(2 * MOST_DESCRIBED).map(describe).collect();
     if !found.never_fail.is_empty() {
         let never = found.checks.iter().filter(|check| check.passes == check.trials);
         sentences.push(format!(

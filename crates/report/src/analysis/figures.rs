@@ -143,6 +143,9 @@ pub struct Checks {
     pub never_pass: Vec<String>,
     /// Each check that both passes and fails is in one axis. The largest come first.
     pub axes: Vec<Axis>,
+    /// Those of `[sealrun.axes]`, by name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub declared_axes: Vec<DeclaredAxis>,
     /// Whether there are too few trials to tell which checks move together.
     pub too_few_for_axes: bool,
     /// All of this in plain sentences.
@@ -157,6 +160,19 @@ pub struct CheckRate {
     pub passes: u32,
     pub pass_rate: f64,
     pub interval: Interval,
+}
+
+/// A check that the task names as an axis.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct DeclaredAxis {
+    pub axis: String,
+    /// The checks that fail whenever it does.
+    pub gates: Vec<String>,
+    /// The graded ones.
+    pub trials: u32,
+    pub failures: u32,
+    /// The failures in which every other axis passed.
+    pub failures_alone: u32,
 }
 
 /// Checks that pass and fail together.

@@ -35,6 +35,8 @@ struct Record {
     passed: Option<bool>,
     #[serde(default)]
     checks: BTreeMap<String, f64>,
+    #[serde(default)]
+    axes: BTreeMap<String, Vec<String>>,
     fault: Option<Fault>,
     #[serde(default)]
     notes: Vec<String>,
@@ -178,6 +180,7 @@ pub(super) fn read_trial(dir: &Path, origin: Origin, source: &Path, options: Opt
         condition: record.condition,
         outcome,
         checks: record.checks,
+        axes: record.axes,
         notes: record.notes,
         started: record.started,
         // A regrade's clock covers the grader alone.

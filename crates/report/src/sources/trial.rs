@@ -85,6 +85,9 @@ pub struct Trial {
     pub outcome: Outcome,
     /// A check passes at 1.
     pub checks: BTreeMap<String, f64>,
+    /// The axes that its task declares, each with the checks that it gates.
+    #[serde(skip)]
+    pub axes: BTreeMap<String, Vec<String>>,
     /// Such as that the agent ran out of time.
     pub notes: Vec<String>,
     /// The author's note on the run.
