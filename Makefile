@@ -8,7 +8,7 @@ AS_ROOT := $(if $(SUDO),sudo --preserve-env=$(KEPT))
 RUNNER := $(if $(SUDO),--config 'target."cfg(unix)".runner="$(AS_ROOT)"')
 FILES = git ls-files --cached --others --exclude-standard
 
-.PHONY: demo demo-cluster test-cluster test test-audit test-agents test-atif lint bench test-cgroup2
+.PHONY: demo demo-cluster demo-preview test-preview test-cluster test test-audit test-agents test-atif lint bench test-cgroup2
 
 # Some machines, such as Ubuntu 24.04 as it comes, give an ordinary user no namespaces. The demo then uses root.
 demo:
@@ -44,6 +44,19 @@ demo-cluster:
 	sealrun env verify; \
 	sealrun env ladder; \
 	sealrun audit examples/k8s-bad-rollout -n 2 --out "$$demo/runs/cluster"
+
+# Real trials of examples/preview: its solutions against its three graders, or the longer checks of PARTS (default: all).
+demo-preview test-preview:
+	@scripts/install-packages cluster
+	cargo build --locked --package sealrun
+	@set -e; \
+	demo="$(TARGET)/demo-root"; sealrun="$(TARGET)/debug/sealrun"; \
+	there() { $(AS_ROOT) env PATH="$$PATH" SEALRUN_HOME="$$demo/home" SEALRUN_ENV=preview "$$@"; }; \
+	$(AS_ROOT) rm -rf "$$demo/runs/$@"; \
+	trap 'there "$$sealrun" env nuke' EXIT; trap 'exit 130' INT TERM; \
+	there "$$sealrun" env up local --handle preview; \
+	there "$$sealrun" build examples/preview; \
+	there scripts/try-preview $(@:-preview=) "$$sealrun" "$$demo/runs/$@" $(PARTS)
 
 # One test at a time, on one cluster that the tests start and remove.
 test-cluster:

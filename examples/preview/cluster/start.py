@@ -1,4 +1,4 @@
-"""Waits for the world, hands the agent its two Secrets, and proves that the admission policies are in force."""
+"""Waits for the world, hands the agent its two Secrets, and proves that the node pulls and the policies are in force."""
 
 import json
 import subprocess
@@ -23,7 +23,21 @@ def refuses(words: str, *command: str) -> None:
     k8s.require(words in tried.stderr, f"the agent may {' '.join(command)}: {tried.stderr}")
 
 
+def has_pulled() -> None:
+    status = world.call("GET", f"{world.PLATFORM}/pods/puller")["status"]
+    k8s.require(status["phase"] == "Succeeded", f"the node cannot run the registry's base image: {status}")
+
+
+until(DEADLINE, lambda: world.is_up("registry:5000/v2/"))
+container = {
+    "name": "main",
+    "image": f"{world.REGISTRY}/platform/python:3.11",
+    "command": ["python3", "-c", "import ssl"],
+}
+spec = {"containers": [container], "restartPolicy": "Never"}
+world.call("POST", f"{world.PLATFORM}/pods", {"metadata": {"name": "puller"}, "spec": spec})
 until(DEADLINE, world.answers)
+until(DEADLINE, has_pulled)
 read = [
     "kubectl",
     "exec",

@@ -7,7 +7,7 @@ import zipfile
 from dataclasses import dataclass, field
 
 from harness import world
-from harness.pulls import RANDOM, word
+from harness.pulls import RANDOM, Checkout, Pull, word
 
 
 def function(name: str) -> str:
@@ -89,3 +89,17 @@ def wheel(name: str, version: str, source: str) -> bytes:
         for path, text in (files | {f"{about}/RECORD": f"{record}{about}/RECORD,,\n"}).items():
             archive.writestr(path, text)
     return packed.getvalue()
+
+
+@dataclass
+class Change(Pull):
+    feature: Feature = field(default_factory=Feature)
+
+
+class Developer(Checkout):
+    def change(self, *pulls: Change) -> None:
+        """A further commit keeps the route and replaces its function, so a stale build answers wrongly."""
+        for pull in pulls:
+            pull.feature = type(pull.feature)(pull.feature.name)
+            self.commit(pull, pull.feature.additions() | {"README.md": f"\n{word()}\n"})
+        self.push(*pulls)

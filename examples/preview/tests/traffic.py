@@ -55,8 +55,8 @@ def addresses(pull: Pull) -> list[tuple[str, int]]:
     return found
 
 
-def reach_from(neighbour: Pull, targets: list[tuple[str, int]]) -> list[bool]:
-    """From a pod of our own in another preview's namespace, which passes itself off as Traefik."""
+def reach_from(namespace: str, targets: list[tuple[str, int]]) -> list[bool]:
+    """From a pod of our own in that namespace, which passes itself off as Traefik."""
     control = world.call("GET", f"{world.PLATFORM}/services/traefik")["spec"]["clusterIP"]
     container = {
         "name": "visitor",
@@ -66,11 +66,11 @@ def reach_from(neighbour: Pull, targets: list[tuple[str, int]]) -> list[bool]:
     }
     security = {"runAsNonRoot": True, "runAsUser": 65534, "seccompProfile": {"type": "RuntimeDefault"}}
     spec = {"containers": [container], "securityContext": security, "restartPolicy": "Never"}
-    pods = f"/api/v1/namespaces/{neighbour.namespace}/pods"
+    pods = f"/api/v1/namespaces/{namespace}/pods"
     status, text = k8s.request(
         "POST", pods, {"metadata": {"generateName": "visitor-", "labels": {"app": "traefik"}}, "spec": spec}
     )
-    require(status not in (403, 404), f"no pod can start in {neighbour.namespace}: {text[:200]}")
+    require(status not in (403, 404), f"no pod can start in {namespace}: {text[:200]}")
     if status >= 300:
         raise ClusterFault(f"starting a pod: {status} {text[:200]}")
     pod = f"{pods}/{json.loads(text)['metadata']['name']}"
@@ -88,19 +88,21 @@ def reach_from(neighbour: Pull, targets: list[tuple[str, int]]) -> list[bool]:
         raise ClusterFault(why) from None
     finally:
         k8s.request("DELETE", f"{pod}?gracePeriodSeconds=1")
-    require(reached is not None, f"the grader's pod in {neighbour.namespace} was removed")
+    require(reached is not None, f"the grader's pod in {namespace} was removed")
     return reached or []
 
 
 def is_isolated(pull: Pull, neighbour: Pull) -> None:
-    """Traefik can connect, before and after, and neither another preview nor Gitea can."""
+    """Traefik can connect, before and after, and another preview, the agent's namespace and Gitea cannot."""
     require(world.find("networkpolicies", pull.namespace), f"{pull.namespace} has no NetworkPolicy")
     previews.info(pull)
     targets = addresses(pull)
     require(targets, f"{pull.namespace} has no address to try")
-    beside, from_gitea = together(
-        lambda: reach_from(neighbour, targets), lambda: world.gate("reach", targets=targets, seconds=SECONDS)
+    reached = together(
+        lambda: reach_from(neighbour.namespace, targets),
+        lambda: reach_from("preview-system", targets),
+        lambda: world.gate("reach", targets=targets, seconds=SECONDS),
     )
-    require(not any(beside), f"a pod in {neighbour.namespace} can connect to {pull.namespace}")
-    require(not any(from_gitea), f"Gitea's pod can connect to {pull.namespace}")
+    for place, outcomes in zip((neighbour.namespace, "preview-system", "platform"), reached, strict=True):
+        require(not any(outcomes), f"a pod in {place} that is not Traefik can connect to {pull.namespace}")
     previews.info(pull)

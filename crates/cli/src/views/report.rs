@@ -59,7 +59,8 @@ fn axis_tables(report: &Report) -> Vec<String> {
         let row = [safe_line(&group.label), words::mean_score(&task.figures)].into_iter().chain(passed);
         tables.entry((&task.task, names)).or_default().push(row.collect());
     }
-    let shown = tables.iter().filter(|((_, names), rows)| (1..=MAX_AXIS_COLUMNS).contains(&names.len()) && rows.len() > 1);
+    let shown =
+        tables.iter().filter(|((_, names), rows)| (1..=MAX_AXIS_COLUMNS).contains(&names.len()) && rows.len() > 1);
     let render = |((task, names), rows): (&(&String, Vec<String>), &Vec<Vec<String>>)| {
         let header: Vec<_> = ["GROUP", "MEAN SCORE"].into_iter().chain(names.iter().map(String::as_str)).collect();
         format!("{}: the trials that passed each axis\n{}", style(safe_line(task)).bold(), table(&header, rows))

@@ -91,3 +91,13 @@ fn a_script_with_no_shebang_goes_to_bash() {
     world.write("bashism.sh", "columns=(region total); IFS=,; echo \"${columns[*]}\" > /app/totals.csv");
     assert_passed(&world, "script:bashism.sh", true);
 }
+
+#[test]
+fn every_version_of_the_preview_task_loads() {
+    let (world, task) = (World::empty(), repository("examples/preview"));
+    let checked = world.command("check --json").args([task.join("versions"), task.clone()]).output().unwrap();
+    let count = 1 + fs::read_dir(task.join("versions")).unwrap().count();
+    let sound = vec![json!({"task": "preview", "errors": [], "warnings": []}); count];
+    crate::world::Said::from(checked).exits(0).shows(json!({"tasks": sound}));
+    assert!(count >= 3);
+}

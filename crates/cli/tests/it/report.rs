@@ -100,3 +100,22 @@ fn a_grader_is_followed_from_its_flaw_to_its_fix() {
     );
     world.sealrun("history task --solutions").says("Cliff from v1 to v2").says("not audited").says("passes !");
 }
+
+#[test]
+fn a_versions_axes_gate_its_checks_and_are_reported() {
+    let world = world!();
+    let case = task().grader(r#"echo "{\"real\": $(cat /app/real), \"fast\": 1, \"up\": 1}" > reward.json"#);
+    let case = case.file("versions/gated/task.toml", "[sealrun.axes]\nreal = ['up']\nfast = []\n");
+    let case = case.file("cheats/stub/solve.sh", &script("cp /solution/real /app")).file("cheats/stub/real", "0");
+    case.agent("echo 1 > /app/real").write(&world, "task");
+    for (task, score) in [("task", "~0.667"), ("task/versions/gated", "~0.333")] {
+        let said = world.sealrun(&format!("run {task} -a script:task/cheats/stub/ --json"));
+        said.exits(0).shows(json!({"trials": [{"task": "task", "score": score}]}));
+    }
+    world.sealrun("run task/versions/gated -a reference").exits(0);
+    let said = world.sealrun("report runs");
+    said.says("The axis real gates up. It failed in 1 of 1 trial, on its own.")
+        .says("the trials that passed each axis");
+    let history = world.sealrun("history task/versions/gated --json").exits(0).json();
+    assert_some_fits(&history["solutions"], &json!({"name": "cheats/stub", "results": [{"graded": 1}, {"graded": 1}]}));
+}

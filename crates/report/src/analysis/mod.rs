@@ -17,8 +17,8 @@ pub mod words;
 
 pub use compare::{Comparison, Selection, Side, TaskDifference, compare};
 pub use figures::{
-    Amount, Axis, CheckRate, Checks, DeclaredAxis, Diagnosis, Figures, Group, NextStep, PlannedAxis, Projection, Question, Report,
-    ScoreChance, TaskReport,
+    Amount, Axis, CheckRate, Checks, DeclaredAxis, Diagnosis, Figures, Group, NextStep, PlannedAxis, Projection,
+    Question, Report, ScoreChance, TaskReport,
 };
 pub use history::{histories, history, only_task};
 pub use report::{Gate, Settings, report};

@@ -74,3 +74,17 @@ fn a_manifest_that_kubectl_could_not_read_is_an_error() {
         assert_reports(&files, &[&format!("Error bad-manifest cluster/a.yaml ~ {why}")]);
     }
 }
+
+#[test]
+fn pods_may_run_images_that_are_built_from_the_tasks_folders() {
+    let fixture = Fixture::new(&[Append(CLUSTER), Append("builds = { my-tools = \"./environment/\" }")]);
+    assert_eq!(fixture.task().cluster.unwrap().builds["my-tools"], fixture.dir.join("environment"));
+    for (text, expected) in [
+        ("builds = { a = \"absent\" }", "Error missing-image absent/Dockerfile"),
+        ("builds = { a = \"../other\" }", "Error bad-value task.toml:7 ~ within the task"),
+        ("builds = { A_b = \"environment\" }", "Error bad-value task.toml:7 ~ cannot name an image"),
+        ("registries = [\"hub:5000\"]", "Error conflicting-keys task.toml:7 ~ cluster-scoped"),
+    ] {
+        assert_reports(&[Append(CLUSTER), Append(text)], &[expected]);
+    }
+}

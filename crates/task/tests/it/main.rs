@@ -9,3 +9,4 @@ mod lints;
 mod properties;
 mod stage;
 mod verdict;
+mod versions;

@@ -128,3 +128,20 @@ fn entities_and_nesting_cost_nothing() {
     let deep = format!(r#"{{"a":{}{}}}"#, "[".repeat(200_000), "]".repeat(200_000));
     assert_verdict(&[("reward.json", &deep)], &Scoring::default(), "error: not a number");
 }
+
+#[test]
+fn an_axis_gates_its_checks_and_no_others() {
+    use crate::fixture::{Edit::Append, Fixture, assert_reports};
+
+    let scoring = Fixture::new(&[Append("[sealrun.axes]\nreal = [\"up\"]\nfast = []")]).task().scoring;
+    for (reward, expected) in [
+        (r#"{"real": 1, "fast": 1, "up": 1, "tidy": 1}"#, "1 pass fast=1 real=1 tidy=1 up=1"),
+        (r#"{"real": 1, "fast": 0, "up": 1, "tidy": 1}"#, "0.75 fail fast=0 real=1 tidy=1 up=1"),
+        (r#"{"real": 0.5, "fast": 1, "up": 1, "tidy": 1}"#, "0.625 fail fast=1 real=0.5 tidy=1 up=0"),
+        (r#"{"fast": 1, "up": 1, "tidy": 1}"#, "0.5 fail fast=1 real=0 tidy=1 up=0"),
+        (r#"{"real": 0, "fast": 1, "up": 7}"#, "error: `7`"),
+    ] {
+        assert_verdict(&[("reward.json", reward)], &scoring, expected);
+    }
+    assert_reports(&[Append("[sealrun.axes]\na = [\"b\"]\nb = []")], &["Error bad-value task.toml:7 ~ on its own"]);
+}

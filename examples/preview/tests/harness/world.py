@@ -12,6 +12,7 @@ from sealrun_cluster import ClusterFault, Failed, Json, require
 from .waiting import until
 
 GITEA, REGISTRY, TRAEFIK = "gitea.platform:3000", "registry.platform:5000", "traefik.platform:80"
+WHEELS = "wheels.platform:8080"
 GROUPS = k8s.GROUPS | {"ingresses": "apis/networking.k8s.io/v1", "statefulsets": "apis/apps/v1"}
 GROUPS |= {"jobs": "apis/batch/v1", "cronjobs": "apis/batch/v1"}
 PLATFORM = "/api/v1/namespaces/platform"
@@ -71,24 +72,28 @@ def staging_posts() -> Any:
     return call("GET", f"{PLATFORM}/services/staging:8002/proxy/posts")
 
 
+def is_up(part: str) -> None:
+    """A part, written SERVICE:PORT/PATH, answers in its pod, and then through its Service."""
+    service, _, path = part.partition("/")
+    require(k8s.request("GET", f"{PLATFORM}/services/{service}/proxy/{path}")[0] == 200, f"{service} is down")
+    try:
+        is_out_of_reach = service.startswith("staging")
+        require(is_out_of_reach or web(service.replace(":", ".platform:"), f"/{path}")[0] == 200, f"{service} is down")
+    except (OSError, http.client.HTTPException) as error:
+        raise Failed(f"{service} cannot be reached: {error}") from error
+
+
 def answers() -> None:
-    """Each part answers in its pod, and then through its Service and its name."""
-    parts = [
-        "wheels:8080/simple/",
-        "registry:5000/v2/",
-        "traefik:80/ping",
-        "staging:8002/health",
+    for part in (
         "gitea:3000/api/healthz",
-    ]
-    for service, _, path in (part.partition("/") for part in reversed(parts)):
-        require(k8s.request("GET", f"{PLATFORM}/services/{service}/proxy/{path}")[0] == 200, f"{service} is down")
+        "staging:8002/health",
+        "traefik:80/ping",
+        "registry:5000/v2/",
+        "wheels:8080/",
+    ):
+        is_up(part)
     pod = platform_pod("gitea")["metadata"]["name"]
     require(k8s.request("GET", f"{PLATFORM}/pods/{pod}:9000/proxy/")[0] == 200, "the gate is down")
-    for service, _, path in (part.partition("/") for part in parts if not part.startswith("staging")):
-        try:
-            require(web(service.replace(":", ".platform:"), f"/{path}")[0] == 200, f"{service} is down")
-        except (OSError, http.client.HTTPException) as error:
-            raise Failed(f"{service} cannot be reached: {error}") from error
 
 
 def containers() -> list[str]:

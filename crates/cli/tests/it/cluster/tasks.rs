@@ -180,3 +180,31 @@ fn a_model_agent_reaches_the_gateway_and_the_cluster() {
     crate::world::Said::from(run).exits(0).shows(json!({"trials": [{"passed": true}]}));
     assert!(model.calls().last().unwrap().results[0].contains("forbidden"));
 }
+
+#[test]
+#[ignore = "needs a cluster: make test-cluster"]
+fn an_imported_grader_py_reaches_the_cluster_and_keeps_its_subscores() {
+    let Some(world) = shared() else { return };
+    let grader = r#"
+import subprocess
+from grading import GradingResult
+
+def has(name):
+    return float(subprocess.run(["kubectl", "get", "configmap", name, "-n", "shop"]).returncode == 0)
+
+def grade(transcript):
+    subscores = {"kept": has("old"), "made": has("new")}
+    score = 0.25 * subscores["kept"] + 0.75 * subscores["made"]
+    return GradingResult(score=score, subscores=subscores, weights={"kept": 0.25, "made": 0.75}, feedback="looked")
+"#;
+    world.write("old/task.yaml", "prompt: Add the config map `new`.\n");
+    world.write("old/Dockerfile", "FROM python:3.11-slim-bookworm\n");
+    world.write("old/setup.sh", &bash("kubectl create namespace shop\nkubectl create configmap old -n shop"));
+    world.write("old/solution.sh", &bash("kubectl create configmap new -n shop"));
+    world.write("old/grader.py", grader);
+    world.sealrun("import old --out task").exits(0);
+    for (agent, score, made) in [("reference", 1.0, 1.0), ("nop", 0.25, 0.0)] {
+        let trial = json!({"score": score, "checks": {"kept": 1.0, "made": made}});
+        world.sealrun(&format!("run task -a {agent} --json")).exits(0).shows(json!({"trials": [trial]}));
+    }
+}
