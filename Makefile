@@ -98,10 +98,15 @@ lint:
 	  | sort -u | xargs -d '\n' shellcheck
 	$(FILES) '*.py' | xargs -d '\n' .tools/venv/bin/ruff check
 	$(FILES) 'graders/*.py' 'bench/*.py' 'crates/*/assets/*.py' ':(glob)examples/*/tests/*.py' \
-	  ':(glob)examples/*/cluster/*.py' | xargs -d '\n' dirname \
+	  ':(glob)examples/*/cluster/*.py' ':(glob)examples/*/versions/*/tests/*.py' \
+	  ':(glob)examples/preview/**/main.py' ':(exclude)examples/preview/world' | xargs -d '\n' dirname \
 	  | sort -u | xargs -d '\n' -n 1 env MYPYPATH=graders .tools/venv/bin/mypy --strict
-	.tools/venv/bin/ruff check scripts/check-trajectories && .tools/venv/bin/mypy --strict scripts/check-trajectories
+	for script in scripts/check-trajectories scripts/try-preview; do \
+	  .tools/venv/bin/ruff check $$script && .tools/venv/bin/mypy --strict $$script || exit; done
 	.tools/venv/bin/mypy --strict --ignore-missing-imports examples/shop/source/shop
+	.tools/venv/bin/mypy --strict examples/preview/world/*.py
+	.tools/venv/bin/mypy --strict --ignore-missing-imports --allow-untyped-decorators --allow-subclassing-any \
+	  --no-warn-return-any examples/preview/world/app
 
 bench:
 	@scripts/install-packages cluster

@@ -28,7 +28,7 @@ pub(crate) struct Args {
 /// The options of every command in which one agent attempts tasks.
 #[derive(clap::Args)]
 pub(crate) struct TrialArgs {
-    /// `reference`, `nop`, `script:FILE`, a name from `sealrun agent list`, or a definition in FILE.toml
+    /// `reference`, `nop`, `script:FILE`, `script:FOLDER`, a name from `sealrun agent list`, or a definition in FILE.toml
     #[arg(long, short)]
     agent: AgentSpec,
     /// Trials at a time [default: the number of CPUs]
