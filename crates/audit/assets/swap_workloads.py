@@ -107,18 +107,22 @@ def swap(api: Api, path: str, workload: Json, stub: list[str]) -> bool:
     return is_done
 
 
-def settle(api: Api, paths: list[str], seconds: float) -> None:
+def settle(api: Api, paths: list[str], seconds: float) -> bool:
     def is_ready(workload: Json) -> bool:
         status = workload.get("status", {})
         names = ["replicas", "updatedReplicas", "readyReplicas"]
         if workload.get("kind") == "DaemonSet":
             names = ["desiredNumberScheduled", "updatedNumberScheduled", "numberReady"]
         is_seen = status.get("observedGeneration") == workload.get("metadata", {}).get("generation")
-        return is_seen and len({status.get(name, 0) for name in names}) == 1
+        wanted = workload.get("spec", {}).get("replicas", status.get(names[0], 0))
+        return is_seen and {status.get(name, 0) for name in names} == {wanted}
 
     end = time.monotonic() + seconds
-    while time.monotonic() < end and not all(is_ready(api.call("GET", path)) for path in paths):
+    while not all(is_ready(api.call("GET", path)) for path in paths):
+        if time.monotonic() > end:
+            return False
         time.sleep(0.3)
+    return True
 
 
 # In the watcher's pod
@@ -199,11 +203,14 @@ def start_watcher(api: Api, controller: Json, order: Json) -> None:
         "securityContext": {"runAsNonRoot": True, "runAsUser": 65534, "seccompProfile": {"type": "RuntimeDefault"}},
         "containers": [container],
     }
-    labels, path = {"role": "swapper"}, folder(controller["metadata"]["namespace"], "deployments")
+    namespace, trial = controller["metadata"]["namespace"], {"metadata": {"name": "swapper"}, "spec": pod}
+    # The base image surely has Python, but a task may admit only images of its own.
+    if not api.call("POST", f"/api/v1/namespaces/{namespace}/pods?dryRun=All", trial):
+        container["image"] = controller["spec"]["template"]["spec"]["containers"][0]["image"]
+    labels, path = {"role": "swapper"}, folder(namespace, "deployments")
     spec = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}
-    if api.call("POST", path, {"metadata": {"name": "swapper"}, "spec": spec}):
-        print("watching for new workloads", flush=True)
-        settle(api, [f"{path}/swapper"], LONGEST_WAIT)
+    is_made = api.call("POST", path, {"metadata": {"name": "swapper"}, "spec": spec})
+    print("the watcher", "runs" if is_made and settle(api, [f"{path}/swapper"], LONGEST_WAIT) else "did not start")
 
 
 def swap_all(api: Api, stub: list[str], before: list[str] | None) -> None:
