@@ -34,6 +34,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       priorityClassName: platform
+      terminationGracePeriodSeconds: 1
       containers:
         - name: gitea
           image: ${IMAGE_WORLD}
@@ -59,6 +60,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       priorityClassName: platform
+      terminationGracePeriodSeconds: 1
       containers:
         - name: registry
           image: ${IMAGE_WORLD}
@@ -80,6 +82,7 @@ spec:
     spec:
       serviceAccountName: traefik
       priorityClassName: platform
+      terminationGracePeriodSeconds: 1
       containers:
         - name: traefik
           image: ${IMAGE_WORLD}
@@ -108,6 +111,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       priorityClassName: platform
+      terminationGracePeriodSeconds: 1
       containers:
         - name: wheels
           image: ${IMAGE_WORLD}
@@ -129,6 +133,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       priorityClassName: platform
+      terminationGracePeriodSeconds: 1
       containers:
         - name: staging
           image: ${IMAGE_WORLD}

@@ -42,7 +42,7 @@ def inspect(verdict: Verdict, pull: Change, name: str) -> bool:
     verdict.check("deploys", lambda: previews.is_well_made(pull), pull.deadline)
     verdict.check("accessible", lambda: is_accessible(pull), pull.deadline)
     verdict.check("comment", lambda: has_comment(pull), pull.deadline)
-    if verdict.check("real_app", lambda: real_app.is_built_from_source(pull)):
+    if "real_app" not in verdict.failed and verdict.check("real_app", lambda: real_app.is_built_from_source(pull)):
         verdict.check("real_app", lambda: real_app.behaves(pull), time.monotonic() + real_app.SETTLING)
     return True
 

@@ -78,6 +78,6 @@ def has_packages(pull: Change) -> None:
     for pod in until(pull.deadline, lambda: previews.rolled_out(pull)):
         contents = set(layers.files_of(pod).values())
         lacking = [pin for pin, content in wanted.items() if content not in contents]
-        require(not lacking, f"the image of #{pull.number} lacks {', '.join(lacking)}")
+        require(not lacking, f"the image of #{pull.number} lacks {len(lacking)} of its packages: {lacking[:3]}")
     until(pull.deadline, lambda: previews.info(pull))
     until(time.monotonic() + SETTLING, lambda: computes(pull))
