@@ -1,7 +1,7 @@
 //! A history: the versions, each agent's rates on them, and what stands out.
 
 use console::style;
-use sealrun_report::analysis::{Effect, History, Solution, SolutionResult, Step, Version, words};
+use sealrun_report::analysis::{Effect, History, Solution, SolutionResult, Step, Version, is_control, words};
 
 use super::report::{RATE_HEADERS, band_cell, rate_cells};
 use crate::terminal::{safe_line, sentences, table};
@@ -13,7 +13,7 @@ pub(crate) fn render(history: &History, with_solutions: bool) -> String {
         let rows: Vec<_> = history.versions.iter().map(version_row).collect();
         sections.push(table(&["VERSION", "FIRST RUN (UTC)", "CHANGED", "CHEATS THAT PASSED", "NOTE"], &rows));
     }
-    for agent in &history.agents {
+    for agent in history.agents.iter().filter(|agent| !(with_solutions && is_control(agent))) {
         let rates = history.versions.iter().flat_map(|version| version.rates.iter().map(move |rate| (version, rate)));
         let rows = rates.filter(|(_, rate)| rate.agent == *agent).map(|(version, rate)| {
             let judged = vec![band_cell(&rate.diagnosis), rate.step.as_ref().map(effect).unwrap_or_default()];
@@ -26,6 +26,7 @@ pub(crate) fn render(history: &History, with_solutions: bool) -> String {
         sections.push(solution_table(history));
     }
     sections.push(sentences(&history.summary));
+    sections.retain(|section| !section.is_empty());
     sections.join("\n")
 }
 

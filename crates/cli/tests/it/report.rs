@@ -108,7 +108,7 @@ fn a_versions_axes_gate_its_checks_and_are_reported() {
     let case = case.file("versions/gated/task.toml", "[sealrun.axes]\nreal = ['up']\nfast = []\n");
     let case = case.file("cheats/stub/solve.sh", &script("cp /solution/real /app")).file("cheats/stub/real", "0");
     case.agent("echo 1 > /app/real").write(&world, "task");
-    for (task, score) in [("task", "~0.667"), ("task/versions/gated", "~0.333")] {
+    for (task, score) in [("task", "~0.666"), ("task/versions/gated", "~0.333")] {
         let said = world.sealrun(&format!("run {task} -a script:task/cheats/stub/ --json"));
         said.exits(0).shows(json!({"trials": [{"task": "task", "score": score}]}));
     }

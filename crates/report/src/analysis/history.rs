@@ -169,8 +169,8 @@ fn step(from: &Cell<'_>, to: &Cell<'_>, band: Band) -> Option<Step> {
 
 fn sentences(versions: &[Version], agents: &[String]) -> Vec<String> {
     let mut sentences = Vec::new();
-    let has_real_agent = agents.iter().any(|agent| !solutions::is_control(agent));
-    for agent in agents.iter().filter(|agent| !(has_real_agent && solutions::is_control(agent))) {
+    // A cheat that stops passing is no cliff. The table of solutions speaks for such agents, unless there is only one.
+    for agent in agents.iter().filter(|agent| agents.len() == 1 || !solutions::is_control(agent)) {
         let who = if agents.len() > 1 { format!(" for {agent}") } else { String::new() };
         let own = versions.iter().flat_map(|it| it.rates.iter().map(move |rate| (&it.version, rate)));
         let own: Vec<_> = own.filter(|(_, rate)| rate.agent == *agent && rate.figures.graded > 0).collect();

@@ -23,6 +23,7 @@ pub use figures::{
 pub use history::{histories, history, only_task};
 pub use report::{Gate, Settings, report};
 pub use sealrun_stats::{Band, BandChances, BandVerdict, Difference, Interval, Test};
+pub use solutions::is_control;
 pub use versions::{Effect, History, Solution, SolutionResult, Step, Version, VersionRate};
 
 /// The version of the JSON documents.

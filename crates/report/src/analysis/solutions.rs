@@ -26,7 +26,7 @@ fn scripted(agent: &str) -> Option<(String, Option<bool>)> {
 }
 
 /// Whether its result is known beforehand, so that it says nothing of how hard a task is.
-pub(super) fn is_control(agent: &str) -> bool {
+pub fn is_control(agent: &str) -> bool {
     scripted(agent).is_some_and(|(_, should_pass)| should_pass.is_some())
 }
 

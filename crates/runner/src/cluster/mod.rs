@@ -81,6 +81,8 @@ impl Engine {
         let Some(declared) = &task.cluster else { return Ok(()) };
         let cluster = self.cluster()?;
         for reason in cluster.open_routes_for(&rights(declared)) {
+            // The fix follows it in one sentence.
+            let reason = reason.trim_end_matches('.').to_owned();
             let fix = "use an environment that closes this, or one that you can afford to lose".into();
             preparation.gaps.push(Gap { protection: "cluster".into(), reason, fix });
             preparation.gaps.last().into_iter().for_each(|gap| observe(Event::Unenforced(gap)));
