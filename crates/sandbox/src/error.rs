@@ -21,6 +21,15 @@ pub enum Error {
     Launch { program: String, source: io::Error },
     #[error("the sandbox stopped answering")]
     Lost,
+    /// It was evicted or deleted, or its node or engine went down. The trial can be run again.
+    #[error("the sandbox is gone: {reason}")]
+    Gone { reason: String, out_of_memory: bool },
+    /// The engine or the cluster did not answer, and may yet.
+    #[error("cannot reach the sandbox: {0}")]
+    Unreachable(String),
+    /// A provider's own failure or refusal.
+    #[error("{message}")]
+    Provider { message: String, hint: String },
     #[error("the disk that holds {} is full", .0.display())]
     DiskFull(PathBuf),
     #[error("cancelled")]
@@ -44,6 +53,11 @@ impl Error {
                 "let every user open /dev/net/tun (`sudo chmod 666 /dev/net/tun`), or run with `--network none`"
             }
             Self::Program { .. } | Self::Lost => "run `sealrun doctor`",
+            Self::Gone { out_of_memory: true, .. } => "raise `memory_mb`, or run the task on the local back end",
+            Self::Gone { .. } | Self::Unreachable(_) => {
+                "check the engine or the cluster, then `sealrun resume` the run"
+            }
+            Self::Provider { hint, .. } => hint,
             Self::NoSuchUser(_) => "create it in the Dockerfile, or give a numeric id",
             Self::UnmappedUser(_) => crate::host::SUBUID_HINT,
             Self::Launch { .. } => {

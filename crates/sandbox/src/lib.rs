@@ -15,6 +15,7 @@ mod host;
 mod local;
 mod network;
 mod overlay;
+pub mod provider;
 mod sandbox;
 mod scratch;
 mod seccomp;

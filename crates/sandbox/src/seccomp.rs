@@ -73,3 +73,16 @@ pub(crate) fn profile() -> Value {
     };
     json!({"defaultAction": "SCMP_ACT_ERRNO", "defaultErrnoRet": EPERM, "architectures": architectures, "syscalls": rules})
 }
+
+/// For a guest that enters another container's mounts. Its commands lack the capability that these calls need, and
+/// can make no user namespace in which they would have it.
+pub(crate) fn profile_with_mounts() -> Value {
+    const NEW_USER_NAMESPACE: u64 = 0x1000_0000;
+    let no_user = json!({"index": 0, "value": NEW_USER_NAMESPACE, "valueTwo": 0, "op": "SCMP_CMP_MASKED_EQ"});
+    let mut profile = profile();
+    profile["syscalls"].as_array_mut().expect("the profile has rules").extend([
+        json!({"names": ["mount", "move_mount", "open_tree", "setns", "umount2"], "action": "SCMP_ACT_ALLOW"}),
+        json!({"names": ["unshare"], "action": "SCMP_ACT_ALLOW", "args": [no_user]}),
+    ]);
+    profile
+}

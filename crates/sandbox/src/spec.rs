@@ -16,7 +16,7 @@ const CPU_PERIOD_MICROS: f64 = 100_000.0;
 
 /// Docker's defaults, less `MKNOD` (an ordinary user has no device cgroup) and `NET_RAW` (a hand-made packet could ask
 /// slirp4netns for the host's loopback).
-const CAPABILITIES: [&str; 12] = [
+pub(crate) const CAPABILITIES: [&str; 12] = [
     "CAP_AUDIT_WRITE",
     "CAP_CHOWN",
     "CAP_DAC_OVERRIDE",
