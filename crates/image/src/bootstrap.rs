@@ -34,6 +34,10 @@ const DPKG_RULES: [&str; 7] = [
 const NO_SERVICES: &str =
     r#"cd "$1/usr/sbin" && printf '#!/bin/sh\nexit 101\n' > policy-rc.d && chmod 755 policy-rc.d"#;
 
+pub(crate) fn is_possible(store: &Store) -> bool {
+    store.ids.can_chown && !store.ids.is_single() && program::contained("mmdebstrap").is_ok()
+}
+
 pub(crate) fn make(store: &Store, job: &Job) -> Result<Document> {
     let mut command = program::contained("mmdebstrap")?;
     if store.ids.is_single() {

@@ -34,6 +34,9 @@ pub enum Error {
     MissingProgram(&'static str),
     #[error("buildah failed to {action}:\n{output}")]
     Builder { action: &'static str, output: String },
+    /// A [`Builder`](crate::Builder) failed, through no fault of the image.
+    #[error("{message}")]
+    Elsewhere { message: String, hint: Option<String> },
     #[error("cannot pull {name}:\n{output}")]
     Pull { name: String, output: String },
     #[error("the build of {} failed:\n{output}", context.display())]
@@ -55,6 +58,7 @@ impl Error {
     pub fn hint(&self) -> Option<String> {
         let hint = match self {
             Self::Io { cause, .. } if cause.kind() == io::ErrorKind::StorageFull => "free space with `sealrun gc`",
+            Self::Elsewhere { hint, .. } => return hint.clone(),
             Self::NoRoom { .. } => "free space with `sealrun gc`, or set SEALRUN_HOME to a folder on a larger disk",
             Self::Unsealed { .. } => {
                 "keep released copies of the app out of its image and its `install`, and list a committed copy in \
@@ -97,6 +101,14 @@ impl Error {
     /// Whether the user gave a bad archive, a bad tag or an unknown name.
     pub fn is_bad_input(&self) -> bool {
         matches!(self, Self::BadName { .. } | Self::Unknown(_) | Self::Ambiguous(_) | Self::BadArchive { .. })
+    }
+
+    /// Rewrites what a build printed.
+    pub(crate) fn with_output(mut self, rewrite: impl Fn(&str) -> String) -> Self {
+        if let Self::Build { output, .. } | Self::TimedOut { output, .. } = &mut self {
+            *output = rewrite(output);
+        }
+        self
     }
 
     pub fn is_cancelled(&self) -> bool {

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::builder::StoredImage;
 use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::lock::Lock;
@@ -34,7 +35,14 @@ pub struct Image {
     pub private: bool,
     /// True if nothing had to be pulled or built.
     pub cached: bool,
+    pub(crate) stored: Arc<StoredImage>,
     pub(crate) _lease: Arc<Lock>,
+}
+
+impl Image {
+    pub fn stored(&self) -> &StoredImage {
+        &self.stored
+    }
 }
 
 /// How an image asks to be run.

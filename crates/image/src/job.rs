@@ -51,6 +51,15 @@ impl<'a> Job<'a> {
         (self.options.progress)(line);
     }
 
+    /// Calls `work` with the time that is left. A timeout still names the whole limit.
+    pub(crate) fn pass_on<T>(&self, work: impl FnOnce(&Options<'_>) -> Result<T>) -> Result<T> {
+        let timeout = self.options.timeout.saturating_sub(self.started.elapsed());
+        work(&Options { timeout, ..self.options }).map_err(|error| match error {
+            Error::TimedOut { output, .. } => Error::TimedOut { limit: self.options.timeout, output },
+            other => other,
+        })
+    }
+
     /// Fails once the job is cancelled or out of time.
     pub(crate) fn check(&self) -> Result<()> {
         if (self.options.cancelled)() {

@@ -1,6 +1,6 @@
 //! The image store: builds, pulls and imports images, and unpacks their layers for overlayfs.
 //!
-//! buildah does the building and pulling. Finding an image that is already stored starts no program. Any number of
+//! buildah, or a [`Builder`], does the building and pulling. Finding an image that is already stored starts no program. Any number of
 //! threads and processes may share a store; `home` describes its layout and `lock` the rules that make that safe.
 //!
 //! The caller is expected to be root, or uid 0 of a user namespace. Nothing here prints.
@@ -9,6 +9,7 @@ mod archive;
 mod bootstrap;
 mod build;
 mod buildah;
+mod builder;
 mod catalog;
 mod cgroup;
 mod compression;
@@ -31,6 +32,8 @@ mod store;
 mod tar_stream;
 
 pub use bootstrap::BASE_IMAGE;
+pub use build::Recipe;
+pub use builder::{Build, Builder, StoredImage};
 pub use catalog::Summary;
 pub use compression::decompress;
 pub use depot::{Depot, Stored};
@@ -39,4 +42,5 @@ pub use gc::Freed;
 pub use image::{Config, Image};
 pub use job::Options;
 pub use private::{Claim, Filing};
+pub use program::printable;
 pub use store::{Source, Store};

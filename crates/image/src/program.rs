@@ -141,7 +141,7 @@ impl Log<'_> {
 }
 
 /// Drops escape sequences and control codes, which a build could use to drive the terminal.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let mut plain = String::new();
     let mut rest = text.chars();
     while let Some(c) = rest.next() {

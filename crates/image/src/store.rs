@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use crate::buildah::Buildah;
+use crate::builder::{self, Builder, StoredImage};
 use crate::catalog::{BuildRecord, NameRecord, Summary};
 use crate::digest::Digest;
 use crate::error::{At, Error, Result};
@@ -16,7 +17,7 @@ use crate::image::{Document, Image};
 use crate::job::{Job, Options};
 use crate::lock::{Lock, Mode};
 use crate::name::Name;
-use crate::{BASE_IMAGE, archive, bootstrap, build, layer};
+use crate::{BASE_IMAGE, Recipe, archive, bootstrap, build, layer};
 
 /// Where an image comes from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -32,6 +33,8 @@ pub enum Source {
 pub struct Store {
     pub(crate) home: Home,
     pub(crate) ids: IdMap,
+    /// Takes buildah's place.
+    pub(crate) builder: Option<Arc<dyn Builder>>,
     /// All live `Image`s with one id share one lease, and so one descriptor.
     leases: Mutex<HashMap<Digest, Weak<Lock>>>,
 }
@@ -45,7 +48,20 @@ pub(crate) struct Found {
 impl Store {
     /// Opens `home/images`, creating it if need be. Refuses a store that a newer sealrun has written.
     pub fn open(home: &Path) -> Result<Self, Error> {
-        Ok(Self { home: Home::open(home)?, ids: IdMap::current()?, leases: Mutex::default() })
+        Ok(Self { home: Home::open(home)?, ids: IdMap::current()?, builder: None, leases: Mutex::default() })
+    }
+
+    #[must_use]
+    pub fn with_builder(mut self, builder: Arc<dyn Builder>) -> Self {
+        self.builder = Some(builder);
+        self
+    }
+
+    /// As [`Store::resolve`], for a build with settings of its own.
+    pub fn build(&self, recipe: &Recipe, options: &Options) -> Result<Image, Error> {
+        let job = Job::start(options);
+        let _store = self.home.enter(&job)?;
+        self.unpacked(&build::find_or_build(self, recipe, &job)?, &job)
     }
 
     /// Finds the image, or else pulls or builds it, and unpacks it. Starts no program if it is stored.
@@ -54,7 +70,7 @@ impl Store {
         let _store = self.home.enter(&job)?;
         let found = match source {
             Source::Named(name) => self.find_or_pull(&Name::parse(name)?, &job)?,
-            Source::Dockerfile(folder) => build::find_or_build(self, folder, &job)?,
+            Source::Dockerfile(folder) => build::find_or_build(self, &Recipe::plain(folder), &job)?,
         };
         self.unpacked(&found, &job)
     }
@@ -85,6 +101,7 @@ impl Store {
     }
 
     /// Makes a stand-in for [`BASE_IMAGE`] from the apt mirror, unless that name is stored and `no_cache` is off.
+    /// Where only a [`Builder`] can work, it pulls the image itself.
     pub fn bootstrap(&self, options: &Options) -> Result<Summary, Error> {
         let name = Name::parse(BASE_IMAGE)?;
         let job = Job::start(options);
@@ -93,7 +110,20 @@ impl Store {
         if let Some(document) = self.home.named(&name)?.filter(|_| !job.no_cache()) {
             return self.home.summary(&document.id());
         }
-        let document = bootstrap::make(self, &job)?.with_stand_ins([name.to_string()]);
+        let document = if self.builder.is_some() && !bootstrap::is_possible(self) {
+            job.say(&format!("mmdebstrap cannot run here, so pulling {name} itself"));
+            self.pull(&name, &job).map_err(|error| match error {
+                Error::Pull { output, .. } => Error::Elsewhere {
+                    message: format!("cannot pull {name}, and mmdebstrap cannot make a stand-in here:\n{output}"),
+                    hint: Some(format!(
+                        "bring it from another machine with `docker save`, then `sealrun image import FILE --tag {name}`"
+                    )),
+                },
+                other => other,
+            })?
+        } else {
+            bootstrap::make(self, &job)?.with_stand_ins([name.to_string()])
+        };
         self.add_named(&name, &document, &job)?;
         self.home.summary(&document.id())
     }
@@ -147,9 +177,14 @@ impl Store {
             return Ok(Found { document, cached: true });
         }
         job.say(&format!("pulling {name}"));
-        let document = Buildah::start(self, job)?.pull(name)?;
+        let document = self.pull(name, job)?;
         self.add_named(name, &document, job)?;
         Ok(Found { document, cached: false })
+    }
+
+    fn pull(&self, name: &Name, job: &Job) -> Result<Document> {
+        let Some(other) = &self.builder else { return Buildah::start(self, job)?.pull(name) };
+        builder::receive(&self.home, name, job, |archive, options| other.pull(&name.to_string(), archive, options))
     }
 
     /// Unpacks before naming, so that a bad image never replaces a good one.
@@ -169,6 +204,7 @@ impl Store {
             stand_ins: document.stand_ins(),
             private: document.is_private(),
             cached: *cached,
+            stored: Arc::new(StoredImage::of(&self.home, document)),
             _lease: self.lease(id, job)?,
         })
     }

@@ -22,8 +22,8 @@ pub(super) struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    pub(super) fn open(folder: &'a Path) -> Result<Self> {
-        let rules = match read_if_present(&folder.join("Dockerfile.dockerignore"))? {
+    pub(super) fn open(folder: &'a Path, dockerfile: &Path) -> Result<Self> {
+        let rules = match read_if_present(&dockerfile.with_added_extension("dockerignore"))? {
             Some(rules) => rules,
             None => read_if_present(&folder.join(".dockerignore"))?.unwrap_or_default(),
         };

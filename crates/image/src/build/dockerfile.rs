@@ -1,6 +1,6 @@
 //! Finds the images that a Dockerfile names, and rewrites it to name them by id. The rest is buildah's to read.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::path::Path;
 
@@ -12,6 +12,10 @@ use crate::name::Name;
 enum Piece {
     Text(String),
     Image(Name),
+    /// Follows a `FROM` instruction.
+    StageStart,
+    /// Follows the word `RUN`.
+    RunFlags,
 }
 
 pub(super) struct Dockerfile {
@@ -24,7 +28,8 @@ pub(super) struct Dockerfile {
 }
 
 /// What the instructions so far have defined.
-struct Scope {
+struct Scope<'a> {
+    arguments: &'a BTreeMap<String, String>,
     /// Set before the first `FROM`; the only ones that a `FROM` sees.
     global: Variables,
     stage: Option<Variables>,
@@ -32,12 +37,12 @@ struct Scope {
 }
 
 impl Dockerfile {
-    pub(super) fn read(file: &Path) -> Result<Self> {
+    pub(super) fn read(file: &Path, arguments: &BTreeMap<String, String>) -> Result<Self> {
         let bad = |reason: String| Error::BadDockerfile { file: file.to_owned(), reason };
         let bytes = fs::read(file).map_err(|error| bad(error.to_string()))?;
         let text = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let mut this = Self { text: text.clone(), has_heredoc: false, declared: HashSet::new(), pieces: Vec::new() };
-        let mut scope = Scope { global: Variables::built_in(), stage: None, stage_names: HashSet::new() };
+        let mut scope = Scope { arguments, global: Variables::built_in(), stage: None, stage_names: HashSet::new() };
 
         let lines: Vec<_> = text.lines().collect();
         let escape = escape_character(&lines);
@@ -47,7 +52,7 @@ impl Dockerfile {
             let words: Vec<_> = instruction.split_whitespace().collect();
             let rewritten = this.note(&words, &instruction, &mut scope);
             if !rewritten.map_err(|error| bad(format!("line {}: {error}", next + 1)))? {
-                this.keep(&lines[next..next + length]);
+                this.keep_instruction(&lines[next..next + length], &words, escape);
             }
             next += length;
             // A heredoc's lines are not instructions, though Python's `from x import y` looks like one.
@@ -70,12 +75,40 @@ impl Dockerfile {
 
     /// The text with each of [`Self::images`] replaced by an id.
     pub(super) fn pinned(&self, ids: &[Digest]) -> String {
-        let mut ids = ids.iter();
+        self.render(&mut ids.iter().map(Digest::hex), "", "")
+    }
+
+    /// The text with other names for [`Self::images`], `lines` at the start of each stage, and `flags` on each `RUN`.
+    /// A `syntax` directive is left out, as buildah ignores it: it would pull a program and have that do the build.
+    pub(super) fn rewritten(&self, names: &[String], lines: &str, flags: &str) -> String {
+        let text = self.render(&mut names.iter().map(String::as_str), lines, flags);
+        let is_syntax = |line: &&str| {
+            let directive = line.trim_start().strip_prefix('#').and_then(|line| line.split_once('='));
+            directive.is_some_and(|(key, _)| key.trim().eq_ignore_ascii_case("syntax"))
+        };
+        let syntax = text.split_inclusive('\n').take_while(|line| line.trim_start().starts_with('#')).find(is_syntax);
+        syntax.map_or_else(|| text.clone(), |line| text.replacen(line, "", 1))
+    }
+
+    fn render<'a>(&'a self, names: &mut dyn Iterator<Item = &'a str>, lines: &'a str, flags: &'a str) -> String {
         let pieces = self.pieces.iter().map(|piece| match piece {
             Piece::Text(text) => text.as_str(),
-            Piece::Image(_) => ids.next().expect("there is an id for each image").hex(),
+            Piece::Image(_) => names.next().expect("there is a name for each image"),
+            Piece::StageStart => lines,
+            Piece::RunFlags => flags,
         });
         pieces.collect()
+    }
+
+    fn keep_instruction(&mut self, lines: &[&str], words: &[&str], escape: char) {
+        let text = lines.join("\n") + "\n";
+        let (keyword, rest) = text.split_at_checked(text.len() - text.trim_start().len() + 3).unwrap_or(("", &text));
+        self.push(keyword);
+        let is_run = |word: &str| word.trim_start().eq_ignore_ascii_case("RUN");
+        if words.first().is_some_and(|word| is_run(word)) && is_run(keyword) && rest.starts_with([' ', '\t', escape]) {
+            self.pieces.push(Piece::RunFlags);
+        }
+        self.push(rest);
     }
 
     fn keep(&mut self, lines: &[&str]) {
@@ -93,7 +126,7 @@ impl Dockerfile {
         match (keyword.to_ascii_uppercase().as_str(), operands) {
             ("ARG", _) => {
                 for word in operands {
-                    scope.stage.as_mut().unwrap_or(&mut scope.global).declare(word);
+                    scope.stage.as_mut().unwrap_or(&mut scope.global).declare(word, scope.arguments);
                 }
                 self.declare(operands.iter().filter(|word| word.contains('=')));
             }
@@ -106,11 +139,13 @@ impl Dockerfile {
                     scope.stage_names.insert(name.to_lowercase());
                 }
                 self.push(&format!(" {}\n", rest.join(" ").to_lowercase()));
+                self.pieces.push(Piece::StageStart);
                 scope.stage = Some(scope.global.clone());
                 return Ok(true);
             }
             ("COPY" | "RUN", _) if flags.iter().any(|flag| flag.contains("from=")) => {
                 self.push(keyword);
+                self.pieces.extend(keyword.eq_ignore_ascii_case("RUN").then_some(Piece::RunFlags));
                 let mut rest = instruction.trim_start()[keyword.len()..].trim_start();
                 for flag in flags {
                     self.push(" ");

@@ -14,7 +14,7 @@ use crate::error::{At, Result};
 use crate::home::create_private;
 use crate::image::Document;
 
-const MOUNT: &str = "/dev/sealrun";
+pub(super) const MOUNT: &str = "/dev/sealrun";
 const BUNDLE_VARIABLES: [&str; 7] = [
     "SSL_CERT_FILE",
     "PIP_CERT",
@@ -33,11 +33,11 @@ pub(super) struct HostSettings {
 }
 
 impl HostSettings {
-    /// Writes the files to mount into `folder`. A variable that the Dockerfile sets is left to it.
-    pub(super) fn gather(dockerfile: &Dockerfile, folder: &Path) -> Result<Self> {
+    /// Writes the files to mount into `folder`, if there is one. A variable that the Dockerfile sets is left to it.
+    pub(super) fn gather(dockerfile: &Dockerfile, folder: Option<&Path>) -> Result<Self> {
         let mut variables = Vec::from_iter(setting("PIP_INDEX_URL").map(|index| ("PIP_INDEX_URL", index)));
-        let bundle = bundle(dockerfile);
-        if let Some(bundle) = &bundle {
+        let bundle = bundle(dockerfile).zip(folder);
+        if let Some((bundle, folder)) = &bundle {
             let certificates = fs::read(bundle).at("read the CA bundle", bundle)?;
             let apt = format!("Acquire::https::CaInfo \"{MOUNT}/ca.crt\";\n");
             create_private(folder)?;
@@ -53,11 +53,21 @@ impl HostSettings {
         }
         variables.retain(|(name, _)| !dockerfile.declared.contains(*name));
         let env = variables.iter().map(|(name, value)| format!("{name}={value}")).collect();
-        Ok(Self { env, folder: bundle.map(|_| folder.to_owned()) })
+        Ok(Self { env, folder: bundle.map(|(_, folder)| folder.to_owned()) })
     }
 
     pub(super) fn volume(&self) -> Option<String> {
         self.folder.as_ref().map(|folder| format!("--volume={}:{MOUNT}:ro", folder.display()))
+    }
+
+    /// Writes the files to mount as a tar, and returns whether there are any.
+    pub(super) fn pack(&self, tar: &Path) -> std::io::Result<bool> {
+        let Some(folder) = &self.folder else { return Ok(false) };
+        let mut archive = tar::Builder::new(fs::File::create(tar)?);
+        for name in ["apt.conf", "ca.crt"] {
+            crate::builder::append(&mut archive, name, &fs::read(folder.join(name))?)?;
+        }
+        archive.finish().map(|()| true)
     }
 
     /// A base's own settings win.

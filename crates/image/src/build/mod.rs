@@ -5,12 +5,14 @@
 
 mod context;
 mod dockerfile;
+mod elsewhere;
 mod host;
 mod ignore;
 mod variables;
 
+use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
@@ -26,7 +28,26 @@ use crate::job::Job;
 use crate::program::{self, Outcome};
 use crate::store::{Found, Store};
 
+/// What to build.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Recipe {
+    pub context: PathBuf,
+    pub dockerfile: PathBuf,
+    pub arguments: BTreeMap<String, String>,
+    /// The stage to stop at.
+    pub target: Option<String>,
+}
+
+impl Recipe {
+    /// The `Dockerfile` in this folder.
+    pub fn plain(folder: &Path) -> Self {
+        Self { context: folder.into(), dockerfile: folder.join("Dockerfile"), arguments: BTreeMap::new(), target: None }
+    }
+}
+
 struct Inputs<'a> {
+    arguments: &'a BTreeMap<String, String>,
+    target: Option<&'a str>,
     folder: &'a Path,
     dockerfile: Dockerfile,
     context: Context<'a>,
@@ -37,20 +58,33 @@ struct Inputs<'a> {
 impl Inputs<'_> {
     fn key(&self, context: &Digest) -> Digest {
         let bases: Vec<_> = self.bases.iter().map(Document::id).collect();
-        Digest::of(json!(["build 1", self.dockerfile.text, context, bases]).to_string())
+        let mut inputs = vec![json!("build 1"), json!(self.dockerfile.text), json!(context), json!(bases)];
+        inputs.extend(self.settings());
+        Digest::of(json!(inputs).to_string())
+    }
+
+    fn settings(&self) -> Option<serde_json::Value> {
+        (!self.arguments.is_empty() || self.target.is_some()).then(|| json!([self.arguments, self.target]))
     }
 }
 
-pub(crate) fn find_or_build(store: &Store, folder: &Path, job: &Job) -> Result<Found> {
-    let folder = &folder.canonicalize().at("read", folder)?;
-    let dockerfile = Dockerfile::read(&folder.join("Dockerfile"))?;
+pub(crate) fn find_or_build(store: &Store, recipe: &Recipe, job: &Job) -> Result<Found> {
+    let Recipe { context, arguments, target, .. } = recipe;
+    let folder = &context.canonicalize().at("read", context)?;
+    let name = recipe.dockerfile.strip_prefix(context).unwrap_or(&recipe.dockerfile);
+    let file = folder.join(name);
+    let dockerfile = Dockerfile::read(&file, arguments)?;
     let bases = dockerfile.images().map(|name| Ok(store.find_or_pull(name, job)?.document)).collect::<Result<_>>()?;
-    let inputs = Inputs { folder, dockerfile, context: Context::open(folder)?, bases };
+    let context = Context::open(folder, &file)?;
+    let inputs = Inputs { arguments, target: target.as_deref(), folder, dockerfile, context, bases };
+    // Several images may come from one folder, and each keeps its latest build.
+    let is_plain = name == Path::new("Dockerfile") && inputs.settings().is_none();
+    let role = if is_plain { String::new() } else { json!([name.to_string_lossy(), inputs.settings()]).to_string() };
 
     let key = inputs.key(&inputs.context.digest(None, job)?);
     let stored = || -> Result<Option<Found>> {
         let Some(document) = store.home.built(&key)?.filter(|_| !job.no_cache()) else { return Ok(None) };
-        store.home.set_latest(folder, "", &key)?;
+        store.home.set_latest(folder, &role, &key)?;
         Ok(Some(Found { document, cached: true }))
     };
     if let Some(found) = stored()? {
@@ -62,31 +96,41 @@ pub(crate) fn find_or_build(store: &Store, folder: &Path, job: &Job) -> Result<F
     }
 
     job.say(&format!("building {}", folder.display()));
-    program::require("runc")?;
-    let buildah = Buildah::start(store, job)?;
+    let (document, copied) = make(store, &inputs, job)?;
     // The folder may have been edited since it was read, so the result is filed under what was copied.
-    let key = inputs.key(&inputs.context.digest(Some(&buildah.path("context")), job)?);
-    let document = build(store, &buildah, &inputs, job)?;
+    let key = inputs.key(&copied);
     store.home.add_document(&document, job)?;
     store.home.set_built(&key, folder, document.id())?;
-    store.home.set_latest(folder, "", &key)?;
+    store.home.set_latest(folder, &role, &key)?;
     Ok(Found { document, cached: false })
 }
 
 /// Builds the Dockerfile in `context` with `base` for every image that it names. Errors speak of `shown`.
 pub(crate) fn on_base(store: &Store, context: &Path, base: &Document, shown: &Path, job: &Job) -> Result<Document> {
-    let dockerfile = Dockerfile::read(&context.join("Dockerfile"))?;
+    let Recipe { dockerfile: file, arguments, .. } = &Recipe::plain(context);
+    let dockerfile = Dockerfile::read(file, arguments)?;
     let bases = dockerfile.images().map(|_| base.clone()).collect();
-    let inputs = Inputs { folder: shown, dockerfile, context: Context::open(context)?, bases };
-    program::require("runc")?;
-    let buildah = Buildah::start(store, job)?;
-    inputs.context.digest(Some(&buildah.path("context")), job)?;
-    build(store, &buildah, &inputs, job)
+    let context = Context::open(context, file)?;
+    Ok(make(store, &Inputs { arguments, target: None, folder: shown, dockerfile, context, bases }, job)?.0)
+}
+
+/// Returns the image, and the digest of the context that it was built from.
+fn make(store: &Store, inputs: &Inputs, job: &Job) -> Result<(Document, Digest)> {
+    let (document, copied) = if let Some(builder) = &store.builder {
+        elsewhere::build(store, &**builder, inputs, job)?
+    } else {
+        program::require("runc")?;
+        let buildah = Buildah::start(store, job)?;
+        let copied = inputs.context.digest(Some(&buildah.path("context")), job)?;
+        (build(store, &buildah, inputs, job)?, copied)
+    };
+    let document = document.with_stand_ins(inputs.bases.iter().flat_map(Document::stand_ins));
+    Ok((if inputs.bases.iter().any(Document::is_private) { document.into_private() } else { document }, copied))
 }
 
 fn build(store: &Store, buildah: &Buildah, inputs: &Inputs, job: &Job) -> Result<Document> {
     let Inputs { folder, dockerfile, bases, .. } = inputs;
-    let host = HostSettings::gather(dockerfile, &buildah.path("host"))?;
+    let host = HostSettings::gather(dockerfile, Some(&buildah.path("host")))?;
     let ids = bases.iter().map(|base| buildah.load(base, &host.added_to(base.env()))).collect::<Result<Vec<_>>>()?;
     for (name, text) in [("Dockerfile", dockerfile.pinned(&ids)), ("ignore-nothing", String::new())] {
         fs::write(buildah.path(name), text).at("write", &buildah.path(name))?;
@@ -99,6 +143,8 @@ fn build(store: &Store, buildah: &Buildah, inputs: &Inputs, job: &Job) -> Result
     // If we are killed, runc's state is then among what gc removes.
     command.arg(format!("--runtime-flag=root={}", buildah.path(RUNTIME_STATE).display()));
     command.arg("--file").arg(buildah.path("Dockerfile")).arg("--ignorefile").arg(buildah.path("ignore-nothing"));
+    command.args(inputs.arguments.iter().map(|(name, value)| format!("--build-arg={name}={value}")));
+    command.args(inputs.target.map(|stage| format!("--target={}", stage.to_lowercase())));
     command.args(host.volume()).args(job.no_cache().then_some("--no-cache")).arg(buildah.path("context"));
 
     // People know their bases by name.
@@ -118,7 +164,7 @@ fn build(store: &Store, buildah: &Buildah, inputs: &Inputs, job: &Job) -> Result
     let known: Vec<_> = bases.iter().flat_map(|base| base.layers.clone()).collect();
     let mut built = buildah.export(&id, &known)?;
     built.settings["Env"] = json!(host.removed_from(built.env(), bases));
-    Ok(Document::new(built.settings, built.layers).with_stand_ins(bases.iter().flat_map(Document::stand_ins)))
+    Ok(Document::new(built.settings, built.layers))
 }
 
 fn knows_heredocs(buildah: &Buildah, job: &Job) -> Result<bool> {

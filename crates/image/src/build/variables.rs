@@ -1,6 +1,6 @@
 //! `ARG` defaults, as far as they decide which image a Dockerfile names.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use crate::manifest::architecture;
 
@@ -16,9 +16,11 @@ impl Variables {
         Self(side("BUILD").into_iter().chain(side("TARGET")).collect())
     }
 
-    /// Takes one word of an `ARG` instruction.
-    pub(super) fn declare(&mut self, word: &str) {
-        if let Some((name, value)) = word.split_once('=') {
+    /// Takes one word of an `ARG` instruction. A value among the build's `arguments` wins over its default.
+    pub(super) fn declare(&mut self, word: &str, arguments: &BTreeMap<String, String>) {
+        if let Some((name, value)) = word.split('=').next().and_then(|name| arguments.get_key_value(name)) {
+            self.0.insert(name.clone(), value.clone());
+        } else if let Some((name, value)) = word.split_once('=') {
             self.0.insert(name.to_owned(), self.expand(value));
         }
     }
