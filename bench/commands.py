@@ -38,16 +38,16 @@ def tail(file: IO[bytes]) -> str:
 
 @contextmanager
 def running(
-    argv: Argv, stdout: IO[bytes], stderr: IO[bytes], env: Mapping[str, str] | None = None
+    argv: Argv, stdout: IO[bytes], stderr: IO[bytes], env: Mapping[str, str] | None = None, stop: int = signal.SIGINT
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Starts a program in a process group of its own, and ends the group if it is still running afterwards."""
     process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, env=env, process_group=0)
     try:
         yield process
     finally:
-        for stop in (signal.SIGINT, signal.SIGKILL):
+        for sent in (stop, signal.SIGKILL):
             if process.poll() is None:
-                os.killpg(process.pid, stop)
+                os.killpg(process.pid, sent)
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(20)
 

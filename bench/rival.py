@@ -1,66 +1,26 @@
 """Harbor at its best, on a Docker daemon that exists only for the benchmark."""
 
 import json
-import os
 import tempfile
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 import tools
-from commands import Argv, BenchError, run, running, succeeds, tail
-from leftovers import cgroups
+from commands import Argv, BenchError, run
+from engine import docker_daemon
 from workload import IMAGE, require_full_marks
 
 # By default each trial makes a network, and waits ten seconds for a first process that ignores SIGTERM.
 COMPOSE = "services:\n  main:\n    init: true\n    stop_grace_period: 0s\n    network_mode: none\n"
-# The daemon's links, mounts and processes all go with these namespaces, even if this program is killed.
-CONTAINED = ["setpriv", "--pdeathsig", "KILL", "unshare", "--net", "--mount", "--pid", "--mount-proc", "--kill-child"]
-# An empty /run keeps it apart from the machine's own Docker. A containerd that dockerd started would write in /opt.
-START = """mount -t tmpfs run /run || exit
-containerd --config "$HOME/containerd.toml" --root "$HOME/containerd" &
-until [ -S /run/containerd/containerd.sock ]; do sleep 0.1; done
-exec dockerd --config-file "$HOME/daemon.json" --containerd /run/containerd/containerd.sock
-"""
-CONTAINERD = 'version = 2\ndisabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.grpc.v1.cri"]\n'
 
 
 @contextmanager
-def docker_daemon(work: Path) -> Iterator[Mapping[str, str]]:
+def loaded_daemon(work: Path) -> Iterator[Mapping[str, str]]:
     """Yields the environment for its clients, once the image is loaded."""
-    programs, home = tools.docker(), work / "docker"
-    (home / ".docker/cli-plugins").mkdir(parents=True)
-    (home / ".docker/cli-plugins/docker-compose").symlink_to(programs / "docker-compose")
-    env = {"PATH": f"{programs}:{os.environ['PATH']}", "HOME": str(home), "DOCKER_HOST": f"unix://{home}/socket"}
-    cgroup = f"bench-docker-{os.getpid()}"
-    settings = {
-        "hosts": [env["DOCKER_HOST"]],
-        "data-root": str(home / "data"),
-        "cgroup-parent": f"/{cgroup}",
-        "exec-opts": ["native.cgroupdriver=cgroupfs"],
-        # Named, so that it fails where it would fall back to a slow driver.
-        "storage-driver": "overlay2",
-        "bridge": "none",
-        "iptables": False,
-        "ip6tables": False,
-    }
-    (home / "daemon.json").write_text(json.dumps(settings))
-    (home / "containerd.toml").write_text(CONTAINERD)
-    argv = [*CONTAINED, "sh", "-c", START]
-    try:
-        with (home / "log").open("a+b") as log, running(argv, log, log, env) as daemon:
-            deadline = time.monotonic() + 60
-            while not succeeds([programs / "docker", "info"], env):
-                if daemon.poll() is not None or time.monotonic() > deadline:
-                    raise BenchError(f"dockerd did not start\n{tail(log)}")
-                time.sleep(0.2)
-            run([programs / "docker", "import", tools.root_file_system(), IMAGE], env=env)
-            yield env
-    finally:
-        for parent in cgroups(cgroup):
-            for folder, _, _ in os.walk(parent, topdown=False):
-                os.rmdir(folder)
+    with docker_daemon(work) as env:
+        run([tools.docker() / "docker", "import", tools.root_file_system(), IMAGE], env=env)
+        yield env
 
 
 def time_harbor(task: Path, trials: int, docker: Mapping[str, str], work: Path) -> float:

@@ -19,7 +19,7 @@ import shop
 import tools
 from commands import BenchError, run, say
 from leftovers import Traces
-from rival import docker_daemon, time_harbor
+from rival import loaded_daemon, time_harbor
 from workload import Sealrun, write_task
 
 LEAST_SPEED_UP = 20
@@ -68,7 +68,7 @@ def harbor(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
     ours = warm(lambda trials: sealrun.time(shared, trials))
     yield timing("sealrun", ours, options.trials)
     yield timing("sealrun, separate grader", warm(lambda trials: sealrun.time(separate, trials)), options.trials)
-    with docker_daemon(sealrun.work) as docker:
+    with loaded_daemon(sealrun.work) as docker:
         theirs = warm(lambda trials: time_harbor(shared, trials, docker, sealrun.work))
     yield timing(f"Harbor {tools.HARBOR_VERSION}", theirs, options.trials)
     yield Row("speed-up", f"{theirs / ours:.1f} times", f"at least {LEAST_SPEED_UP}", theirs / ours >= LEAST_SPEED_UP)

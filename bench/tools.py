@@ -11,6 +11,7 @@ from commands import BenchError, run, say, succeeds
 
 CACHE = Path(__file__).resolve().parent.parent / ".tools" / "bench"
 HARBOR_VERSION = "0.26.0"
+DOCKER_PLUGINS = ("docker-compose", "docker-buildx")
 
 
 def program(name: str, package: str | None = None) -> str:
@@ -57,11 +58,11 @@ def root_file_system() -> Path:
 
 
 def docker() -> Path:
-    """A folder with Debian 13's Docker programs and Compose. Debian 12 has no Compose that Harbor can use."""
+    """A folder with Debian 13's Docker programs, Compose and buildx. Debian 12 has no Compose that Harbor can use."""
 
     def make(folder: Path) -> None:
         root = folder / "root"
-        mmdebstrap("--variant=extract", "--include=docker.io,docker-cli,docker-compose", "trixie", root)
+        mmdebstrap("--variant=extract", "--include=docker.io,docker-cli,docker-compose,docker-buildx", "trixie", root)
         (folder / "bin").mkdir()
         # runc is left out, so that both sides start their containers with the same one.
         for path in (
@@ -73,10 +74,11 @@ def docker() -> Path:
         ):
             shutil.copy(root / "usr" / path, folder / "bin")
         shutil.copy(root / "usr/bin/tini-static", folder / "bin/docker-init")
-        shutil.copy(root / "usr/libexec/docker/cli-plugins/docker-compose", folder / "bin")
+        for plugin in DOCKER_PLUGINS:
+            shutil.copy(root / "usr/libexec/docker/cli-plugins" / plugin, folder / "bin")
         shutil.rmtree(root)
 
-    return cached("docker-trixie", "Docker", make) / "bin"
+    return cached("docker-26", "Docker", make) / "bin"
 
 
 def python_for_harbor() -> str | Path:
