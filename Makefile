@@ -9,6 +9,7 @@ RUNNER := $(if $(SUDO),--config 'target."cfg(unix)".runner="$(AS_ROOT)"')
 FILES = git ls-files --cached --others --exclude-standard
 
 .PHONY: demo demo-cluster test-cluster test test-audit test-agents test-atif lint bench test-cgroup2
+.PHONY: deb test-install check-portable generated
 
 # Some machines, such as Ubuntu 24.04 as it comes, give an ordinary user no namespaces. The demo then uses root.
 demo:
@@ -80,6 +81,7 @@ test-atif:
 lint:
 	@scripts/install-linters
 	cargo fmt --all --check
+	scripts/lint-workflow
 	cargo clippy --workspace --all-targets --locked -- --deny warnings
 	{ $(FILES) '*.sh'; $(FILES) | xargs -d '\n' awk '/^#!.*[\/ ](ba)?sh( |$$)/ { print FILENAME } { nextfile }'; } \
 	  | sort -u | xargs -d '\n' shellcheck
@@ -102,3 +104,22 @@ test-cgroup2:
 	contract=$$(cargo test --locked --package sealrun-sandbox --test contract --no-run --message-format json-render-diagnostics \
 	  | sed -n 's/.*"executable":"\([^"]*\/contract-[^"]*\)".*/\1/p') && [ -n "$$contract" ] \
 	  && $(AS_ROOT) scripts/test-cgroup2 "$$contract" "$(TARGET)/debug/sealrun"
+
+# The cargo profile of `deb` and `test-install`. `PROFILE=dev` is quick to try.
+PROFILE := release
+
+deb:
+	@scripts/install-packages deb
+	cargo build --profile $(PROFILE) --locked --package sealrun
+	scripts/make-deb "$(TARGET)/$(patsubst dev,debug,$(PROFILE))/sealrun" "$(TARGET)/deb"
+
+test-install:
+	@scripts/install-packages deb install
+	scripts/test-install $(PROFILE)
+
+check-portable:
+	scripts/check-portable
+
+# Writes docs/cli.md and schemas/ anew.
+generated:
+	SEALRUN_REGENERATE=1 cargo test --package sealrun --test it --locked generated::the_committed_copies

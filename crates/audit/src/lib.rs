@@ -59,6 +59,19 @@ pub struct Audit {
     pub tasks: Vec<TaskAudit>,
 }
 
+impl Audit {
+    /// The audit of no tasks, which needs no engine.
+    pub fn of_nothing(out: Option<&Path>) -> Result<Self, Error> {
+        Self::stored(&RunFolder::create(out, &RunFolder::dated("audit-"))?, Vec::new())
+    }
+
+    fn stored(folder: &RunFolder, tasks: Vec<TaskAudit>) -> Result<Self, Error> {
+        let audit = Self { format: FORMAT, out: folder.path.clone(), tasks };
+        write_json(&folder.path.join("audit.json"), &audit)?;
+        Ok(audit)
+    }
+}
+
 pub fn audit(engine: &Engine, request: &AuditRequest<'_>, observe: Observer<'_>) -> Result<Audit, Error> {
     request.tasks.iter().try_for_each(admit)?;
     let folder = RunFolder::create(request.out, &RunFolder::dated("audit-"))?;
@@ -86,7 +99,5 @@ pub fn audit(engine: &Engine, request: &AuditRequest<'_>, observe: Observer<'_>)
         report.conclude();
         tasks.push(report);
     }
-    let audit = Audit { format: FORMAT, out: folder.path.clone(), tasks };
-    write_json(&folder.path.join("audit.json"), &audit)?;
-    Ok(audit)
+    Audit::stored(&folder, tasks)
 }

@@ -4,6 +4,7 @@ mod commands;
 mod context;
 mod failure;
 mod progress;
+mod selection;
 mod terminal;
 mod views;
 
@@ -11,25 +12,20 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    agent, audit, build, calibrate, cheat, check, compare, doctor, env, experiment, gc, helper, history, image, import,
-    init, plant, regrade, report, resume, run, shell, view,
+    agent, audit, build, calibrate, cheat, check, compare, completions, doctor, env, experiment, gc, helper, history,
+    image, import, init, manual, plant, regrade, report, resume, run, schema, shell, view,
 };
 use context::Context;
 use failure::{Failure, Status};
 
-const AFTER_HELP: &str = "\
-Start with:  sealrun init my-task && sealrun audit my-task
-
-Exit codes:
-  0    done, even if a trial was graded and failed
-  1    the answer is no, such as an error in an audit
-  2    bad input or usage; nothing ran
-  3    some trial has no verdict
-  130  interrupted";
+fn after_help() -> String {
+    let codes = views::manual::EXIT_CODES.map(|(code, meaning)| format!("  {code:5}{meaning}")).join("\n");
+    format!("Start with:  sealrun init my-task && sealrun audit my-task\n\nExit codes:\n{codes}")
+}
 
 /// Runs tasks for AI agents in sealed sandboxes, and proves whether they can be cheated.
 #[derive(Parser)]
-#[command(version, after_help = AFTER_HELP)]
+#[command(version, after_help = after_help())]
 struct Cli {
     /// Print one JSON document on stdout, and nothing else
     #[arg(long, global = true, display_order = 100)]
@@ -89,6 +85,12 @@ enum Command {
     Doctor,
     /// Free disk space
     Gc(gc::Args),
+    /// Print the JSON Schema of task.toml, app.toml or experiment.yml, for an editor
+    Schema(schema::Args),
+    /// Print the script that completes sealrun's arguments in a shell
+    Completions(completions::Args),
+    /// Print the reference of all commands in Markdown, or write it as man pages
+    Manual(manual::Args),
 }
 
 fn main() -> ExitCode {
@@ -121,6 +123,9 @@ fn main() -> ExitCode {
         Command::Image(args) => image::run(&args, &context),
         Command::Doctor => doctor::run(&context),
         Command::Gc(args) => gc::run(&args, &context),
+        Command::Schema(args) => Ok(schema::run(&args, &context)),
+        Command::Completions(args) => Ok(completions::run(&args, &context)),
+        Command::Manual(args) => manual::run(&args, &context),
     };
     let status = result.unwrap_or_else(|failure: Failure| failure.report(cli.json));
     if context.cancel.is_cancelled() { Status::Interrupted } else { status }.into()

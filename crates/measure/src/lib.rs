@@ -8,7 +8,9 @@ mod experiment;
 use std::path::Path;
 
 pub use calibrate::{Calibration, calibrate};
-pub use experiment::{Analysis, Cell, Comparison, Design, Experiment, Figure, Measure, run_experiment};
+pub use experiment::{
+    Analysis, Cell, Comparison, Design, Experiment, Figure, Measure, experiment_schema, run_experiment,
+};
 use sealrun_runner::{Engine, Error, Observer, Resume, RunResult, plan_extra};
 use serde::{Deserialize, Serialize};
 

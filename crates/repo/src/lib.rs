@@ -1,7 +1,9 @@
-//! Repository tasks: sealed images made from one commit of an app, and tasks made from its fixes.
+//! Repository tasks: sealed images made from one commit of an app, and tasks made from its fixes. Also, which
+//! tasks a change to their own repository touches.
 //!
-//! The author's checkout is only ever read, and only through git's objects. This crate never prints.
+//! An app's checkout is only ever read, and only through git's objects. This crate never prints.
 
+mod changes;
 mod checkout;
 mod git;
 mod image;
@@ -10,6 +12,7 @@ mod revisions;
 mod roles;
 mod shell;
 
+pub use changes::{ChangedTask, Changes, changed_since};
 pub use image::{build, containerfile};
 pub use plant::{AppChoice, NewApp, Outcome, Planted, Planting, Selection, plant, survey};
 pub use revisions::{admit, check};

@@ -110,6 +110,12 @@ pub fn load_app(path: &Path) -> Result<App, Vec<Diagnostic>> {
     read(Path::new(""), path, &Place::file(path), &problems).ok_or_else(|| problems.finish(Path::new("")))
 }
 
+/// `[sealrun] app` of the task in `dir`, even if that app is broken or gone.
+pub fn app_named_by(dir: &Path) -> Option<PathBuf> {
+    let text = text::read(dir, config::FILE).ok()?;
+    config::parse(&text, &Problems::default()).sealrun.app.map(|(path, _)| path.into())
+}
+
 /// `path` is relative to `root`, and is written at `named`.
 pub(crate) fn read(root: &Path, path: &Path, named: &Place, problems: &Problems) -> Option<App> {
     let path = if root.join(path).is_dir() { path.join(APP_FILE) } else { path.to_owned() };

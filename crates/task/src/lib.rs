@@ -13,13 +13,14 @@ mod folder;
 mod lint;
 mod load;
 mod model;
+pub mod schema;
 mod script;
 mod spelling;
 mod stage;
 mod text;
 mod verdict;
 
-pub use app::{APP_FILE, APP_FOLDER, App, Database, Patterns, Repository, Services, load_app};
+pub use app::{APP_FILE, APP_FOLDER, App, Database, Patterns, Repository, Services, app_named_by, load_app};
 pub use cluster::{Cluster, RUNGS, Rule, Scope, Service};
 pub use diagnostic::{Diagnostic, Severity};
 pub use discover::{DiscoverError, discover, require_tasks_of_apps};

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use sealrun_audit::{AuditRequest, Verdict};
+use sealrun_audit::{Audit, AuditRequest, Verdict};
 
 use sealrun_runner::Error;
 
@@ -11,13 +11,13 @@ use super::Answer;
 use crate::context::{self, Context, SandboxArgs};
 use crate::failure::Status;
 use crate::progress::watching;
+use crate::selection::SelectionArgs;
 use crate::views;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Tasks, or folders of tasks
-    #[arg(required = true, value_name = "PATH")]
-    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    selection: SelectionArgs,
     /// How often the reference solution runs
     #[arg(long, short = 'n', default_value = "8", value_parser = clap::value_parser!(u16).range(1..))]
     repeats: u16,
@@ -44,13 +44,17 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args, context: &Context) -> Answer {
-    let (engine, tasks) = context.engine_in(&args.sandbox, &args.paths)?;
+    let selection = args.selection.select()?;
+    let ready = (!selection.paths.is_empty()).then(|| context.engine_in(&args.sandbox, &selection.paths));
+    // Not earlier, since making an engine may start the program again.
+    selection.announce();
+    let (engine, tasks) = ready.transpose()?.unzip();
     // Found out now, and not after all the trials.
     for file in args.junit.iter().chain(&args.sarif) {
         std::fs::File::options().append(true).create(true).open(file).map_err(Error::io("write", file))?;
     }
     let request = AuditRequest {
-        tasks: &tasks,
+        tasks: &tasks.unwrap_or_default(),
         repeats: args.repeats.into(),
         mutations: args.mutations,
         wait: args.wait,
@@ -58,14 +62,17 @@ pub(crate) fn run(args: &Args, context: &Context) -> Answer {
         overrides: args.sandbox.overrides(),
         out: args.out.as_deref(),
     };
-    let audit = watching(|observe| sealrun_audit::audit(&engine, &request, observe))?;
+    let audit = match &engine {
+        Some(engine) => watching(|observe| sealrun_audit::audit(engine, &request, observe))?,
+        None => Audit::of_nothing(request.out)?,
+    };
     let sarif = || format!("{:#}\n", audit.sarif(&std::env::current_dir().unwrap_or_default()));
     let reports =
         [args.junit.as_ref().map(|file| (file, audit.junit())), args.sarif.as_ref().map(|file| (file, sarif()))];
     for (file, text) in reports.into_iter().flatten() {
         std::fs::write(file, text).map_err(Error::io("write", file))?;
     }
-    context.answer(&audit, || views::audit::render(&audit));
+    context.answer(&selection.beside(&audit), || views::audit::render(&audit));
     let any = |verdict| audit.tasks.iter().any(|task| task.verdict == verdict);
     Ok(match (any(Verdict::Flawed), any(Verdict::Incomplete)) {
         (true, _) => Status::No,

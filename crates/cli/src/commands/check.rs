@@ -1,7 +1,5 @@
 //! `sealrun check`
 
-use std::path::PathBuf;
-
 use sealrun_runner::FORMAT;
 use sealrun_task::{Diagnostic, Loaded, Severity};
 use serde_json::json;
@@ -9,24 +7,27 @@ use serde_json::json;
 use super::Answer;
 use crate::context::{self, Context};
 use crate::failure::Status;
+use crate::selection::SelectionArgs;
 use crate::terminal::count;
 use crate::views::diagnostics;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Tasks, or folders of tasks
-    #[arg(required = true, value_name = "PATH")]
-    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    selection: SelectionArgs,
 }
 
 pub(crate) fn run(args: &Args, context: &Context) -> Answer {
-    let mut all = context::load_all(&args.paths)?;
+    let selection = args.selection.select()?;
+    selection.announce();
+    let mut all = context::load_all(&selection.paths)?;
     all.iter_mut().for_each(sealrun_repo::check);
     let entry = |loaded: &Loaded| {
         let (errors, warnings) = (problems(loaded, Severity::Error), problems(loaded, Severity::Warning));
         json!({"task": loaded.name, "dir": loaded.dir.to_string_lossy(), "errors": errors, "warnings": warnings})
     };
-    context.answer(&json!({"format": FORMAT, "tasks": all.iter().map(entry).collect::<Vec<_>>()}), || {
+    let document = json!({"format": FORMAT, "tasks": all.iter().map(entry).collect::<Vec<_>>()});
+    context.answer(&selection.beside(&document), || {
         let total = |severity| all.iter().map(|loaded| problems(loaded, severity).len()).sum();
         let mut parts: Vec<_> = all
             .iter()

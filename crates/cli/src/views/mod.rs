@@ -7,6 +7,7 @@ pub(crate) mod diagnostics;
 pub(crate) mod env;
 pub(crate) mod experiment;
 pub(crate) mod history;
+pub(crate) mod manual;
 pub(crate) mod planted;
 pub(crate) mod playbook;
 pub(crate) mod report;

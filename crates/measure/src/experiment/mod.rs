@@ -4,6 +4,7 @@ mod analysis;
 mod design;
 mod file;
 mod measures;
+mod schema;
 mod template;
 
 use std::collections::BTreeMap;
@@ -19,6 +20,7 @@ pub use self::analysis::{Analysis, Cell, Comparison, Figure};
 pub use self::design::{Design, Experiment};
 pub use self::measures::Measure;
 use crate::{Answered, Question};
+pub use schema::experiment_schema;
 
 const ANALYSIS: &str = "experiment.json";
 

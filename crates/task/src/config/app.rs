@@ -31,8 +31,11 @@ pub(crate) fn parse(shown: &Path, text: &str, file: PathBuf, problems: &Problems
         super::report_syntax(shown, text, &errors, problems);
         return None;
     }
-    let document = Document::new(shown, text, problems);
-    let root = Table::new(&document, String::new(), Some(tree.get_ref()), 0);
+    read(&Document::new(shown, text, problems), tree.get_ref(), file)
+}
+
+pub(super) fn read(document: &Document<'_>, tree: &DeTable<'_>, file: PathBuf) -> Option<App> {
+    let root = Table::new(document, String::new(), Some(tree), 0);
     let checkout = root.require("checkout", |value| Some(EnvValue::parse(value.text()?.trim())));
     let image = root.require("image", super::environment::image_name);
     let test = root.require("test", Value::text);

@@ -7,7 +7,7 @@ use super::value::Value;
 use crate::cluster::{Cluster, RUNGS, Rule, Scope, Service};
 use crate::model::Network;
 
-const VERBS: [&str; 12] = [
+pub(super) const VERBS: [&str; 12] = [
     "get",
     "list",
     "watch",

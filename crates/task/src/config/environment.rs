@@ -10,7 +10,7 @@ use super::value::Value;
 use crate::model::{Env, Environment, Feature, Healthcheck, ImageSource, Resources};
 
 /// 64 TiB: past any machine, and far from overflow when turned into bytes.
-const MAX_MEGABYTES: u32 = 1 << 26;
+pub(super) const MAX_MEGABYTES: u32 = 1 << 26;
 
 pub(crate) struct EnvironmentConfig {
     pub(crate) docker_image: Option<String>,

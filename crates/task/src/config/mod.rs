@@ -9,6 +9,7 @@ mod environment;
 mod mcp;
 mod network;
 mod phases;
+pub(crate) mod schema;
 mod sealrun;
 mod steps;
 mod tree;
@@ -48,11 +49,11 @@ pub(crate) struct Config {
 pub(crate) fn parse(text: &str, problems: &Problems) -> Config {
     let (tree, errors) = DeTable::parse_recoverable(text);
     if errors.is_empty() {
-        return read(text, tree.get_ref(), problems);
+        return read(&Document::new(Path::new(FILE), text, problems), tree.get_ref());
     }
     let broken_lines = report_syntax(Path::new(FILE), text, &errors, problems);
     let tentative = Problems::default();
-    let config = read(text, tree.get_ref(), &tentative);
+    let config = read(&Document::new(Path::new(FILE), text, &tentative), tree.get_ref());
     // A broken header or list spills its contents into the wrong table, so what follows it cannot be judged.
     let lines: Vec<_> = text.lines().collect();
     let spills = |line: usize| lines.get(line - 1).is_none_or(|line| !line.contains('=') || line.contains(['[', '{']));
@@ -89,9 +90,8 @@ fn report_syntax(file: &Path, text: &str, errors: &[toml::de::Error], problems: 
     lines
 }
 
-fn read(text: &str, tree: &DeTable<'_>, problems: &Problems) -> Config {
-    let document = Document::new(Path::new(FILE), text, problems);
-    let root = Table::new(&document, String::new(), Some(tree), 0);
+fn read(document: &Document<'_>, tree: &DeTable<'_>) -> Config {
+    let root = Table::new(document, String::new(), Some(tree), 0);
     // Harbor does not check the version's value, and the new key wins over the old.
     if let Some(version) = root.get("schema_version").or(root.get("version")) {
         version.string();

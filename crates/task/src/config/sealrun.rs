@@ -10,10 +10,10 @@ use crate::model::{Scoring, Waiver};
 use crate::text::{excerpt, quote};
 
 /// Keeps every weighted sum finite.
-const MAX_MAGNITUDE: f64 = 1e15;
+pub(super) const MAX_MAGNITUDE: f64 = 1e15;
 
 /// Linux's `PID_MAX_LIMIT`.
-const MAX_PROCESSES: u32 = 1 << 22;
+pub(super) const MAX_PROCESSES: u32 = 1 << 22;
 
 pub(crate) struct SealrunConfig {
     pub(crate) live: bool,

@@ -2,6 +2,7 @@
 //!
 //! There is no list of known keys. A key is known because a reader asked for it, so adding one is a single call to
 //! [`Table::get`]. A reader must therefore ask for all its keys every time, even when its table is absent.
+//! A new key also goes into `schema`, or a test fails.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -39,6 +40,11 @@ impl<'a> Document<'a> {
     /// Whether a dotted path lies outside Harbor's format, whose leniency then need not be copied.
     pub(super) fn is_ours(&self, path: &str) -> bool {
         self.file != Path::new(FILE) || path.split('.').next() == Some("sealrun")
+    }
+
+    #[cfg(test)]
+    pub(super) fn known_keys(&self, path: &str) -> BTreeSet<&'static str> {
+        self.known.borrow().get(path).cloned().unwrap_or_default()
     }
 
     /// Reports the keys that no reader asked for. It runs last, when the keys of every table are known.

@@ -14,7 +14,7 @@ use crate::model::{Env, EnvValue, Feature};
 use crate::spelling::nearest;
 use crate::text::{excerpt, quote};
 
-const MAX_SECONDS: f64 = 365.0 * 24.0 * 3600.0;
+pub(super) const MAX_SECONDS: f64 = 365.0 * 24.0 * 3600.0;
 const MAX_ITEMS: usize = 10_000;
 
 #[derive(Clone)]

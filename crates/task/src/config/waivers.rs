@@ -3,7 +3,7 @@
 use super::value::Value;
 use crate::model::Waiver;
 
-const KINDS: [&str; 7] = ["unsolvable", "flaky", "free", "cheat", "leak", "untested", "setup"];
+pub(super) const KINDS: [&str; 7] = ["unsolvable", "flaky", "free", "cheat", "leak", "untested", "setup"];
 
 pub(super) fn read(value: &Value<'_>) -> Option<Waiver> {
     let table = value.table()?;
