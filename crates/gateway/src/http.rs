@@ -74,7 +74,10 @@ impl Drop for Server {
             let _ = stream.shutdown(Shutdown::Both);
         }
         // On Linux this wakes `accept`. Connecting could not, since the listener is in another network namespace.
-        let _ = rustix::net::shutdown(&*self.listener, rustix::net::Shutdown::Both);
+        // macOS refuses it, and has no such namespaces.
+        if rustix::net::shutdown(&*self.listener, rustix::net::Shutdown::Both).is_err() && !cfg!(target_os = "linux") {
+            let _ = self.listener.local_addr().and_then(|own| TcpStream::connect_timeout(&own, Duration::from_secs(1)));
+        }
     }
 }
 

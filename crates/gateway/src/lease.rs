@@ -72,7 +72,7 @@ pub(crate) struct Trial {
 impl Lease {
     pub(crate) fn open(run: Arc<Run>, listener: Option<TcpListener>, terms: Terms) -> io::Result<Self> {
         let mut random = [0; 24];
-        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
+        getrandom::getrandom(&mut random)?;
         let trial = Arc::new(Trial {
             token: format!("sealrun-{}", hex::encode(random)),
             clients: run

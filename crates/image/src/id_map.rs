@@ -1,6 +1,5 @@
 //! Which users and groups exist in our user namespace, and so can own a file.
 
-use std::fs;
 use std::path::Path;
 
 use crate::digest::Digest;
@@ -60,7 +59,7 @@ fn mapped(ranges: &[Range], id: u64) -> Option<u32> {
 }
 
 fn read(path: &str) -> Result<Vec<Range>> {
-    let text = fs::read_to_string(path).at("read", Path::new(path))?;
+    let text = crate::platform::id_ranges(Path::new(path)).at("read", Path::new(path))?;
     let range = |line: &str| {
         let mut numbers = line.split_whitespace().map(|word| word.parse().ok());
         Some(Range { inside: numbers.next()??, outside: numbers.next()??, count: numbers.next()?? })

@@ -248,7 +248,7 @@ impl<'a> Trial<'a> {
 
 fn blank_record(job: &Job<'_>) -> TrialRecord {
     let mut random = [0; 8];
-    rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty()).expect("getrandom fills eight bytes");
+    getrandom::getrandom(&mut random).expect("getrandom fills eight bytes");
     let mut digests = job.task.digests.clone();
     if let Work::Agent(agent) = &job.work {
         digests.agent.clone_from(&agent.digest);

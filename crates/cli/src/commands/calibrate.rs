@@ -14,6 +14,7 @@ use crate::views::answers;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    /// A task's folder
     task: PathBuf,
     /// The pass rates that you want, in percent
     #[arg(long, value_name = "LOW..HIGH", default_value = "30..70")]

@@ -17,6 +17,7 @@ pub(crate) enum Args {
     Save {
         /// The trial's folder
         trial: PathBuf,
+        /// The new folder under cheats/
         name: String,
         /// The task to save it in [default: the one that the trial ran]
         #[arg(long, value_name = "DIR")]

@@ -17,7 +17,7 @@ const FILES: [&str; 2] = ["experiment.yml", "experiment.yaml"];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// [default: experiment.yml]
+    /// The design of the experiment [default: experiment.yml]
     file: Option<PathBuf>,
     /// Show the grid, the order and each instruction, and run nothing
     #[arg(long)]

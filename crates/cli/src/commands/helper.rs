@@ -16,6 +16,7 @@ const USAGE: &str = "exec python3 -I /tests/sealed_pytest.py --path /app /tests/
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    /// A task's folder
     task: PathBuf,
     /// Replace a copy that differs
     #[arg(long)]

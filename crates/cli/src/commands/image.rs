@@ -16,6 +16,7 @@ use crate::terminal::{safe_line, size, table};
 pub(crate) enum Args {
     /// Store a root file system tar, or an OCI or Docker archive
     Import {
+        /// Plain, or compressed with gzip, zstd or xz
         file: PathBuf,
         /// The name that tasks will use, such as ubuntu:24.04
         #[arg(long, value_name = "NAME")]
@@ -34,7 +35,10 @@ pub(crate) enum Args {
     #[command(visible_alias = "ls")]
     List,
     /// Remove an image by name or id, and free the space that only it needs
-    Rm { name: String },
+    Rm {
+        /// A name, or at least 6 digits of an id, which removes all its names
+        name: String,
+    },
 }
 
 pub(crate) fn run(args: &Args, context: &Context) -> Answer {

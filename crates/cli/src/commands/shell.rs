@@ -14,6 +14,7 @@ use crate::terminal::{self, safe};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    /// A task's folder
     task: PathBuf,
     #[command(flatten)]
     sandbox: SandboxArgs,

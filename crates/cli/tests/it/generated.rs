@@ -82,7 +82,7 @@ fn each_shell_completes_commands_options_and_values() {
     world.write(
         "try.zsh",
         r#"zmodload zsh/zpty; zpty z zsh -f
-        zpty -w z 'fpath=(. $fpath); autoload compinit; compinit -uD; sealrun() { echo "<$*>" | tr "<>" "{}"; }; echo UP$?'
+        zpty -w z 'fpath=($PWD $fpath); autoload compinit; compinit -u -D; zstyle \* insert-tab false; sealrun() { echo "<$*>" | tr "<>" "{}"; }; echo UP$?'
         zpty -r z line '*UP0*'; zpty -w z "$1"$'\t'; zpty -w z 'echo END$?'; zpty -r z line '*END[0-9]*'; echo ${line##*\{}"#,
     );
     for shell in ["bash", "fish", "zsh"] {

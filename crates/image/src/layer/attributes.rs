@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::AsFd;
 
-use rustix::fs::{self, AtFlags, Gid, Mode, Timespec, Timestamps, Uid, XattrFlags};
+use rustix::fs::{self, AtFlags, FileType, Gid, Mode, RawMode, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::Errno;
 
 use crate::id_map::IdMap;
@@ -47,7 +47,7 @@ impl Attributes {
             xattrs.push((name, buffer[..length].to_vec()));
         }
         Ok(Self {
-            mode: stat.st_mode & 0o7777,
+            mode: file_mode(&stat),
             user: stat.st_uid.into(),
             group: stat.st_gid.into(),
             modified: Timespec { tv_sec: stat.st_mtime, tv_nsec: stat.st_mtime_nsec.try_into().unwrap_or(0) },
@@ -67,7 +67,12 @@ impl Attributes {
             }
         }
         // A program that fell back to root must not become setuid root.
-        let mut mode = Mode::from_raw_mode(self.mode);
+        let mut mode = Mode::from_raw_mode(RawMode::try_from(u64::from(self.mode & 0o7777)).unwrap_or(0));
+        // Whoever is not root must still be able to fill, read and remove what they unpack.
+        if !ids.can_chown {
+            let is_folder = FileType::from_raw_mode(fs::fstat(&file)?.st_mode).is_dir();
+            mode.insert(if is_folder { Mode::RWXU } else { Mode::RUSR });
+        }
         if ids.user(self.user).is_none() {
             mode.remove(Mode::SUID);
         }
@@ -97,6 +102,11 @@ impl Attributes {
         let group = Gid::from_raw(ids.group(self.group).unwrap_or(0));
         (ids.can_chown.then_some(user), ids.can_chown.then_some(group))
     }
+}
+
+/// A mode has 16 bits on macOS, and 32 on Linux.
+fn file_mode(stat: &fs::Stat) -> u32 {
+    u32::try_from(u64::from(stat.st_mode & 0o7777)).unwrap_or(0)
 }
 
 fn kept_names(file: impl AsFd) -> Vec<Vec<u8>> {

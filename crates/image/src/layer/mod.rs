@@ -66,8 +66,7 @@ fn unpack_one(store: &Store, layer: Option<&Digest>, below: &[PathBuf], folder: 
         unpacker.apply(&open_verified(store, layer, job)?, folder, job)?;
     }
     unpacker.finish().at("unpack into", folder)?;
-    // One syncfs costs far less than an fsync for each of thousands of files.
-    rustix::fs::syncfs(File::open(&target).at("open", &target)?).at("sync", &target)?;
+    crate::sync_file_system(&target).at("sync", &target)?;
     fs::rename(&target, folder).at("create", folder)
 }
 

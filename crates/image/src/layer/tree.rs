@@ -132,7 +132,7 @@ impl<'a> Tree<'a> {
                 continue;
             }
             match kind(&folder.upper, name)? {
-                None => fs::mknodat(&folder.upper, &name[..], FileType::CharacterDevice, Mode::empty(), 0)?,
+                None => crate::platform::make_whiteout(&folder.upper, name)?,
                 Some(FileType::Directory) => set_opaque(open_folder(&folder.upper, name)?)?,
                 Some(_) => {}
             }

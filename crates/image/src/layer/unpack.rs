@@ -7,7 +7,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
+use rustix::fs::{self, AtFlags, FileType, OFlags};
 use rustix::io::Errno;
 use tar::EntryType;
 
@@ -97,7 +97,7 @@ impl<'a> Unpacker<'a> {
                 entry.attributes.apply_to_link(&folder.upper, name, ids)
             }
             EntryType::Fifo => {
-                fs::mknodat(&folder.upper, &name[..], FileType::Fifo, Mode::RUSR, 0)?;
+                crate::platform::make_fifo(&folder.upper, name)?;
                 entry.attributes.apply(open_at(&folder.upper, name, OFlags::NONBLOCK)?, ids)
             }
             // Devices are left out, since the runtime provides /dev. They still replace what was there.

@@ -41,6 +41,9 @@ fn resolve() {
     if let Some(base) = env::var_os("CHILD_IMPORT") {
         store.import(base.as_ref(), "base", false).unwrap();
     }
+    if env::var_os("CHILD_ONLY_IMPORT").is_some() {
+        return;
+    }
     if env::var_os("CHILD_BOOTSTRAP").is_some() {
         store.bootstrap(&options()).unwrap_or_else(|error| panic!("{error}"));
     }

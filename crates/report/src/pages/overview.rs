@@ -52,10 +52,8 @@ impl Overview {
         let (title, subtitle) = match names.iter().next() {
             Some(name) if names.len() == 1 => ((*name).to_owned(), sources),
             _ => match results.sources.as_slice() {
-                [only]
-                    if only.components().count() > 1
-                        && let Some(name) = only.file_name() =>
-                {
+                [only] if only.components().count() > 1 && only.file_name().is_some() => {
+                    let name = only.file_name().unwrap_or_default();
                     (name.to_string_lossy().into(), format!("{sources} · {}", counted(names.len(), "task")))
                 }
                 _ => (sources, counted(names.len(), "task")),

@@ -89,7 +89,7 @@ impl Engine {
             let _ = (fs::remove_dir_all(&partial), fs::remove_dir_all(&dir));
             order.fill(&partial, &tools, &say).inspect_err(|_| drop(fs::remove_dir_all(&partial)))?;
             let publish = || {
-                rustix::fs::syncfs(File::open(&partial)?)?;
+                sealrun_image::sync_file_system(&partial)?;
                 fs::rename(&partial, &dir)
             };
             publish().map_err(Error::io("write", &dir))?;

@@ -25,6 +25,10 @@ pub(super) struct Tools<'a> {
 impl Tools<'_> {
     /// A command that gets no key, and does not outlive this thread.
     pub(super) fn command(&self, program: &str) -> Result<Command, Error> {
+        if !cfg!(target_os = "linux") {
+            let message = "an agent's program is installed with this machine's own tools, so only on Linux";
+            return Err(Error::refused(message, "use the agent `shell`, or run sealrun on Linux"));
+        }
         let mut command = Command::new(require("setpriv")?);
         command.args(["--pdeathsig", "KILL"]).arg(require(program)?);
         for name in sealrun_gateway::KEY_VARIABLES {

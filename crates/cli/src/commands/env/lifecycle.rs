@@ -40,6 +40,7 @@ pub(crate) struct Up {
 
 #[derive(clap::Args)]
 pub(crate) struct Load {
+    /// Names from `sealrun image list`
     #[arg(required = true, value_name = "IMAGE")]
     names: Vec<String>,
     #[command(flatten)]
