@@ -75,7 +75,7 @@ fn each_shell_completes_commands_options_and_values() {
     world.write(
         "try.bash",
         r#". ./bash; read -ra COMP_WORDS <<< "$1"; COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
-        _sealrun sealrun "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}""#,
+        _sealrun_paths_first sealrun "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}""#,
     );
     world.write("try.fish", "source fish; complete --do-complete $argv[1]");
     // zsh completes only in its line editor, so a second one is given a terminal.
@@ -90,6 +90,7 @@ fn each_shell_completes_commands_options_and_values() {
             ("sealrun calib", "calibrate"),
             ("sealrun image boo", "bootstrap"),
             ("sealrun audit --chan", "--changed-since"),
+            ("sealrun run --agent ref", "reference"),
             ("sealrun init --example wor", "word-count"),
         ] {
             world.sh(&format!("timeout 100 {shell} try.{shell} '{typed}'")).exits(0).says(wanted);

@@ -65,7 +65,7 @@ impl Inputs {
                 Some(Component::CurDir) => {}
                 Some(part) => real.push(part),
             }
-            rest = parts.as_path().to_owned();
+            rest = parts.collect();
             if let Some(target) = fs::read_link(&real).ok().filter(|_| links < MAX_LINKS) {
                 self.entries.insert(real.clone());
                 real.pop();
