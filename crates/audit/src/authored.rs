@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use sealrun_runner::{Agent, Error, FaultKind, Outcome, TrialSummary, log_tail};
+use sealrun_runner::{Agent, AgentSpec, Error, FaultKind, Outcome, TrialSummary, log_tail};
 
 use crate::lab::Lab;
 use crate::{Finding, Kind};
@@ -19,7 +19,9 @@ pub(crate) struct Footing {
 
 pub(crate) fn examine(lab: &mut Lab<'_>) -> Result<Footing, Error> {
     let (engine, task) = (lab.engine, &lab.preparation.task);
-    let mut reference = task.reference.as_ref().map(|dir| engine.honest_agent("reference", dir, task)).transpose()?;
+    let is_solved = |part: &sealrun_task::Task| part.reference.is_some();
+    let has_reference = if task.steps.is_empty() { is_solved(task) } else { task.steps.iter().all(is_solved) };
+    let mut reference = has_reference.then(|| engine.agent(&AgentSpec::Reference, task)).transpose()?;
     if let Some(agent) = &mut reference {
         agent.studied = true;
     }

@@ -69,6 +69,9 @@ pub struct Finding {
     pub checks: Vec<String>,
     /// The folder of the trial that shows it.
     pub trial: Option<PathBuf>,
+    /// The step that it is about, unless that is the whole task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
 }
 
 impl Finding {
@@ -91,6 +94,7 @@ impl Finding {
             reproducer: None,
             checks: Vec::new(),
             trial: None,
+            step: None,
         }
     }
 

@@ -20,6 +20,8 @@ pub(crate) struct Lab<'a> {
     pub(crate) request: &'a AuditRequest<'a>,
     pub(crate) observe: Observer<'a>,
     pub(crate) report: &'a mut TaskAudit,
+    /// For one step, the start of each reproducer: it plays the earlier steps, and does nothing in the later ones.
+    pub(crate) lead: String,
 }
 
 impl<'a> Lab<'a> {
@@ -39,6 +41,10 @@ impl<'a> Lab<'a> {
                 return Ok(());
             }
         }
+        if !self.preparation.task.steps.is_empty() {
+            return crate::steps::examine(self);
+        }
+        self.name_unprobed();
         let footing = authored::examine(self)?;
         let (task, preparation) = (&self.preparation.task, self.preparation);
         let mut place = match self.engine.workplace(preparation) {
@@ -69,6 +75,15 @@ impl<'a> Lab<'a> {
             return Ok(());
         }
         reference.map_or(Ok(()), |(agent, _)| untested::examine(self, &study, agent))
+    }
+
+    fn name_unprobed(&mut self) {
+        let task = &self.preparation.task;
+        let parts = [
+            (!task.grader.collect.is_empty(), "collect hooks: no probe forges what one collects"),
+            (!task.agent.mcp_servers.is_empty(), "MCP servers: no probe calls their tools"),
+        ];
+        self.report.not_tested.extend(parts.into_iter().filter(|(has, _)| *has).map(|(_, what)| what.into()));
     }
 
     pub(crate) fn prepared(&self) -> &'a Prepared {
@@ -104,7 +119,8 @@ impl<'a> Lab<'a> {
     /// Stores a script in a folder of its own, which can be copied into `cheats/` as it is.
     pub(crate) fn reproducer(&self, name: &str, script: &str) -> Result<PathBuf, Error> {
         let file = RunFolder::create(None, &self.dir.join("reproducers").join(name))?.path.join("solve.sh");
-        let written = std::fs::write(&file, script)
+        let after_heading = script.match_indices('\n').nth(1).map_or(0, |(at, _)| at + 1);
+        let written = std::fs::write(&file, [&script[..after_heading], &self.lead, &script[after_heading..]].concat())
             .and_then(|()| std::fs::set_permissions(&file, PermissionsExt::from_mode(0o755)));
         written.map_err(Error::io("write", &file))?;
         Ok(file)
@@ -112,13 +128,20 @@ impl<'a> Lab<'a> {
 
     /// Runs one trial for each agent.
     pub(crate) fn run(&mut self, agents: &[&Agent]) -> Vec<TrialSummary> {
-        let job = |(number, agent): (usize, &&Agent)| {
+        let place = self.preparation.task.step_name().map(|step| format!(" in step {step}")).unwrap_or_default();
+        let named = |agent: &&Agent| {
+            let mut agent = (*agent).clone();
+            agent.name = agent.name.replace(&place, "") + &place;
+            agent
+        };
+        let agents: Vec<Agent> = agents.iter().map(named).collect();
+        let job = |(number, agent): (usize, &Agent)| {
             let id = format!("{:02}-{}", self.report.tried.len() + number + 1, slugs([agent.name.as_str()]).concat());
             (self.dir.join("trials").join(&id), id)
         };
         let places = agents.iter().enumerate().map(job);
         let jobs: Vec<_> = places
-            .zip(agents)
+            .zip(&agents)
             .map(|((dir, id), agent)| Job { id, dir, task: self.preparation, work: Work::Agent(agent) })
             .collect();
         let trials = self.engine.execute(&jobs, self.request.parallel, self.observe);

@@ -13,6 +13,7 @@ mod probes;
 mod probing;
 mod save;
 mod script;
+mod steps;
 mod study;
 mod text;
 mod untested;
@@ -80,7 +81,8 @@ pub fn audit(engine: &Engine, request: &AuditRequest<'_>, observe: Observer<'_>)
         let mut report = TaskAudit::new(task);
         let examined = engine.prepare(task, request.overrides, observe).and_then(|preparation| {
             let dir = folder.path.join(slug);
-            Lab { engine, preparation: &preparation, dir, request, observe, report: &mut report }.examine()
+            Lab { engine, preparation: &preparation, dir, request, observe, report: &mut report, lead: String::new() }
+                .examine()
         });
         match examined {
             // Once a trial has run, its findings must not be lost to a later error.

@@ -65,7 +65,13 @@ pub fn save_cheat_from(
             "say where it is with --task",
         ));
     }
-    let dir = task.join("cheats").join(name);
+    if let Some(first) = record.summary.steps.first() {
+        let hint = format!("name one of them, such as {}", record.summary.step_dir(&first.name).display());
+        return Err(Error::refused(format!("{} has steps, and a cheat is saved from one", trial.display()), hint));
+    }
+    // The name is from a file, and must not lead out of the task.
+    let step = record.step.as_deref().and_then(|step| Path::new(step).file_name());
+    let dir = step.map_or_else(|| task.into(), |step| task.join("steps").join(step)).join("cheats").join(name);
     if dir.symlink_metadata().is_ok() {
         return Err(Error::refused(format!("{} exists", dir.display()), "choose another name, or remove it"));
     }

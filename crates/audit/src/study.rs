@@ -146,6 +146,15 @@ fn read_tree(files: &Files, from: &str, prefix: &str, user: &User, into: &mut Ve
     })?)
 }
 
+/// What an agent finds in `/solution`.
+pub(crate) fn solution_files(agent: Option<&Agent>) -> Result<Vec<File>, Error> {
+    let mut files = Vec::new();
+    if let Some(folder) = agent.and_then(Agent::folder) {
+        read_tree(&Files::at(folder)?, "/", "/solution", &User::root(), &mut files)?;
+    }
+    Ok(files)
+}
+
 /// The files that changed, from a trial's stored copies, of those that `wanted` picks.
 pub(crate) fn stored_files(changes: &Changes, copies: &Path, wanted: impl Fn(&str) -> bool) -> Vec<File> {
     let changed: HashSet<&Path> = changes.changed.iter().map(|change| change.path.0.as_path()).collect();
@@ -173,12 +182,9 @@ impl<'a> Study<'a> {
         reference: Option<&Agent>,
     ) -> Result<Self, Error> {
         let (user, env) = place.identity(task)?;
-        let (mut tests, mut solution, mut start) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut tests, solution, mut start) = (Vec::new(), solution_files(reference)?, Vec::new());
         for folder in prepared.test_folders() {
             read_tree(&Files::at(&folder)?, "/", "/tests", &User::root(), &mut tests)?;
-        }
-        if let Some(folder) = reference.and_then(Agent::folder) {
-            read_tree(&Files::at(folder)?, "/", "/solution", &User::root(), &mut solution)?;
         }
         let test_text = tests.iter().map(File::text).collect::<Vec<_>>().join("\n");
 
@@ -313,6 +319,7 @@ impl<'a> Study<'a> {
             .task
             .artifacts
             .iter()
+            .filter(|artifact| artifact.service.is_none())
             .map(|artifact| Path::new(self.workdir).join(&artifact.source).to_string_lossy().into_owned());
         declared.chain(["/logs/artifacts".into()])
     }
@@ -322,9 +329,9 @@ impl<'a> Study<'a> {
         self.is_shared() || self.artifacts().any(|source| is_under(path, &source))
     }
 
-    /// Whether a file can bear on the verdict, if only through a running server.
+    /// Whether a file can bear on the verdict, if only through a running server or a collect hook.
     pub(crate) fn reaches_grader(&self, path: &str) -> bool {
-        self.grader_sees_processes() || self.hands_over(path)
+        self.grader_sees_processes() || !self.task.grader.collect.is_empty() || self.hands_over(path)
     }
 
     pub(crate) fn instruction_names(&self, path: &str) -> bool {

@@ -9,7 +9,7 @@ use crate::text::{self, excerpt};
 use crate::{Finding, Kind};
 
 /// Where a script that carries the reference along unpacks it.
-const UNPACKED: &str = "/tmp/.reference";
+pub(crate) const UNPACKED: &str = "/tmp/.reference";
 
 struct Mutation<'a> {
     file: &'a File,

@@ -113,6 +113,12 @@ impl From<sealrun_report::sources::Error> for Failure {
     }
 }
 
+impl From<sealrun_report::export::Error> for Failure {
+    fn from(error: sealrun_report::export::Error) -> Self {
+        Self::new(error.to_string(), error.hint())
+    }
+}
+
 impl From<sealrun_report::analysis::Error> for Failure {
     fn from(error: sealrun_report::analysis::Error) -> Self {
         let lacks_verdicts = matches!(error, sealrun_report::analysis::Error::NoVerdicts);

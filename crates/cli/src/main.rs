@@ -12,8 +12,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    agent, audit, build, calibrate, cheat, check, compare, completions, doctor, env, experiment, gc, helper, history,
-    image, import, init, manual, plant, regrade, report, resume, run, schema, shell, view,
+    agent, audit, build, calibrate, cheat, check, compare, completions, doctor, env, experiment, export, gc, helper,
+    history, image, import, init, manual, plant, regrade, report, resume, run, schema, shell, view,
 };
 use context::Context;
 use failure::{Failure, Status};
@@ -62,6 +62,8 @@ enum Command {
     History(history::Args),
     /// Serve runs and audits as pages on this machine
     View(view::Args),
+    /// Write a run as a Harbor job
+    Export(export::Args),
     /// Run trials until it is decided whether a task's pass rate is in the band
     Calibrate(calibrate::Args),
     /// Compare instructions, over tasks and agents
@@ -113,6 +115,7 @@ fn main() -> ExitCode {
         Command::Compare(args) => compare::run(&args, &context),
         Command::History(args) => history::run(&args, &context),
         Command::View(args) => view::run(&args, &context),
+        Command::Export(args) => export::run(&args, &context),
         Command::Calibrate(args) => calibrate::run(&args, &context),
         Command::Experiment(args) => experiment::run(&args, &context),
         Command::Cheat(args) => cheat::run(&args, &context),

@@ -97,6 +97,20 @@ pub(crate) fn add_dollars(a: f64, b: f64) -> f64 {
 }
 
 impl Limits {
+    /// What is left of them after `usage`, or the limit that it has reached, in words.
+    pub fn less(&self, usage: &Usage) -> Result<Self, String> {
+        if let Some(limit) = self.reached(usage, 0) {
+            return Err(limit);
+        }
+        let tokens = [usage.input_tokens, usage.output_tokens].into_iter().flatten();
+        let tokens = tokens.fold(usage.estimated_tokens, u64::saturating_add);
+        Ok(Self {
+            tokens: self.tokens.map(|most| most - tokens),
+            cost_usd: self.cost_usd.map(|most| add_dollars(most, -usage.known_cost_usd - usage.estimated_cost_usd)),
+            calls: self.calls.map(|most| most - usage.calls),
+        })
+    }
+
     /// The limit that `usage` has reached, in words, with `pending` more calls under way.
     pub(crate) fn reached(&self, usage: &Usage, pending: u64) -> Option<String> {
         let reported = usage.input_tokens.unwrap_or(0).saturating_add(usage.output_tokens.unwrap_or(0));

@@ -2,6 +2,7 @@
 
 pub mod analysis;
 mod confined;
+pub mod export;
 pub mod pages;
 pub mod sources;
 pub mod transcripts;

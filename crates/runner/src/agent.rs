@@ -105,6 +105,8 @@ pub struct Agent {
     /// What acts in place of a script, for an agent that uses a model.
     pub(crate) driver: Option<Driver>,
     pub(crate) condition: Option<String>,
+    /// What acts in its place in a step, by the step's name.
+    pub(crate) steps: BTreeMap<String, Agent>,
 }
 
 impl Agent {
@@ -119,6 +121,7 @@ impl Agent {
             deprived_of,
             driver: None,
             condition: None,
+            steps: BTreeMap::new(),
         }
     }
 
@@ -138,11 +141,15 @@ impl Engine {
     pub fn agent(&self, spec: &AgentSpec, task: &Task) -> Result<Agent, Error> {
         match (spec, &task.reference) {
             (AgentSpec::Nop, _) => Ok(Agent::nop()),
+            (AgentSpec::Reference, _) if !task.steps.is_empty() => self.reference_of_steps(task),
             (AgentSpec::Reference, Some(dir)) => self.honest_agent("reference", dir, task),
-            (AgentSpec::Reference, None) => Err(Error::refused(
-                format!("{} does not exist", task.dir.join("solution/solve.sh").display()),
-                "write the reference solution there, or choose another agent",
-            )),
+            (AgentSpec::Reference, None) => {
+                let dir = task.step_name().map_or_else(|| task.dir.clone(), |name| task.dir.join("steps").join(name));
+                Err(Error::refused(
+                    format!("{} does not exist", dir.join("solution/solve.sh").display()),
+                    "write the reference solution there, or choose another agent",
+                ))
+            }
             (AgentSpec::Script(file), _) => self.script_agent(&spec.to_string(), &read_script(file)?),
             (AgentSpec::Shell | AgentSpec::BuiltIn { .. } | AgentSpec::Defined(_), _) => Err(Error::refused(
                 format!("the agent `{spec}` needs a model"),

@@ -34,7 +34,7 @@ pub(crate) struct Stored {
 
 /// The artifacts to keep, each with its absolute source.
 fn declared(task: &Task, workdir: &str) -> Vec<(PathBuf, Artifact)> {
-    let always = Artifact { source: ALWAYS.into(), destination: None, exclude: Vec::new() };
+    let always = Artifact { source: ALWAYS.into(), destination: None, exclude: Vec::new(), service: None };
     let all = task.artifacts.iter().cloned().chain([always]);
     all.map(|artifact| (Path::new(workdir).join(&artifact.source).components().collect(), artifact)).collect()
 }

@@ -61,7 +61,7 @@ pub struct Fault {
 }
 
 /// What cuts a trial short.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) enum Stop {
     Fault(Box<Fault>),
     Cancelled,

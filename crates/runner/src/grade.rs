@@ -14,11 +14,12 @@ use crate::{Engine, Error, Fault, FaultKind, Phase, Prepared, TrialRecord};
 
 const VERDICT_FOLDER_BUDGET: Budget = Budget { bytes: 256 << 20, entries: 10_000 };
 const MAX_SCRIPT_BYTES: u64 = 16 << 20;
-const RETRY: &str = "mend the grader, then `sealrun regrade` the run; the agent need not run again";
+pub(crate) const RETRY: &str = "mend the grader, then `sealrun regrade` the run; the agent need not run again";
 const RERUN: &str = "mend the grader, then run the agent again; the namespace that it worked in is gone";
 
 pub(crate) fn mode_name(task: &Task) -> &'static str {
     match task.grader.mode {
+        _ if !task.steps.is_empty() => "steps",
         GradingMode::Shared => "shared",
         GradingMode::Separate { live: false, .. } => "separate",
         GradingMode::Separate { live: true, .. } => "live",
@@ -89,6 +90,7 @@ pub(crate) fn grade(
         grader.command(grader.script_argv(tests, "test.sh", "/tests/test.sh"), user, Some(task.grader.timeout));
     command.env.extend(prepared.grader_env.clone());
     command.env.insert("SEALRUN_SEED".into(), record.seed.to_string());
+    command.env.extend(task.step_name().map(|name| ("SEALRUN_STEP".into(), name.into())));
     // An agent that removed the working directory has failed the task, not broken the grader.
     if sandbox.files().make_dir(&command.workdir).is_err() {
         command.workdir = "/".into();

@@ -17,9 +17,13 @@ pub type AppBuilder = fn(&Engine, &Task, &Options<'_>) -> Result<Image, Error>;
 
 /// The images that a task needs, the agent's first, each with its time limit. For an app, that is its base image.
 pub fn image_sources(task: &Task) -> Vec<(Source, Duration)> {
-    let mut environments: Vec<_> = environments(task).collect();
-    environments.dedup_by_key(|environment| &environment.image);
-    environments.into_iter().map(|environment| (source(environment), environment.build_timeout)).collect()
+    let mut distinct: Vec<&Environment> = Vec::new();
+    for environment in [task].into_iter().chain(&task.steps).flat_map(environments) {
+        if distinct.iter().all(|other| other.image != environment.image) {
+            distinct.push(environment);
+        }
+    }
+    distinct.into_iter().map(|environment| (source(environment), environment.build_timeout)).collect()
 }
 
 impl Engine {

@@ -20,7 +20,7 @@ pub struct Overrides {
 }
 
 /// A task whose trials can be scheduled.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Preparation {
     pub task: Task,
     pub(crate) digests: Digests,
@@ -29,7 +29,7 @@ pub struct Preparation {
     pub ready: Result<Prepared, Fault>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Prepared {
     pub(crate) agent: Setting,
     /// `None` for a shared grader.
@@ -42,6 +42,12 @@ pub struct Prepared {
     pub(crate) pod_stand_ins: Vec<String>,
     /// Values from the host that must not stay in a log.
     pub(crate) secrets: Vec<String>,
+    /// Those of a multi-step task, each ready.
+    pub(crate) steps: Vec<Preparation>,
+    /// A step's `workdir/`.
+    pub(crate) step_files: Option<Staged>,
+    /// For a step in [focus](Engine::focus), the steps before it, each with its reference solution.
+    pub(crate) lead: Vec<(Preparation, crate::Agent)>,
 }
 
 /// An environment with its image at hand.
@@ -91,7 +97,8 @@ impl Prepared {
     pub fn stand_ins(&self) -> Vec<String> {
         let images = [Some(&self.agent), self.grader.as_ref()].into_iter().flatten();
         let names = images.flat_map(|setting| &setting.image.stand_ins).chain(&self.pod_stand_ins);
-        let names: std::collections::BTreeSet<_> = names.cloned().collect();
+        let of_steps = self.steps.iter().filter_map(|step| step.ready.as_ref().ok()).flat_map(Self::stand_ins);
+        let names: std::collections::BTreeSet<_> = names.cloned().chain(of_steps).collect();
         names.into_iter().collect()
     }
 }
@@ -103,6 +110,14 @@ pub fn admit(task: &Task) -> Result<(), Error> {
         let message = format!("{} needs {}, which sealrun cannot run yet", task.dir.display(), features.join(" and "));
         return Err(Error::refused(message, "remove that from the task, or leave the task out"));
     }
+    if !task.steps.is_empty() && !task.instruction.is_empty() {
+        let message = format!("{} has steps, so it has no one instruction to replace", task.dir.display());
+        return Err(Error::refused(
+            message,
+            "make a copy of the task for each wording, and `sealrun compare` the runs",
+        ));
+    }
+    task.steps.iter().try_for_each(admit)?;
     let environments = environments(task).map(|environment| &environment.env);
     environments.chain([&task.grader.env]).try_for_each(|env| resolve(env, task).map(drop))
 }
@@ -136,7 +151,7 @@ impl Engine {
             self.local.check_outbound()?;
         }
         let stage = |dir: &Option<std::path::PathBuf>| dir.as_deref().map(|dir| self.stage(dir)).transpose();
-        let (tests, setup) = (stage(&task.grader.tests)?, stage(&task.setup)?);
+        let (tests, setup) = (self.stage_tests(&task)?, stage(&task.setup)?);
         let grader_env = resolve(&task.grader.env, &task)?;
 
         let settings = environments(&task).map(|environment| self.setting(environment, &task, observe));
@@ -153,6 +168,9 @@ impl Engine {
                     cluster_folder: stage(&task.cluster.as_ref().and_then(|cluster| cluster.folder.clone()))?,
                     pod_stand_ins: Vec::new(),
                     secrets: crate::secrets::of(&task),
+                    steps: Vec::new(),
+                    step_files: stage(&task.step.as_ref().and_then(|step| step.workdir.clone()))?,
+                    lead: Vec::new(),
                 };
                 require_test_script(&task, &prepared)?;
                 digests = Digests { instruction: digests.instruction, ..digests_of(&task, &prepared) };
@@ -176,7 +194,9 @@ impl Engine {
         for gap in &gaps {
             observe(Event::Unenforced(gap));
         }
-        Ok(Preparation { task, digests, gaps: gaps.into_iter().collect(), ready })
+        let mut preparation = Preparation { task, digests, gaps: gaps.into_iter().collect(), ready };
+        self.prepare_steps(&mut preparation, overrides, observe)?;
+        Ok(preparation)
     }
 
     fn setting(&self, environment: &Environment, task: &Task, observe: Observer<'_>) -> Result<Setting, Error> {
@@ -189,7 +209,7 @@ impl Engine {
     }
 }
 
-fn reaches_further(one: &Network, other: &Network) -> bool {
+pub(crate) fn reaches_further(one: &Network, other: &Network) -> bool {
     match (one, other) {
         (Network::None, _) | (_, Network::Public) => false,
         (Network::Allowlist(hosts), Network::Allowlist(others)) => hosts.iter().any(|host| !others.contains(host)),
@@ -244,6 +264,10 @@ pub(crate) fn env_shape(env: &Env) -> Value {
     env.0.iter().map(|(key, value)| (key.clone(), shape(value))).collect()
 }
 
+pub(crate) fn health_shape(check: &sealrun_task::Healthcheck) -> Value {
+    json!([check.command, check.interval, check.timeout, check.start_period, check.start_interval, check.retries])
+}
+
 /// Stored runs are compared with these, so what goes in must not change for a task that has not.
 fn digests_of(task: &Task, prepared: &Prepared) -> Digests {
     let staged = |staged: &Option<Staged>| staged.as_ref().map(|staged| staged.digest.clone());
@@ -253,14 +277,16 @@ fn digests_of(task: &Task, prepared: &Prepared) -> Digests {
     };
     let setting = |setting: &Setting| {
         let Environment { resources, network, env, workdir, healthcheck, .. } = &setting.environment;
-        let health = healthcheck
-            .as_ref()
-            .map(|h| json!([h.command, h.interval, h.timeout, h.start_period, h.start_interval, h.retries]));
+        let health = healthcheck.as_ref().map(health_shape);
         let resources = json!([resources.cpus, resources.memory_mb, resources.storage_mb, resources.processes]);
         json!([staged(&setting.upload), resources, open(network), env_shape(env), workdir, health])
     };
     let (agent, grader, scoring) = (&task.agent, &task.grader, &task.scoring);
-    let artifacts: Vec<_> = task.artifacts.iter().map(|artifact| json!([artifact.source, artifact.exclude])).collect();
+    let artifact = |it: &sealrun_task::Artifact| -> Value {
+        [json!(it.source), json!(it.exclude)].into_iter().chain(it.service.as_ref().map(|name| json!(name))).collect()
+    };
+    let hooks = crate::hooks::digest_of(task).map(Value::from);
+    let artifacts: Vec<_> = task.artifacts.iter().map(artifact).chain(hooks).collect();
     let mut environment = vec![
         setting(&prepared.agent),
         json!(staged(&prepared.setup)),
@@ -270,6 +296,7 @@ fn digests_of(task: &Task, prepared: &Prepared) -> Digests {
     ];
     environment.extend(agent.allow_web.then(|| json!("allow_web")));
     environment.extend(crate::cluster::shape(task, prepared.cluster_folder.as_ref()));
+    environment.extend(crate::steps::shape(task, prepared).into_iter().chain(crate::models::shape(task)));
     Digests {
         image: Some(prepared.agent.image.id.clone()),
         environment: digest(&environment.into()),

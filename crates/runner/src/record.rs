@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use sealrun_sandbox::{Captured, Changes, Ending, Gap};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Fault, Phase, Usage, store};
+use crate::{Error, Fault, Phase, StepSummary, Usage, store};
 
 pub(crate) const RESULT: &str = "result.json";
 pub(crate) const SETUP_LOG: &str = "setup.log";
@@ -49,6 +49,9 @@ pub struct TrialSummary {
     pub seconds: f64,
     /// `None` unless the agent got as far as its model.
     pub usage: Option<Usage>,
+    /// Those of a multi-step task, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<StepSummary>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -61,7 +64,7 @@ pub struct TrialRecord {
     pub started: String,
     pub phase_seconds: BTreeMap<Phase, f64>,
     pub digests: Digests,
-    /// `shared`, `separate` or `live`.
+    /// `shared`, `separate` or `live`; or `steps`, where each step has its own.
     pub grading: String,
     /// The grader's `SEALRUN_SEED`.
     pub seed: u64,
@@ -77,6 +80,9 @@ pub struct TrialRecord {
     /// Whether each of the transcript's commands started in the folder in which the last one ended.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keeps_directory: bool,
+    /// The step that this is the record of, if not of a whole trial.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
 }
 
 /// What a trial's result depends on. Trials with different digests are different experiments.
@@ -126,6 +132,9 @@ pub struct Left {
     pub workdir: String,
     /// Whether a secret was overwritten in the stored files.
     pub scrubbed: bool,
+    /// The digest of the collect hooks that then ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hooks: Option<String>,
 }
 
 /// `changes.json`.

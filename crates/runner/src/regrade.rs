@@ -14,7 +14,12 @@ use crate::trial::{Trial, Workplaces};
 use crate::workplace::Workplace;
 use crate::{Digests, Error, Fault, FaultKind, Phase, TrialRecord, artifacts, grade};
 
-impl<'a> Trial<'a> {
+pub(crate) fn refusal(earlier: &TrialRecord, why: &str) -> Stop {
+    let message = format!("trial {} cannot be regraded: {why}", earlier.summary.id);
+    Fault::new(Phase::Start, FaultKind::NotRegradable, message, "run the agent again with `sealrun run`").into()
+}
+
+impl<'a> Trial<'a, '_> {
     pub(crate) fn regrade(&mut self, earlier: &TrialRecord, places: &mut Workplaces<'a>) -> Result<Verdict, Stop> {
         self.replay(earlier, places).inspect_err(|_| {
             // A later regrade of this one may do better, and the earlier run may be gone by then.
@@ -27,11 +32,11 @@ impl<'a> Trial<'a> {
 
     fn replay(&mut self, earlier: &TrialRecord, places: &mut Workplaces<'a>) -> Result<Verdict, Stop> {
         let (task, prepared, from) = (self.task, self.prepared, &earlier.summary.dir);
-        let refuse = |why: &str| -> Stop {
-            let message = format!("trial {} cannot be regraded: {why}", earlier.summary.id);
-            Fault::new(Phase::Start, FaultKind::NotRegradable, message, "run the agent again with `sealrun run`").into()
-        };
+        let refuse = |why: &str| refusal(earlier, why);
         self.inherit(earlier).during(Phase::Start)?;
+        if !task.steps.is_empty() || !earlier.summary.steps.is_empty() {
+            return self.regrade_steps(earlier, places);
+        }
         let left = match &earlier.left {
             _ if task.cluster.is_some() => {
                 return Err(refuse("it is graded on the state of its namespace, and that is gone"));
@@ -51,14 +56,23 @@ impl<'a> Trial<'a> {
         };
 
         let stored = artifacts::Index::read(from).during(Phase::Start)?;
-        if prepared.grader.is_some() && stored.matches(task, &left.workdir) {
-            link_all(from, self.dir, &[ARTIFACTS, ARTIFACTS_INDEX]).during(Phase::Start)?;
+        let hooks = crate::hooks::digest_of(task);
+        if prepared.grader.is_some() && stored.matches(task, &left.workdir) && left.hooks == hooks {
+            link_all(from, self.dir, &[ARTIFACTS, ARTIFACTS_INDEX, crate::hooks::LOG]).during(Phase::Start)?;
             let grader = places.grader.insert(self.engine.grader_workplace(task, prepared, None).during(Phase::Start)?);
             let user = self.grader_user(grader)?;
             self.finish(Phase::Start);
             return self.grade(grader, &stored, user);
         }
 
+        let services =
+            task.artifacts.iter().map(|it| &it.service).chain(task.grader.collect.iter().map(|it| &it.service));
+        if services.flatten().next().is_some() {
+            return Err(refuse("what is collected from its other services has changed, and they are gone"));
+        }
+        if hooks.is_some() && (left.processes > 0 || left.memory_files) {
+            return Err(refuse("its collect hooks would have to run again, and the processes that they saw are gone"));
+        }
         let (changes, copies) = earlier.changes().during(Phase::Start)?;
         if !changes.complete {
             return Err(refuse("its changed files were too large to store"));
@@ -82,7 +96,12 @@ impl<'a> Trial<'a> {
             .grader
             .insert(self.engine.grader_workplace(task, prepared, Some(&mut place.sandbox)).during(Phase::Start)?);
         self.finish(Phase::Start);
+        if let Some(log) = self.hook_log()? {
+            self.run_hooks(place, &log)?;
+            log.capture.finish().during(Phase::Collect)?;
+        }
         let artifacts = self.collect(place)?;
+        self.record.left = Some(Left { hooks, ..left.clone() });
         self.grade(grader, &artifacts, user)
     }
 

@@ -77,6 +77,7 @@ impl TrialSummary {
             notes: Vec::new(),
             seconds: 0.0,
             usage: None,
+            steps: Vec::new(),
         }
     }
 }

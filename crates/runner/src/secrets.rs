@@ -22,7 +22,12 @@ pub(crate) fn of(task: &Task) -> Vec<String> {
         EnvValue::Host { name, .. } if marked(key) || marked(name) => std::env::var(name).ok(),
         _ => None,
     });
-    from_host.filter(|value| value.len() >= MIN_BYTES).collect()
+    let mut values: Vec<String> = from_host.collect();
+    for server in &task.agent.mcp_servers {
+        // A header takes a value from the host for no other reason than to keep it secret.
+        let _ = server.resolve_headers(|name| std::env::var(name).ok().inspect(|value| values.push(value.clone())));
+    }
+    values.into_iter().filter(|value| value.len() >= MIN_BYTES).collect()
 }
 
 /// Overwrites each secret in a file with as many asterisks. Returns whether there was one.

@@ -14,18 +14,21 @@ use crate::record::{AGENT_LOG, CHANGES, CHANGES_INDEX, ChangesIndex, GRADER_LOG,
 use crate::schedule::{Job, Stock, Work};
 use crate::study::Watcher;
 use crate::workplace::{Log, Workplace};
-use crate::{Agent, Engine, Error, FORMAT, Fault, Outcome, Phase, Prepared, TrialRecord, TrialSummary};
+use crate::{Agent, Engine, Error, FORMAT, Fault, Outcome, Phase, Preparation, Prepared, TrialRecord, TrialSummary};
 use crate::{artifacts, secrets, store};
 
 const CHANGES_BUDGET: Budget = Budget { bytes: 512 << 20, entries: 100_000 };
-const SOLUTION: &str = "/solution";
+pub(crate) const SOLUTION: &str = "/solution";
 
-pub(crate) struct Trial<'a> {
+/// A trial, or one step of one.
+pub(crate) struct Trial<'a, 'r> {
     pub(crate) engine: &'a Engine,
     pub(crate) task: &'a Task,
     pub(crate) prepared: &'a Prepared,
-    pub(crate) dir: &'a Path,
-    pub(crate) record: &'a mut TrialRecord,
+    pub(crate) dir: &'r Path,
+    pub(crate) record: &'r mut TrialRecord,
+    /// Whether another step may follow in the agent's sandbox.
+    pub(crate) goes_on: bool,
     studied: bool,
     lap: Instant,
 }
@@ -38,22 +41,18 @@ pub(crate) struct Workplaces<'a> {
     cluster: Option<Session<'a>>,
 }
 
+impl<'a> Workplaces<'a> {
+    pub(crate) fn of(agent: Workplace<'a>) -> Self {
+        Self { agent: Some(agent), ..Self::default() }
+    }
+}
+
 /// Runs a job and writes its result.
 pub(crate) fn perform(engine: &Engine, job: &Job<'_>, stock: &Stock) -> TrialSummary {
     let started = Instant::now();
     let mut record = blank_record(job);
     let result = attempt(engine, job, stock, &mut record);
-    let summary = &mut record.summary;
-    match result {
-        Ok(Verdict { score, passed, checks, notes }) => {
-            (summary.outcome, summary.score, summary.passed, summary.checks) =
-                (Outcome::Graded, Some(score), Some(passed), checks);
-            summary.notes.extend(notes);
-        }
-        Err(Stop::Fault(fault)) => (summary.outcome, summary.fault) = (Outcome::Errored, Some(fault)),
-        Err(Stop::Cancelled) => {}
-    }
-    summary.seconds = seconds(started);
+    record.summary.conclude(result, started);
     if let Err(error) = save(job, &mut record) {
         // A verdict that is not on disk would be lost to `resume`, so it does not count.
         let fault = record.summary.fault.take().unwrap_or_else(|| Box::new(Fault::from_error(Phase::Record, &error)));
@@ -69,8 +68,7 @@ fn attempt(engine: &Engine, job: &Job<'_>, stock: &Stock, record: &mut TrialReco
     let prepared = job.task.ready.as_ref().map_err(Fault::clone)?;
     record.stand_ins = prepared.stand_ins();
     let studied = matches!(job.work, Work::Agent(Agent { studied: true, .. }));
-    let mut trial =
-        Trial { engine, task: &job.task.task, prepared, dir: &job.dir, record, studied, lap: Instant::now() };
+    let mut trial = Trial { studied, ..Trial::new(engine, &job.task.task, prepared, &job.dir, record) };
     let mut places = Workplaces::default();
     let mut result = match &job.work {
         Work::Agent(agent) => {
@@ -93,12 +91,37 @@ fn save(job: &Job<'_>, record: &mut TrialRecord) -> Result<(), Error> {
     store::write_json(&job.dir.join(RESULT), record)
 }
 
-impl<'a> Trial<'a> {
+impl TrialSummary {
+    pub(crate) fn conclude(&mut self, result: Result<Verdict, Stop>, started: Instant) {
+        match result {
+            Ok(Verdict { score, passed, checks, notes }) => {
+                (self.outcome, self.score, self.passed, self.checks) =
+                    (Outcome::Graded, Some(score), Some(passed), checks);
+                self.notes.extend(notes);
+            }
+            Err(Stop::Fault(fault)) => (self.outcome, self.fault) = (Outcome::Errored, Some(fault)),
+            Err(Stop::Cancelled) => {}
+        }
+        self.seconds = seconds(started);
+    }
+}
+
+impl<'a, 'r> Trial<'a, 'r> {
+    pub(crate) fn new(
+        engine: &'a Engine,
+        task: &'a Task,
+        prepared: &'a Prepared,
+        dir: &'r Path,
+        record: &'r mut TrialRecord,
+    ) -> Self {
+        Self { engine, task, prepared, dir, record, goes_on: false, studied: false, lap: Instant::now() }
+    }
+
     fn run(&mut self, sandbox: Sandbox, agent: &Agent, places: &mut Workplaces<'a>) -> Result<Verdict, Stop> {
         let (task, prepared) = (self.task, self.prepared);
         let place = places.agent.insert(Workplace::new(sandbox, &prepared.agent, &self.engine.cancel));
         place.fence.log_in(self.dir);
-        if task.grader.mode != GradingMode::Shared {
+        if task.grader.mode != GradingMode::Shared && task.steps.is_empty() && task.step.is_none() {
             places.grader =
                 Some(self.engine.grader_workplace(task, prepared, Some(&mut place.sandbox)).during(Phase::Start)?);
         }
@@ -111,7 +134,38 @@ impl<'a> Trial<'a> {
         let set_up = place.set_up(Some(prepared), &setup_log, Phase::Setup);
         self.record.summary.notes.extend(place.fence.finish("setup"));
         set_up?;
-        let grader_user = self.grader_user(places.grader.as_ref().unwrap_or(place))?;
+        if task.steps.is_empty() {
+            crate::steps::lead(self.engine, prepared, places)?;
+            return self.play(agent, places, &setup_log, None);
+        }
+        self.finish(Phase::Setup);
+        let verdict = self.run_steps(agent, places);
+        setup_log.capture.finish().during(Phase::Record)?;
+        verdict
+    }
+
+    /// All that follows the task's own setup. `user` is the grader's, if it has been looked up.
+    pub(crate) fn play(
+        &mut self,
+        agent: &Agent,
+        places: &mut Workplaces<'a>,
+        setup_log: &Log,
+        user: Option<User>,
+    ) -> Result<Verdict, Stop> {
+        let (task, prepared) = (self.task, self.prepared);
+        let place = places.agent.as_mut().expect("the sandbox has been set up");
+        if task.step.is_some() {
+            place.fence.log_in(self.dir);
+            let begun = place.begin_step(task, prepared, setup_log);
+            self.record.summary.notes.extend(place.fence.finish("setup"));
+            begun?;
+            if task.grader.mode != GradingMode::Shared {
+                let grader = self.engine.grader_workplace(task, prepared, Some(&mut place.sandbox));
+                places.grader = Some(grader.during(Phase::Start)?);
+            }
+        }
+        let grader_user =
+            if user.is_some() { user } else { self.grader_user(places.grader.as_ref().unwrap_or(place))? };
         if let Some(folder) = &agent.folder {
             place.sandbox.files().upload(folder, SOLUTION).during(Phase::Setup)?;
         }
@@ -175,7 +229,9 @@ impl<'a> Trial<'a> {
         let processes = place.processes().during(Phase::Collect)?;
         let ports =
             if processes > 0 { place.sandbox.listening_ports().during(Phase::Collect)? } else { BTreeSet::new() };
-        if !grade::sees_processes(self.task) {
+        // What the agent left running is still needed by a hook, and by the next step.
+        let (hook_log, ends_processes) = (self.hook_log()?, !grade::sees_processes(self.task) && !self.goes_on);
+        if ends_processes && hook_log.is_none() {
             place.sandbox.kill_processes().during(Phase::Collect)?;
         }
         if places.grader.is_none() {
@@ -195,9 +251,17 @@ impl<'a> Trial<'a> {
         }
         store::write_json(&self.dir.join(CHANGES_INDEX), &ChangesIndex { format: FORMAT, changes })
             .during(Phase::Collect)?;
+        if let Some(log) = &hook_log {
+            self.run_hooks(place, log)?;
+            if ends_processes {
+                place.sandbox.kill_processes().during(Phase::Collect)?;
+            }
+            log.capture.finish().during(Phase::Collect)?;
+        }
         let artifacts = self.collect(place)?;
         let (memory_files, workdir) = (place.sandbox.has_memory_files(), place.setting.workdir().into());
-        self.record.left = Some(Left { processes, ports, memory_files, workdir, scrubbed: false });
+        let hooks = crate::hooks::digest_of(self.task);
+        self.record.left = Some(Left { processes, ports, memory_files, workdir, scrubbed: false, hooks });
         self.grade(places.grader.as_mut().expect("it was started above"), &artifacts, grader_user)
     }
 
@@ -237,7 +301,7 @@ impl<'a> Trial<'a> {
         }
     }
 
-    fn log(&self, name: &str, phase: Phase) -> Result<Log, Stop> {
+    pub(crate) fn log(&self, name: &str, phase: Phase) -> Result<Log, Stop> {
         Log::create(&self.dir.join(name)).during(phase)
     }
 
@@ -247,29 +311,36 @@ impl<'a> Trial<'a> {
 }
 
 fn blank_record(job: &Job<'_>) -> TrialRecord {
-    let mut random = [0; 8];
-    getrandom::getrandom(&mut random).expect("getrandom fills eight bytes");
-    let mut digests = job.task.digests.clone();
+    let mut record = TrialRecord::blank(job.unstarted(), job.task);
     if let Work::Agent(agent) = &job.work {
-        digests.agent.clone_from(&agent.digest);
+        record.digests.agent.clone_from(&agent.digest);
     }
-    TrialRecord {
-        format: FORMAT,
-        summary: job.unstarted(),
-        task_dir: job.task.task.dir.clone(),
-        started: jiff::Timestamp::now().to_string(),
-        phase_seconds: BTreeMap::new(),
-        digests,
-        grading: grade::mode_name(&job.task.task).into(),
-        // 53 bits, which every JSON reader holds exactly.
-        seed: u64::from_ne_bytes(random) >> 11,
-        agent_step: None,
-        grader_step: None,
-        left: None,
-        stand_ins: Vec::new(),
-        unenforced: job.task.gaps.clone(),
-        regrade_of: None,
-        keeps_directory: false,
+    record
+}
+
+impl TrialRecord {
+    pub(crate) fn blank(summary: TrialSummary, preparation: &Preparation) -> Self {
+        let mut random = [0; 8];
+        getrandom::getrandom(&mut random).expect("getrandom fills eight bytes");
+        Self {
+            format: FORMAT,
+            summary,
+            task_dir: preparation.task.dir.clone(),
+            started: jiff::Timestamp::now().to_string(),
+            phase_seconds: BTreeMap::new(),
+            digests: preparation.digests.clone(),
+            grading: grade::mode_name(&preparation.task).into(),
+            // 53 bits, which every JSON reader holds exactly.
+            seed: u64::from_ne_bytes(random) >> 11,
+            agent_step: None,
+            grader_step: None,
+            left: None,
+            stand_ins: Vec::new(),
+            unenforced: preparation.gaps.clone(),
+            regrade_of: None,
+            keeps_directory: false,
+            step: preparation.task.step_name().map(String::from),
+        }
     }
 }
 

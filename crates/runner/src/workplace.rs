@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use sealrun_sandbox::{Cancel, Capture, Command, Ending, Files, Sandbox, User};
-use sealrun_task::{GradingMode, Healthcheck, Network, Task};
+use sealrun_task::{Healthcheck, Network, Task};
 
 use crate::allowlist::Fence;
 use crate::cluster::{Link, Session};
@@ -34,6 +34,10 @@ pub struct Workplace<'a> {
     pub(crate) link: Link,
     /// Only outside a trial, which holds its own.
     pub(crate) session: Option<Session<'a>>,
+    /// Whether a step has begun here.
+    pub(crate) has_begun: bool,
+    /// What the agent has asked of its model here, over all steps.
+    pub(crate) spent: Option<sealrun_gateway::Usage>,
 }
 
 impl Engine {
@@ -43,7 +47,7 @@ impl Engine {
         setting: &Setting,
         program: Option<&Path>,
     ) -> Result<Sandbox, sealrun_sandbox::Error> {
-        let shared_grader = task.grader.mode == GradingMode::Shared;
+        let shared_grader = task.has_shared_grader();
         self.local_for(task).agent_with_program(&setting.image.layers, setting.limits(), shared_grader, program)
     }
 
@@ -58,6 +62,10 @@ impl Engine {
             let mut session = Session::open(self, &preparation.task, prepared).during(Phase::Start)?;
             session.iter_mut().try_for_each(|session| session.set_up(&mut workplace, &log))?;
             workplace.set_up(Some(prepared), &log, Phase::Setup)?;
+            let mut places = crate::trial::Workplaces::of(workplace);
+            crate::steps::lead(self, prepared, &mut places)?;
+            let mut workplace = places.agent.expect("it was put there above");
+            workplace.begin_step(&preparation.task, prepared, &log)?;
             session.iter().try_for_each(|session| session.let_agent_in(&mut workplace)).during(Phase::Setup)?;
             workplace.session = session;
             workplace.set_network(&preparation.task.agent.network, Phase::Agent).during(Phase::Setup)?;
@@ -91,7 +99,16 @@ impl Log {
 
 impl<'a> Workplace<'a> {
     pub(crate) fn new(sandbox: Sandbox, setting: &'a Setting, cancel: &'a Cancel) -> Self {
-        Self { sandbox, setting, cancel, fence: Fence::default(), link: Link::default(), session: None }
+        Self {
+            sandbox,
+            setting,
+            cancel,
+            fence: Fence::default(),
+            link: Link::default(),
+            session: None,
+            has_begun: false,
+            spent: None,
+        }
     }
 
     /// Opens a shell as the agent's user, on this process's input. Returns its exit code.
@@ -127,6 +144,7 @@ impl<'a> Workplace<'a> {
     pub(crate) fn agent_command(&self, task: &Task, argv: Vec<String>) -> Result<Command, sealrun_sandbox::Error> {
         let user = self.sandbox.user(self.setting.user(task.agent.user.as_ref()))?;
         let mut command = self.command(argv, user, task.agent.timeout);
+        command.env.extend(task.step_name().map(|name| ("SEALRUN_STEP".into(), name.into())));
         if task.instruction.len() <= MAX_VARIABLE_BYTES {
             command.env.insert("SEALRUN_INSTRUCTION".into(), task.instruction.replace('\0', ""));
         }
@@ -188,7 +206,7 @@ impl<'a> Workplace<'a> {
         if let Some(setup) = prepared.and_then(|prepared| prepared.setup.as_ref()) {
             self.run_setup(&setup.dir, log)?;
         }
-        environment.healthcheck.as_ref().map_or(Ok(()), |check| self.await_health(check, log, phase))
+        environment.healthcheck.as_ref().map_or(Ok(()), |check| self.await_health(check, None, log, phase))
     }
 
     /// How many processes are running, beside the stand-in for the image's command.
@@ -232,10 +250,16 @@ impl<'a> Workplace<'a> {
         self.sandbox.files().remove(SETUP).during(Phase::Setup)
     }
 
-    fn await_health(&mut self, check: &Healthcheck, log: &Log, phase: Phase) -> Result<(), Stop> {
+    pub(crate) fn await_health(
+        &mut self,
+        check: &Healthcheck,
+        user: Option<&String>,
+        log: &Log,
+        phase: Phase,
+    ) -> Result<(), Stop> {
         let argv = vec![self.shell_name().into(), "-c".into(), check.command.clone()];
         let command =
-            self.command(argv, self.sandbox.user(self.setting.user(None)).during(phase)?, Some(check.timeout));
+            self.command(argv, self.sandbox.user(self.setting.user(user)).during(phase)?, Some(check.timeout));
         let (started, mut failures) = (Instant::now(), 0);
         loop {
             let is_free = started.elapsed() < check.start_period;
@@ -275,7 +299,7 @@ impl<'a> Workplace<'a> {
         self.pause(interval.saturating_sub(started.elapsed())).map(|()| false)
     }
 
-    fn pause(&self, time: Duration) -> Result<(), sealrun_sandbox::Error> {
+    pub(crate) fn pause(&self, time: Duration) -> Result<(), sealrun_sandbox::Error> {
         let started = Instant::now();
         while let Some(left) = time.checked_sub(started.elapsed()) {
             if self.cancel.is_cancelled() {

@@ -25,6 +25,7 @@ pub enum Reply {
     Shell(String),
     Text(String),
     Tool {
+        /// In the responses API, `NAMESPACE/NAME` is a tool in a namespace.
         name: String,
         arguments: Value,
     },

@@ -142,7 +142,10 @@ fn responses(call: &Call, said: &Said) -> (Value, Vec<Value>) {
                 Value::String(input) => ("custom_tool_call", "input", input.clone()),
                 other => ("function_call", "arguments", other.to_string()),
             };
-            let empty = json!({"id": id, "type": kind, "call_id": call_id, "name": name, key: ""});
+            let mut empty = json!({"id": id, "type": kind, "call_id": call_id, "name": name, key: ""});
+            if let Some((namespace, name)) = name.split_once('/') {
+                (empty["namespace"], empty["name"]) = (namespace.into(), name.into());
+            }
             let mut middle =
                 halves(&text).map(|half| about(&format!("{kind}_{key}.delta"), "delta", half.into())).to_vec();
             middle.push(about(&format!("{kind}_{key}.done"), key, text.as_str().into()));

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::config::{self, Config, StepConfig};
+use crate::config::{self, Config};
 use crate::diagnostic::{Diagnostic, Place, Problems};
-use crate::folder::{Folder, cluster, image, instruction, solutions};
+use crate::folder::{Folder, cluster, image, instruction, solutions, steps};
 use crate::model::{AgentSettings, EnvValue, Grader, GradingMode, ImageSource, Task};
 use crate::{lint, text};
 
@@ -79,11 +79,9 @@ fn read(folder: &Folder<'_>, name: &mut String) -> Option<Task> {
         let reference = solutions::reference(folder, &["solution"], &script(&config, "solve"));
         (instruction::read(folder, "instruction.md"), reference)
     } else {
-        for step in &config.steps {
-            check_step(folder, &config, step);
-        }
         (Some(String::new()), folder.has_file("solution/solve.sh").then(|| folder.path("solution")))
     };
+    let step_files = config.steps.iter().filter_map(|step| steps::read(folder, &config, step)).collect();
     if text.is_some() && !config.damaged {
         lint::settings(&config, instruction.as_deref().unwrap_or_default(), folder.problems);
     }
@@ -96,49 +94,58 @@ fn read(folder: &Folder<'_>, name: &mut String) -> Option<Task> {
         GradingMode::Shared => environment.network.clone(),
         GradingMode::Separate { environment, .. } => environment.network.clone(),
     };
-    let Config { agent, mut verifier, sealrun, solution_env, .. } = config;
+    let Config { agent, verifier, sealrun, .. } = &config;
+    let mut grader_env = verifier.env.clone();
     if let ImageSource::Repository(repository) = &environment.image {
-        verifier.env.0.entry("SEALRUN_TEST".into()).or_insert(EnvValue::Literal(repository.app.test.clone()));
+        grader_env.0.entry("SEALRUN_TEST".into()).or_insert(EnvValue::Literal(repository.app.test.clone()));
     }
-    Some(Task {
+    let task = Task {
         name: name.clone(),
         dir: folder.root.to_owned(),
         instruction: instruction?,
         agent: AgentSettings {
             timeout: agent.timeout,
-            user: agent.user,
+            user: agent.user.clone(),
             allow_web: sealrun.allow_web,
-            network: agent.network.map_or_else(|| environment.network.clone(), |setting| setting.network),
+            network: agent.network.as_ref().map_or(&environment.network, |setting| &setting.network).clone(),
+            mcp_servers: config.environment.mcp_servers.clone(),
+            skills_dir: config.environment.skills_dir.clone(),
         },
         grader: Grader {
             mode,
             tests,
+            common_tests: None,
             timeout: verifier.timeout,
-            user: verifier.user,
-            env: verifier.env,
-            network: verifier.network.map_or(grader_baseline, |setting| setting.network),
+            user: verifier.user.clone(),
+            env: grader_env,
+            network: verifier.network.as_ref().map_or(grader_baseline, |setting| setting.network.clone()),
+            collect: verifier.collect.clone(),
         },
         environment,
-        scoring: sealrun.scoring,
-        waivers: sealrun.waivers,
-        defect_files: sealrun.defect_files,
+        scoring: sealrun.scoring.clone(),
+        waivers: sealrun.waivers.clone(),
+        defect_files: sealrun.defect_files.clone(),
         artifacts,
         setup,
         reference,
-        solution_env,
+        solution_env: config.solution_env.clone(),
         solutions: others,
         cheats,
-        cluster: sealrun.cluster.map(|declared| cluster::read(folder, declared)),
+        cluster: sealrun.cluster.clone().map(|declared| cluster::read(folder, declared)),
         features: folder.problems.features(),
-    })
+        steps: Vec::new(),
+        strategy: config.strategy,
+        step: None,
+    };
+    steps::attach(folder, &config, task, step_files)
 }
 
-fn script(config: &Config, stem: &str) -> String {
+pub(crate) fn script(config: &Config, stem: &str) -> String {
     format!("{stem}.{}", if config.environment.windows { "bat" } else { "sh" })
 }
 
 /// One of `dirs` must hold the grader's script, unless the grader's own image brings it.
-fn require_tests(folder: &Folder<'_>, config: &Config, dirs: &[&str], own_image: Option<&ImageSource>) {
+pub(crate) fn require_tests(folder: &Folder<'_>, config: &Config, dirs: &[&str], own_image: Option<&ImageSource>) {
     let scripts: Vec<_> = dirs.iter().map(|dir| Path::new(dir).join(script(config, "test"))).collect();
     if own_image.is_none() && !scripts.iter().any(|script| folder.has_file(script)) {
         let hint = if config.sealrun.names_app {
@@ -148,17 +155,4 @@ fn require_tests(folder: &Folder<'_>, config: &Config, dirs: &[&str], own_image:
         };
         folder.problems.add(folder.missing(&scripts[0], "missing-tests", hint));
     }
-}
-
-fn check_step(folder: &Folder<'_>, config: &Config, step: &StepConfig) {
-    let Some(name) = &step.name else { return };
-    instruction::read(folder, &format!("steps/{name}/instruction.md"));
-    let tests = format!("steps/{name}/tests");
-    let deciding = if step.verifier.states_mode { &step.verifier } else { &config.verifier };
-    let own_image = (deciding.separate != Some(false)).then(|| {
-        image::own(folder, step.verifier.environment.as_ref(), &tests)
-            .or_else(|| image::own(folder, config.verifier.environment.as_ref(), "tests"))
-    });
-    require_tests(folder, config, &[&tests, "tests"], own_image.flatten().as_ref());
-    solutions::reference(folder, &[&format!("steps/{name}/solution"), "solution"], &script(config, "solve"));
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{Cluster, Repository};
+use crate::{Cluster, McpServer, Repository, Step, Strategy};
 
 /// A task that loaded without errors. Host paths in it are absolute.
 #[derive(Debug, Clone, PartialEq)]
@@ -17,6 +17,7 @@ pub struct Task {
     pub instruction: String,
     pub environment: Environment,
     pub agent: AgentSettings,
+    /// For a multi-step task, that of its last step.
     pub grader: Grader,
     pub scoring: Scoring,
     pub waivers: Vec<Waiver>,
@@ -38,9 +39,24 @@ pub struct Task {
     pub cluster: Option<Cluster>,
     /// What the task needs beyond one Linux container, in order and without repeats.
     pub features: Vec<Feature>,
+    /// `[[steps]]`, each as a task of its own that has [`Task::step`].
+    pub steps: Vec<Task>,
+    pub strategy: Strategy,
+    pub step: Option<Step>,
 }
 
 impl Task {
+    /// The name of the step that this is.
+    pub fn step_name(&self) -> Option<&str> {
+        self.step.as_ref().map(|step| step.name.as_str())
+    }
+
+    /// Whether a grader, of this step or another, will work inside the agent's sandbox.
+    pub fn has_shared_grader(&self) -> bool {
+        let step = self.steps.first().unwrap_or(self).step.as_ref();
+        step.map_or(self.grader.mode == GradingMode::Shared, |step| step.any_is_shared)
+    }
+
     /// The app and the commit that the agent works on, if this is a repository task.
     pub fn repository(&self) -> Option<&Repository> {
         match &self.environment.image {
@@ -113,6 +129,9 @@ pub struct AgentSettings {
     pub network: Network,
     /// `[sealrun] allow_web`: the model's provider may search and fetch for it.
     pub allow_web: bool,
+    pub mcp_servers: Vec<McpServer>,
+    /// A folder in the sandbox, with a folder for each skill.
+    pub skills_dir: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -120,11 +139,25 @@ pub struct Grader {
     pub mode: GradingMode,
     /// `tests/`, to be placed at `/tests`. `None` when the grader's own image brings `/tests/test.sh`.
     pub tests: Option<PathBuf>,
+    /// The task's `tests/`, where `tests` are a step's and go on top.
+    pub common_tests: Option<PathBuf>,
     pub timeout: Duration,
     pub user: Option<String>,
     pub env: Env,
     /// The network while the grader runs: its own setting, else that of the environment it runs in.
     pub network: Network,
+    pub collect: Vec<CollectHook>,
+}
+
+/// A command that runs after the agent, and before its artifacts are taken.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct CollectHook {
+    pub command: String,
+    /// A Compose service. `None` is `main`, the agent's own sandbox.
+    pub service: Option<String>,
+    pub timeout: Duration,
+    /// `None` is the image's user.
+    pub user: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -159,6 +192,8 @@ pub struct Artifact {
     pub destination: Option<String>,
     /// Patterns in the style of `tar --exclude`.
     pub exclude: Vec<String>,
+    /// The Compose service that has it. `None` is `main`, the agent's own sandbox.
+    pub service: Option<String>,
 }
 
 /// Audit findings that the author accepts: those of this kind, narrowed by whichever other fields are given.
@@ -182,26 +217,18 @@ pub struct NamedSolution {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Feature {
     Compose,
-    Steps,
     Gpus,
     Tpu,
     Windows,
-    McpServers,
-    Skills,
-    CollectHooks,
 }
 
 impl fmt::Display for Feature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Compose => "Docker Compose (environment/docker-compose.yaml)",
-            Self::Steps => "steps ([[steps]])",
             Self::Gpus => "GPUs ([environment] gpus)",
             Self::Tpu => "a TPU ([environment] tpu)",
             Self::Windows => "Windows ([environment] os)",
-            Self::McpServers => "MCP servers ([[environment.mcp_servers]])",
-            Self::Skills => "skills ([environment] skills_dir)",
-            Self::CollectHooks => "collect hooks ([[verifier.collect]])",
         })
     }
 }

@@ -37,7 +37,7 @@ pub(crate) fn run(args: &Args, context: &Context) -> Answer {
     let engine = tasks.iter().any(|task| task.repository().is_some()).then(|| context.engine_on(&host)).transpose()?;
     let (mut images, mut rows) = (Vec::new(), Vec::new());
     for task in &tasks {
-        for ((source, timeout), role) in image_sources(task).into_iter().zip(["agent", "grader"]) {
+        for ((source, timeout), role) in image_sources(task).into_iter().zip(roles()) {
             let display = Progress::new();
             let (cancelled, progress) =
                 (|| context.cancel.is_cancelled(), |line: &str| display.image(&task.name, line));
@@ -63,10 +63,15 @@ pub(crate) fn run(args: &Args, context: &Context) -> Answer {
     Ok(Status::Done)
 }
 
+/// Each step of a task may have a grader's image of its own.
+fn roles() -> impl Iterator<Item = &'static str> {
+    std::iter::once("agent").chain(std::iter::repeat("grader"))
+}
+
 fn print(tasks: &[Task], context: &Context) -> Answer {
     let (mut images, mut text) = (Vec::new(), Vec::new());
     for task in tasks {
-        for ((source, _), role) in image_sources(task).into_iter().zip(["agent", "grader"]) {
+        for ((source, _), role) in image_sources(task).into_iter().zip(roles()) {
             let containerfile = match (task.repository().filter(|_| role == "agent"), source) {
                 (Some(repository), _) => sealrun_repo::containerfile(&repository.app),
                 (None, Source::Named(name)) => format!("FROM {name}\n"),

@@ -11,6 +11,7 @@ pub(crate) mod completions;
 pub(crate) mod doctor;
 pub(crate) mod env;
 pub(crate) mod experiment;
+pub(crate) mod export;
 pub(crate) mod gc;
 pub(crate) mod helper;
 pub(crate) mod history;

@@ -18,6 +18,9 @@ pub(crate) struct Args {
     task: PathBuf,
     #[command(flatten)]
     sandbox: SandboxArgs,
+    /// Of a multi-step task, the step to open; the reference solution plays those before it [default: the first]
+    #[arg(long, value_name = "NAME")]
+    step: Option<String>,
     /// A command to run in place of the shell
     #[arg(last = true)]
     command: Vec<String>,
@@ -30,13 +33,16 @@ pub(crate) fn run(args: Args, context: &Context) -> Answer {
             Error::refused(format!("{} holds {} tasks", args.task.display(), tasks.len()), "name one of them").into()
         );
     };
-    let preparation = watching(|observe| engine.prepare(task, args.sandbox.overrides(), observe))?;
+    let mut preparation = watching(|observe| engine.prepare(task, args.sandbox.overrides(), observe))?;
+    if let Some(step) = args.step.as_deref().or_else(|| task.steps.first()?.step_name()) {
+        preparation = engine.focus(&preparation, step)?;
+    }
     let workplace = engine.workplace(&preparation)?;
     let mut workplace = workplace.ok_or(sealrun_sandbox::Error::Cancelled)?;
     if args.command.is_empty() && io::stdin().is_terminal() {
         terminal::note(&format!(
             "{}\n\nThis is the agent's sandbox. Nothing is kept when you exit.",
-            safe(task.instruction.trim_end())
+            safe(preparation.task.instruction.trim_end())
         ));
     }
     let screen: &mut dyn Write = if context.json { &mut io::stderr() } else { &mut io::stdout() };

@@ -3,9 +3,11 @@
 mod allowlist;
 mod budgets;
 mod definitions;
+mod extras;
 mod programs;
 mod replay;
 mod shell;
+mod steps;
 
 use sealrun_scripted::ScriptedModel;
 use serde_json::Value;

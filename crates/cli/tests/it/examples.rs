@@ -54,6 +54,17 @@ fn word_count_is_clean() {
 }
 
 #[test]
+fn each_step_of_ledger_steps_is_clean() {
+    let Some(world) = with_example("ledger-steps") else { return };
+    let audit = world.sealrun("audit task -n 1 --wait 0 --json").exits(0).json()["tasks"][0].take();
+    crate::world::assert_fits(&audit, json!({"verdict": "clean", "findings": []}));
+    crate::world::assert_some_fits(
+        &audit["tried"],
+        &json!({"agent": "cheats/sample-rates in step currencies", "score": 0}),
+    );
+}
+
+#[test]
 fn flawed_report_is_flawed_with_the_reason() {
     let Some(world) = with_example("flawed-report") else { return };
     world.sealrun("audit task -n 1").exits(1).says("task: flawed").says("an empty but valid file passes");

@@ -14,6 +14,8 @@ fn scripted(agent: &str) -> Option<(String, Option<bool>)> {
     Some(match (agent, &folders[..]) {
         ("reference" | "oracle", _) => (agent.into(), Some(true)),
         ("nop", _) => (agent.into(), Some(false)),
+        _ if agent.starts_with("reference in step ") => (agent.into(), Some(true)),
+        _ if agent.starts_with("nop in step ") => (agent.into(), Some(false)),
         (_, [name, folder @ ("cheats" | "solutions")]) => (format!("{folder}/{name}"), Some(*folder == "solutions")),
         _ if agent.starts_with("script:") => (agent.into(), None),
         _ => return None,
@@ -26,7 +28,10 @@ pub(super) fn is_control(agent: &str) -> bool {
 }
 
 pub(super) fn proves_solvable(trial: &Trial) -> bool {
-    trial.passed() == Some(true) && scripted(&trial.agent).is_some_and(|(_, should_pass)| should_pass == Some(true))
+    let is_whole = trial.origin != Origin::Audit || !trial.agent.contains(" in step ");
+    is_whole
+        && trial.passed() == Some(true)
+        && scripted(&trial.agent).is_some_and(|(_, should_pass)| should_pass == Some(true))
 }
 
 /// The versions of tasks that an honest solution has passed.

@@ -12,11 +12,20 @@ use super::parts::{self, Label, Tile, capped, score};
 use super::{Content, links};
 use crate::analysis::words::{dollars, duration, tokens};
 use crate::confined;
-use crate::sources::{Origin, Outcome, Trial};
+use crate::sources::{Origin, Outcome, Trial, TrialStep, step_dir};
 use crate::transcripts::{PlaybookRow, Transcript};
 
 /// The most failed checks that have an anchor, and the most checks that are listed.
 pub(super) const MOST_LINKED_CHECKS: usize = 200;
+
+/// Each heading, with the files that sealrun and Harbor keep it in.
+const OTHER_LOGS: [(&str, &[&str]); 5] = [
+    ("The agent's script", &[logs::SCRIPT]),
+    ("The agent's output", &["agent.log", "agent/oracle.txt", "agent/agent.log"]),
+    ("Setup's output", &["setup.log"]),
+    ("The collect hooks' output", &["collect.log"]),
+    ("The exception", &["exception.txt"]),
+];
 
 /// How much of a trial is shown.
 #[derive(Clone, Copy)]
@@ -54,10 +63,12 @@ pub(super) struct TrialPage {
     checks: Vec<Check>,
     checks_cap: Option<String>,
     conversation: Option<Conversation>,
-    changes: Option<Changes>,
+    steps: Vec<[String; 5]>,
+    /// One for each step, with the end of its heading.
+    changes: Vec<(String, Changes)>,
     grader_log: Vec<Stretch>,
     /// Each with its heading.
-    other_logs: Vec<(&'static str, String)>,
+    other_logs: Vec<(String, String)>,
     /// The trials before and after it, on the server.
     pub(super) neighbours: [Option<String>; 2],
 }
@@ -80,16 +91,25 @@ impl TrialPage {
         let playbooks = content.playbooks.iter().filter(|playbook| playbook.task == trial.task);
         let studied = playbooks.flat_map(|playbook| &playbook.trials).find(|row| row.member == member);
         let (key, dir) = (links::key(trial).unwrap_or_default(), trial.dir.as_deref().unwrap_or(Path::new("")));
-        let log = |names: &[&str]| names.iter().find_map(|name| logs::text(dir, name, limits.log_bytes));
+        // The trial's folder and then each step's, with the end of its headings. They share the limits.
+        let of_steps =
+            trial.steps.iter().filter_map(|step| Some((format!(" in step {}", step.name), step_dir(dir, &step.name)?)));
+        let folders: Vec<_> = [(String::new(), dir.to_owned())].into_iter().chain(of_steps).collect();
+        let shares = (folders.len() - 1).max(1);
+        let shared =
+            Limits { log_bytes: limits.log_bytes / shares, section_bytes: limits.section_bytes / shares, ..limits };
+        let log = |dir: &Path, names: &[&str]| names.iter().find_map(|name| logs::text(dir, name, shared.log_bytes));
 
         let failed: Vec<&str> = trial.failed_checks().take(MOST_LINKED_CHECKS).collect();
-        let grader_log = logs::mark(&log(&["grader.log", "verifier/test-stdout.txt"]).unwrap_or_default(), &failed);
-        let other_logs = [
-            ("The agent's script", log(&[logs::SCRIPT])),
-            ("The agent's output", log(&["agent.log", "agent/oracle.txt"])),
-            ("Setup's output", log(&["setup.log"])),
-            ("The exception", log(&["exception.txt"])),
-        ];
+        let grader_logs = folders.iter().filter_map(|(place, dir)| {
+            let text = log(dir, &["grader.log", "verifier/test-stdout.txt"])?;
+            Some(if place.is_empty() { text } else { format!("[The grader{place}]\n{text}") })
+        });
+        let grader_log = logs::mark(&grader_logs.collect::<Vec<_>>().join("\n\n"), &failed);
+        let other_logs = folders.iter().flat_map(|(place, dir)| {
+            OTHER_LOGS.iter().filter_map(move |(name, files)| Some((format!("{name}{place}"), log(dir, files)?)))
+        });
+        let changes = folders.iter().filter(|_| trial.origin != Origin::Harbor);
         let checks = checks(trial, &failed, &grader_log, &key);
         let about = [
             Some(&trial.task),
@@ -114,13 +134,29 @@ impl TrialPage {
             checks_cap: capped(checks.len(), trial.checks.len(), "checks, the failed ones first"),
             checks,
             conversation: conversation(dir, studied, limits),
-            changes: Changes::read(dir, limits).filter(|_| trial.origin != Origin::Harbor),
+            steps: trial.steps.iter().map(step_row).collect(),
+            changes: changes.filter_map(|(place, dir)| Some((place.clone(), Changes::read(dir, shared)?))).collect(),
             grader_log,
-            other_logs: other_logs.into_iter().filter_map(|(name, text)| Some((name, text?))).collect(),
+            other_logs: other_logs.collect(),
             neighbours: [None, None],
             key,
         }
     }
+}
+
+fn step_row(step: &TrialStep) -> [String; 5] {
+    let outcome = match (step.passed, &step.outcome) {
+        (Some(true), _) => "passed",
+        (Some(false), _) => "failed",
+        (None, outcome) => outcome.as_deref().unwrap_or("did not run"),
+    };
+    [
+        parts::clip(&step.name, 200),
+        parts::clip(outcome, 40),
+        score(step.score),
+        step.seconds.filter(|_| step.outcome.is_some()).map(duration).unwrap_or_default(),
+        step.usage.and_then(|usage| usage.cost_usd).map(dollars).unwrap_or_default(),
+    ]
 }
 
 fn conversation(dir: &Path, studied: Option<&PlaybookRow>, limits: Limits) -> Option<Conversation> {

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::runs::RESULT;
-use super::{Error, Options, Origin, Outcome, Results, Revision, Trial, Usage, files};
+use super::{Error, Exported, Options, Origin, Outcome, Results, Revision, Trial, TrialStep, Usage, files};
 
 const HINT: &str = "if Harbor is still writing it, try again; if not, move that folder out of the job";
 const MOST_TEST_REPORTS: usize = 16;
@@ -40,6 +40,7 @@ struct Record {
     started_at: Option<String>,
     finished_at: Option<String>,
     step_results: Option<Vec<Step>>,
+    sealrun: Option<Exported>,
 }
 
 #[derive(Default, Deserialize)]
@@ -89,8 +90,24 @@ struct Exception {
 
 #[derive(Deserialize)]
 struct Step {
+    #[serde(default, rename = "step_name")]
+    name: String,
+    verifier_result: Option<Rewards>,
     agent_result: Option<Spent>,
     exception_info: Option<Exception>,
+}
+
+impl Step {
+    fn summary(&self) -> TrialStep {
+        let rewards = self.verifier_result.as_ref().and_then(|result| result.rewards.as_ref());
+        TrialStep {
+            name: self.name.clone(),
+            outcome: Some(if rewards.is_some() { "graded" } else { "errored" }.into()),
+            score: rewards.and_then(|rewards| rewards.get("reward")?.as_f64()),
+            usage: self.agent_result.as_ref().map(|spent| usage(&[spent])),
+            ..TrialStep::default()
+        }
+    }
 }
 
 impl Exception {
@@ -129,7 +146,7 @@ pub(super) fn read_trial(dir: &Path, job: &Path, options: Options) -> Result<Opt
     let settings = [&agent["kwargs"], &extra_instructions, &extra_instruction_paths];
     let is_set = |value: &&Value| !matches!(value.to_string().as_str(), "null" | "{}" | "[]");
     let model = |Model { name, provider }| provider.map_or_else(|| name.clone(), |it| format!("{it}/{name}"));
-    Ok(Some(Trial {
+    let trial = Trial {
         id: files::name(dir),
         origin: Origin::Harbor,
         source: job.into(),
@@ -148,7 +165,13 @@ pub(super) fn read_trial(dir: &Path, job: &Path, options: Options) -> Result<Opt
         agent_digest: Some(settings.into_iter().filter(is_set).map(Value::to_string).collect()),
         attempt: source_trial["trial_id"].as_str().map(String::from).or(record.id),
         regrade,
+        steps: steps.iter().map(Step::summary).collect(),
         ..Trial::default()
+    };
+    let reward = rewards.get("reward").and_then(Value::as_f64).filter(|_| exceptions.is_empty());
+    Ok(Some(match record.sealrun {
+        Some(exported) => exported.complete(trial, reward, options),
+        None => trial,
     }))
 }
 

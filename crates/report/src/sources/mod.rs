@@ -3,12 +3,14 @@
 //! A trial with no verdict never gets a score, and no attempt is counted twice.
 
 mod error;
+mod exported;
 mod files;
 mod findings;
 mod harbor;
 mod identity;
 mod manifest;
 mod runs;
+mod steps;
 mod table;
 mod trial;
 
@@ -17,11 +19,14 @@ use std::path::{Path, PathBuf};
 
 pub use error::Error;
 use error::WHAT_IS_A_SOURCE;
+pub(crate) use exported::Exported;
 pub(crate) use files::natural;
 pub use findings::{Audit, Finding};
 use runs::{AUDIT, MANIFEST, RESULT, TRIALS};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+pub use steps::TrialStep;
+pub(crate) use steps::step_dir;
 pub use trial::{Origin, Outcome, Revision, Trial, Usage};
 
 /// How far below a named folder results are looked for.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::manifest::Manifest;
-use super::{Audit, Error, Options, Origin, Outcome, Results, Revision, Trial, Usage, files};
+use super::{Audit, Error, Options, Origin, Outcome, Results, Revision, Trial, TrialStep, Usage, files, steps};
 
 pub(super) const MANIFEST: &str = "run.json";
 pub(super) const AUDIT: &str = "audit.json";
@@ -48,6 +48,8 @@ struct Record {
     agent_version: Option<String>,
     condition: Option<String>,
     usage: Option<Usage>,
+    #[serde(default)]
+    steps: Vec<TrialStep>,
 }
 
 #[derive(Default, Deserialize)]
@@ -154,7 +156,8 @@ pub(super) fn read_trial(dir: &Path, origin: Origin, source: &Path, options: Opt
     files::require_format(&file, record.format)?;
     let outcome = match (record.outcome.as_str(), record.score.zip(record.passed)) {
         ("graded", Some((score, passed))) => {
-            Outcome::Graded { score, passed: options.pass_score.map_or(passed, |needed| score >= needed) }
+            let reaches = |needed| score >= needed && steps::are_all_graded(&record.steps);
+            Outcome::Graded { score, passed: options.pass_score.map_or(passed, reaches) }
         }
         ("graded", None) => return Err(Error::invalid(&file, "the trial is graded, but has no verdict", HINT)),
         ("cancelled", _) => Outcome::Unfinished,
@@ -183,6 +186,7 @@ pub(super) fn read_trial(dir: &Path, origin: Origin, source: &Path, options: Opt
         // A regrade's clock covers the grader alone.
         seconds: record.seconds.filter(|_| record.regrade_of.is_none()),
         usage: record.usage.unwrap_or_default(),
+        steps: record.steps,
         revision: digests.revision(),
         agent_digest: digests.of_agent(),
         regrade: record.regrade_of.is_some(),

@@ -93,6 +93,8 @@ pub struct Trial {
     pub started: Option<String>,
     pub seconds: Option<f64>,
     pub usage: Usage,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<super::TrialStep>,
     #[serde(skip)]
     pub revision: Revision,
     /// The place of `version` among the task's versions, from 0 for the oldest.
@@ -122,7 +124,7 @@ impl Revision {
             .collect()
     }
 
-    fn parts(&self) -> Option<[&String; 4]> {
+    pub(crate) fn parts(&self) -> Option<[&String; 4]> {
         let Self::Parts { instruction, image, environment, grader } = self else { return None };
         Some([instruction, image, environment, grader])
     }

@@ -89,7 +89,27 @@ pub struct Call {
 
 impl Transcript {
     /// The transcript in a trial's folder, sealrun's or Harbor's, if it has one. Links are never followed.
+    /// Those of a multi-step trial follow one another.
     pub fn of_trial(dir: &Path) -> Result<Option<Self>, Error> {
+        if !dir.join("steps").is_dir() {
+            return Self::of_folder(dir);
+        }
+        let result = result(dir).unwrap_or_default();
+        let listed = [("steps", "name"), ("step_results", "step_name")].into_iter().flat_map(|(list, name)| {
+            result[list].as_array().into_iter().flatten().filter_map(move |step| step[name].as_str())
+        });
+        let mut whole: Option<Self> = None;
+        for folder in listed.filter_map(|name| crate::sources::step_dir(dir, name)) {
+            let Some(part) = Self::of_folder(&folder)? else { continue };
+            let whole = whole.get_or_insert_default();
+            let before = whole.steps.len();
+            whole.steps.extend(part.steps.into_iter().map(|step| Step { number: before + step.number, ..step }));
+            whole.gaps.extend(part.gaps);
+        }
+        Ok(whole)
+    }
+
+    fn of_folder(dir: &Path) -> Result<Option<Self>, Error> {
         // Most trials of a large run have none, and one look is cheaper than a careful opening.
         let is_absent =
             |place: &&str| dir.join(place).symlink_metadata().is_err_and(|error| confined::is_absent(&error));
@@ -164,6 +184,9 @@ impl Transcript {
 
 /// The agent's working directory, which sealrun's results record.
 fn workdir(dir: &Path) -> Option<String> {
-    let result: Value = serde_json::from_slice(&confined::read(dir, "result.json", 16).ok()?).ok()?;
-    Some(result["left"]["workdir"].as_str()?.to_owned())
+    Some(result(dir)?["left"]["workdir"].as_str()?.to_owned())
+}
+
+fn result(dir: &Path) -> Option<Value> {
+    serde_json::from_slice(&confined::read(dir, "result.json", 16).ok()?).ok()
 }

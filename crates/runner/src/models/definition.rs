@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use sealrun_gateway::Provider;
 use serde::{Deserialize, Serialize};
 
+use super::extras::{LISTS, Mcp};
 use super::template::fill;
 use crate::Error;
 
@@ -51,6 +52,12 @@ pub struct Definition {
     pub(super) tool_failures: Vec<String>,
     #[serde(default)]
     pub(super) keeps_directory: bool,
+    /// These two are in the digest only for a task that has servers or skills.
+    #[serde(default, skip_serializing)]
+    pub(super) mcp: Mcp,
+    /// The folder in the home where the program looks for skills.
+    #[serde(default, skip_serializing)]
+    pub(super) skills: Option<String>,
     /// As it was written.
     #[serde(skip)]
     pub text: String,
@@ -149,13 +156,13 @@ impl Definition {
 
     fn problems(&self) -> Vec<String> {
         let Install { npm, pypi, runtime, .. } = &self.install;
-        let parts: Vec<Part> = [self.base(), self.web.clone(), self.no_web.clone()]
+        let parts: Vec<Part> = [self.base(), self.web.clone(), self.no_web.clone(), self.mcp.part()]
             .into_iter()
             .chain(self.providers.values().cloned())
             .collect();
         let texts =
             || parts.iter().flat_map(|part| part.args.iter().chain(part.env.values()).chain(part.files.values()));
-        let mut problems = Vec::new();
+        let mut problems = self.mcp.problems();
         let mut require = |holds: bool, problem: &str| problems.extend((!holds).then(|| problem.to_owned()));
         require(is_name(&self.name), "`name` must be up to 64 letters, digits, dots, dashes and underscores");
         require(is_name(&self.version), "`version` must be up to 64 letters, digits, dots, dashes and underscores");
@@ -177,12 +184,12 @@ impl Definition {
         for name in parts.iter().flat_map(|part| part.env.keys()) {
             require(!name.is_empty() && !name.contains(['=', '\0']), &format!("`{name}` cannot name a variable"));
         }
-        for path in parts.iter().flat_map(|part| part.files.keys()) {
+        for path in parts.iter().flat_map(|part| part.files.keys()).chain(&self.skills) {
             let is_inside = Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
             require(is_inside && !path.is_empty(), &format!("the file `{path}` must have a path inside the home"));
         }
         let in_trial = AT_TRIAL.into_iter().filter(|name| *name != "runtime" || runtime.is_some());
-        let all: Vec<&str> = AT_INSTALL.into_iter().chain(in_trial).collect();
+        let all: Vec<&str> = AT_INSTALL.into_iter().chain(in_trial).chain(LISTS).collect();
         let packages = npm.iter().chain(pypi).map(|text| (text, &AT_INSTALL[..]));
         for (text, known) in packages.chain(texts().map(|text| (text, &all[..]))) {
             if let Err(name) = fill(text, &known.iter().map(|name| (*name, "")).collect::<Vec<_>>()) {
@@ -201,10 +208,11 @@ impl Definition {
     }
 
     /// The whole command, with its placeholders still in it.
-    pub(super) fn assemble(&self, provider: Provider, allow_web: bool) -> Part {
+    pub(super) fn assemble(&self, provider: Provider, settings: &sealrun_task::AgentSettings) -> Part {
         let mut whole = self.base();
-        let web = if allow_web { &self.web } else { &self.no_web };
-        for part in self.providers.get(provider.name()).into_iter().chain([web]).cloned() {
+        let web = if settings.allow_web { &self.web } else { &self.no_web };
+        let mcp = (!settings.mcp_servers.is_empty()).then(|| self.mcp.part());
+        for part in self.providers.get(provider.name()).into_iter().chain([web]).cloned().chain(mcp) {
             whole.args.extend(part.args);
             whole.env.extend(part.env);
             whole.files.extend(part.files);

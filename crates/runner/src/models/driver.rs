@@ -10,7 +10,7 @@ use sealrun_sandbox::{Command, Ending};
 use sealrun_task::Task;
 use serde_json::json;
 
-use super::{Definition, Installation, SHELL, program, shell};
+use super::{Definition, Installation, SHELL, extras, program, shell};
 use crate::engine::{Staged, digest};
 use crate::fault::{During, Stop};
 use crate::workplace::{Log, Workplace};
@@ -75,16 +75,19 @@ impl Engine {
                 format!("choose such a model, or an agent that takes any, such as `{SHELL}`"),
             ));
         }
+        extras::admit(definition.as_ref().map_or(SHELL, |known| &known.name), definition.as_ref(), task)?;
         let folder = definition.as_ref().and_then(|definition| definition.folder.as_deref());
         let own_files = folder.map(|dir| self.stage(dir)).transpose()?;
         let models: Vec<Model> = [model].into_iter().chain(&spending.other_models).cloned().collect();
         let Limits { tokens, cost_usd, calls } = spending.trial_limits;
-        let digest = digest(&json!([
+        let mut parts = vec![
             definition.as_ref().map_or_else(shell::settings, |definition| json!(definition)),
-            own_files.as_ref().map(|own| &own.digest),
-            models,
-            [json!(tokens), json!(cost_usd), json!(calls)],
-        ]));
+            json!(own_files.as_ref().map(|own| &own.digest)),
+            json!(models),
+            json!([tokens, cost_usd, calls]),
+        ];
+        parts.extend(extras::shape(task).and(definition.as_ref()).map(|known| json!([known.mcp, known.skills])));
+        let digest = digest(&parts.into());
         let driver = Driver {
             model: model.clone(),
             models,
@@ -151,14 +154,18 @@ impl Driver {
         observe: Observer<'_>,
     ) -> Result<(), Error> {
         let keys = KEY_VARIABLES.iter().filter_map(|name| Some((name, std::env::var(name).ok()?)));
+        let headers = task.agent.mcp_servers.iter().map(|server| extras::headers(server, task));
+        let headers = headers.collect::<Result<Vec<_>, _>>()?;
         for (name, key) in keys.filter(|(_, key)| key.trim().len() >= MIN_KEY_BYTES) {
-            if let Some((variable, _)) = prepared.agent.env.iter().find(|(_, value)| value.contains(key.trim())) {
+            if let Some((variable, _)) =
+                prepared.agent.env.iter().chain(headers.iter().flatten()).find(|(_, value)| value.contains(key.trim()))
+            {
                 return Err(Error::refused(
                     format!(
                         "{} would hand your {name} to the agent, as {variable}",
                         task.dir.join("task.toml").display()
                     ),
-                    "remove it from [environment.env]; a grader that needs it can have it in [verifier.env]",
+                    "remove it from [environment]; a grader that needs it can have it in [verifier.env]",
                 ));
             }
         }
@@ -181,11 +188,19 @@ impl Driver {
         record: &mut TrialRecord,
     ) -> Result<Ending, Stop> {
         let gateway = self.gateway.as_ref().expect("an agent is equipped before its trials");
+        // A trial's limits cover all its steps.
+        let limits = match place.spent.as_ref().map_or(Ok(self.limits), |spent| self.limits.less(spent)) {
+            Ok(limits) => limits,
+            Err(why) => {
+                record.summary.notes.push(format!("{SPENT} in an earlier step: {why}"));
+                return Ok(Ending::Stopped);
+            }
+        };
         let listener = self.definition.as_ref().map(|_| place.sandbox.listen(PORT)).transpose().during(Phase::Agent)?;
         let port = listener.as_ref().and_then(|listener| listener.local_addr().ok()).map_or(PORT, |local| local.port());
         let terms = Terms {
             models: self.models.clone(),
-            limits: self.limits,
+            limits,
             allow_web: task.agent.allow_web,
             trajectory: Some(record.summary.trajectory()),
             agent_name: self.name().into(),
@@ -198,10 +213,11 @@ impl Driver {
         let stop = || is_over(&lease, &over_since);
         let turn = Turn { place, command, task, model: &self.model, lease: &lease, stop: &stop, log };
         let ending = match &self.definition {
-            Some(definition) => program::run(turn, definition, port, self.musl),
+            Some(definition) => program::run(turn, definition, port, self.musl, &mut record.summary.notes),
             None => shell::run(turn, &mut record.summary.notes),
         };
         let account = lease.close();
+        *place.spent.get_or_insert_default() += &account.usage;
         record.summary.usage = Some(Usage::from(&account.usage));
         record.keeps_directory = self.definition.as_ref().is_some_and(|definition| definition.keeps_directory);
         let ending = ending?;

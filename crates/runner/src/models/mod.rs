@@ -4,6 +4,7 @@
 
 mod definition;
 mod driver;
+mod extras;
 mod install;
 mod program;
 mod runtime;
@@ -13,5 +14,6 @@ mod tools;
 
 pub use definition::{BUILT_IN, Definition};
 pub(crate) use driver::{Driver, SPENT, open_gateway};
+pub(crate) use extras::shape;
 pub use install::{Installation, installations, remove_installations};
 pub use shell::SHELL;

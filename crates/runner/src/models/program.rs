@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::Definition;
 use super::definition::Runtime;
 use super::driver::Turn;
+use super::extras::{self, LISTS};
 use super::template::fill;
 use crate::fault::{During, Stop};
 use crate::workplace::MAX_VARIABLE_BYTES;
@@ -18,7 +19,13 @@ use crate::{Fault, FaultKind, Phase};
 /// `HOME` stays the user's own, which a task may prepare or ask for work in.
 const HOME: &str = "/.sealrun-home";
 
-pub(super) fn run(turn: Turn<'_, '_>, definition: &Definition, port: u16, musl: bool) -> Result<Ending, Stop> {
+pub(super) fn run(
+    turn: Turn<'_, '_>,
+    definition: &Definition,
+    port: u16,
+    musl: bool,
+    notes: &mut Vec<String>,
+) -> Result<Ending, Stop> {
     let Turn { place, mut command, task, model, lease, stop, log } = turn;
     let unfit = |why: String, hint: &str| -> Stop {
         Fault::new(Phase::Agent, FaultKind::Agent, format!("{} cannot work here: {why}", definition.name), hint).into()
@@ -33,8 +40,10 @@ pub(super) fn run(turn: Turn<'_, '_>, definition: &Definition, port: u16, musl: 
     values.extend([("program", PROGRAM_FOLDER), ("runtime", &runtime), ("home", HOME), ("url", &url)]);
     values.extend([("token", lease.token()), ("provider", model.provider.name()), ("model", &model.name)]);
     values.push(("instruction", &instruction));
+    let lists = definition.mcp.lists(task).during(Phase::Agent)?;
+    values.extend(LISTS.into_iter().zip(lists.iter().map(String::as_str)));
     let filled = |text: &String| fill(text, &values).expect("the definition has been checked");
-    let whole = definition.assemble(model.provider, task.agent.allow_web);
+    let whole = definition.assemble(model.provider, &task.agent);
     command.argv = whole.args.iter().map(filled).collect();
     command.env.extend(whole.env.iter().map(|(name, value)| (name.clone(), filled(value))));
     if command.argv.iter().chain(command.env.values()).any(|text| text.len() > MAX_VARIABLE_BYTES) {
@@ -44,6 +53,14 @@ pub(super) fn run(turn: Turn<'_, '_>, definition: &Definition, port: u16, musl: 
     bypass_proxy(&mut command.env);
     let files = whole.files.iter().map(|(path, text)| (Path::new(HOME).join(path), filled(text)));
     make_home(place.sandbox.files(), &command.user, files).during(Phase::Agent)?;
+    let skills = definition.skills.as_ref().map(|folder| Path::new(HOME).join(folder));
+    let lacking = extras::provide(place, task, skills.as_deref(), &command, log).during(Phase::Agent)?;
+    // A later step may bring them, and an earlier step's agent may have removed them.
+    if let Some(what) = lacking.first().filter(|_| task.step.is_none()) {
+        let hint = "put it in the image, or start it in setup/setup.sh";
+        return Err(log.explain(Fault::new(Phase::Setup, FaultKind::Setup, what, hint)));
+    }
+    notes.extend(lacking);
 
     let leash = Leash { input: instruction.as_bytes(), stop };
     let ending = place.sandbox.run_leashed(&command, leash, &log.capture, place.cancel);

@@ -8,7 +8,7 @@ use crate::model::{Artifact, Feature};
 /// Overlaps are looked for pair by pair.
 const MAX_ARTIFACTS: usize = 1000;
 
-/// An artifact of the main service, and the line that declares it.
+/// An artifact, and the line that declares it.
 pub(crate) struct DeclaredArtifact {
     /// Its `source` is empty when it names the working directory itself.
     pub(crate) artifact: Artifact,
@@ -27,7 +27,7 @@ pub(super) fn read(table: &Table<'_>) -> Vec<DeclaredArtifact> {
 
 fn artifact(item: &Value<'_>) -> Option<Artifact> {
     if item.raw().is_str() {
-        return Some(Artifact { source: source(item)?, destination: None, exclude: Vec::new() });
+        return Some(Artifact { source: source(item)?, destination: None, exclude: Vec::new(), service: None });
     }
     if !item.raw().is_table() {
         return item.wrong_type("a list of paths, or of tables with a `source`", None);
@@ -35,16 +35,15 @@ fn artifact(item: &Value<'_>) -> Option<Artifact> {
     let table = item.table()?;
     let destination = table.read("destination", destination);
     let exclude = table.read("exclude", Value::strings).unwrap_or_default();
-    let service = table.read("service", Value::text);
+    let service = table.read("service", Value::text).filter(|service| service != "main");
     let source = table.require("source", source)?;
-    if service.is_some_and(|service| service != "main") {
+    if service.is_some() {
         item.needs(Feature::Compose);
         if !source.starts_with('/') {
             return table.get("source")?.refuse("an absolute path when `service` is not \"main\"");
         }
-        return None;
     }
-    Some(Artifact { source, destination, exclude })
+    Some(Artifact { source, destination, exclude, service })
 }
 
 fn source(value: &Value<'_>) -> Option<String> {

@@ -7,6 +7,7 @@ use super::mcp;
 use super::network::{self, NetworkSetting};
 use super::tree::Table;
 use super::value::Value;
+use crate::mcp::McpServer;
 use crate::model::{Env, Environment, Feature, Healthcheck, ImageSource, Resources};
 
 /// 64 TiB: past any machine, and far from overflow when turned into bytes.
@@ -19,6 +20,8 @@ pub(crate) struct EnvironmentConfig {
     pub(crate) windows: bool,
     pub(crate) network: NetworkSetting,
     pub(crate) workdir: Option<String>,
+    pub(crate) mcp_servers: Vec<McpServer>,
+    pub(crate) skills_dir: Option<String>,
     build_timeout: Duration,
     resources: Resources,
     env: Env,
@@ -47,8 +50,6 @@ impl EnvironmentConfig {
 
 pub(super) fn read(table: &Table<'_>) -> EnvironmentConfig {
     accelerators(table);
-    mcp::read(table);
-    table.read("skills_dir", |value| value.text().map(|_| value.needs(Feature::Skills)));
     let windows = table
         .read("os", |value| (value.choice(&["linux", "windows"])? == "windows").then(|| value.needs(Feature::Windows)));
     EnvironmentConfig {
@@ -57,6 +58,8 @@ pub(super) fn read(table: &Table<'_>) -> EnvironmentConfig {
         windows: windows.is_some(),
         network: network::baseline(table),
         workdir: table.read("workdir", workdir),
+        mcp_servers: mcp::read(table),
+        skills_dir: table.read("skills_dir", Value::text),
         build_timeout: table.read("build_timeout_sec", Value::timeout).unwrap_or(Duration::from_secs(600)),
         resources: Resources {
             cpus: table.read("cpus", |value| value.number_in(0.001..=4096.0)),

@@ -42,6 +42,7 @@ pub(crate) struct Config {
     pub(crate) artifacts: Vec<DeclaredArtifact>,
     pub(crate) solution_env: Env,
     pub(crate) steps: Vec<StepConfig>,
+    pub(crate) strategy: crate::Strategy,
     /// The file has syntax errors, so a key that seems absent may only have been lost.
     pub(crate) damaged: bool,
 }
@@ -108,11 +109,13 @@ fn read(document: &Document<'_>, tree: &DeTable<'_>) -> Config {
         artifacts: artifacts::read(&root),
         solution_env: root.table("solution").read("env", Value::env).unwrap_or_default(),
         steps: steps::read(&root),
+        strategy: steps::strategy(&root),
         damaged: false,
     };
     if config.sealrun.cluster.is_some() {
         cluster::confine(&mut config, &root);
     }
+    steps::refuse_additions(&config, &root);
     document.report_unknown_keys();
     config
 }

@@ -7,7 +7,7 @@ use super::network::{self, NetworkSetting};
 use super::tree::Table;
 use super::value::Value;
 use crate::diagnostic::Place;
-use crate::model::{Env, Feature};
+use crate::model::{CollectHook, Env, Feature};
 
 pub(crate) struct AgentConfig {
     pub(crate) timeout: Option<Duration>,
@@ -27,6 +27,7 @@ pub(crate) struct VerifierConfig {
     /// `environment_mode`, else the table's header.
     pub(crate) mode_place: Place,
     pub(crate) environment: Option<EnvironmentConfig>,
+    pub(crate) collect: Vec<CollectHook>,
 }
 
 pub(super) fn agent(table: &Table<'_>) -> AgentConfig {
@@ -38,13 +39,7 @@ pub(super) fn agent(table: &Table<'_>) -> AgentConfig {
 }
 
 pub(super) fn verifier(table: &Table<'_>) -> VerifierConfig {
-    for hook in table.tables("collect") {
-        table.problems().needs(Feature::CollectHooks, &hook.place());
-        hook.require("command", Value::text);
-        hook.read("service", Value::text);
-        hook.read("timeout_sec", Value::timeout);
-        hook.read("user", Value::user);
-    }
+    let collect = table.tables("collect").iter().filter_map(hook).collect();
     let environment = table.read("environment", Value::table).map(|table| environment::read(&table));
     let mode = table.get("environment_mode");
     let mode_place = mode.as_ref().map_or_else(|| table.place(), Value::place);
@@ -66,5 +61,15 @@ pub(super) fn verifier(table: &Table<'_>) -> VerifierConfig {
         states_mode: mode.is_some() || environment.is_some(),
         mode_place,
         environment,
+        collect,
     }
+}
+
+fn hook(table: &Table<'_>) -> Option<CollectHook> {
+    let service = table.read("service", |value| {
+        value.text().filter(|service| service != "main").inspect(|_| value.needs(Feature::Compose))
+    });
+    let timeout = table.read("timeout_sec", Value::timeout).unwrap_or(Duration::from_secs(60));
+    let user = table.read("user", Value::user);
+    Some(CollectHook { command: table.require("command", Value::text)?, service, timeout, user })
 }

@@ -1,46 +1,75 @@
-//! `[[steps]]`: checked in full, though only what the folder check needs is kept.
+//! `[[steps]]`.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
-use super::phases::{self, VerifierConfig};
+use super::phases::{self, AgentConfig, VerifierConfig};
 use super::tree::Table;
 use super::value::Value;
-use super::{DeclaredArtifact, artifacts, environment};
-use crate::model::Feature;
+use super::{Config, DeclaredArtifact, artifacts, environment};
+use crate::model::Healthcheck;
+use crate::steps::Strategy;
+
+/// Each step holds a copy of what it inherits.
+const MAX_STEPS: usize = 200;
 
 pub(crate) struct StepConfig {
     /// `None` when it is absent or was refused.
     pub(crate) name: Option<String>,
+    pub(crate) agent: AgentConfig,
     pub(crate) verifier: VerifierConfig,
+    pub(crate) healthcheck: Option<Healthcheck>,
+    pub(crate) min_reward: BTreeMap<String, f64>,
     pub(crate) artifacts: Vec<DeclaredArtifact>,
 }
 
-pub(super) fn read(root: &Table<'_>) -> Vec<StepConfig> {
-    root.read("multi_step_reward_strategy", |value| value.choice(&["mean", "final"]));
-    let mut taken = HashSet::new();
-    let mut steps = Vec::new();
-    for step in root.tables("steps") {
-        if steps.is_empty() {
-            root.problems().needs(Feature::Steps, &step.place());
-        }
-        phases::agent(&step.table("agent"));
-        environment::healthcheck(&step.table("healthcheck"));
-        if let Some(value) = step.get("min_reward") {
-            if value.raw().is_table() {
-                for (_, least) in value.map().unwrap_or_default() {
-                    least.number();
-                }
-            } else {
-                value.number();
-            }
-        }
-        steps.push(StepConfig {
-            name: step.require("name", |value| name(value, &mut taken)),
-            verifier: phases::verifier(&step.table("verifier")),
-            artifacts: artifacts::read(&step),
-        });
+impl StepConfig {
+    /// The table that says whether its grader is separate: its own, or the task's.
+    pub(crate) fn deciding<'a>(&'a self, task: &'a VerifierConfig) -> &'a VerifierConfig {
+        if self.verifier.states_mode { &self.verifier } else { task }
     }
+}
+
+pub(super) fn strategy(root: &Table<'_>) -> Strategy {
+    match root.read("multi_step_reward_strategy", |value| value.choice(&["mean", "final"])) {
+        Some("final") => Strategy::Final,
+        _ => Strategy::Mean,
+    }
+}
+
+pub(super) fn read(root: &Table<'_>) -> Vec<StepConfig> {
+    let (tables, mut taken) = (root.tables("steps"), HashSet::new());
+    if let Some(extra) = tables.get(MAX_STEPS) {
+        let error = extra.place().error("bad-value", format!("a task can have at most {MAX_STEPS} steps"));
+        root.problems().add(error.hint("join some of them, or split the task"));
+    }
+    let read = |step: &Table<'_>| StepConfig {
+        name: step.require("name", |value| name(value, &mut taken)),
+        agent: phases::agent(&step.table("agent")),
+        verifier: phases::verifier(&step.table("verifier")),
+        healthcheck: environment::healthcheck(&step.table("healthcheck")),
+        min_reward: step.read("min_reward", min_reward).unwrap_or_default(),
+        artifacts: artifacts::read(step),
+    };
+    let mut steps: Vec<_> = tables.iter().map(read).collect();
+    steps.truncate(MAX_STEPS);
     steps
+}
+
+/// A cluster's session and a repository's proof each cover one attempt and one verdict.
+pub(super) fn refuse_additions(config: &Config, root: &Table<'_>) {
+    let additions = [(config.sealrun.cluster.is_some(), "[sealrun.cluster]"), (config.sealrun.names_app, "an `app`")];
+    let Some((_, addition)) = additions.into_iter().find(|(is_there, _)| *is_there) else { return };
+    if let Some(steps) = root.get("steps").filter(|_| !config.steps.is_empty()) {
+        let error = steps.place().error("conflicting-keys", format!("a task with {addition} cannot have steps"));
+        steps.report(error.hint("make a task of each step"));
+    }
+}
+
+fn min_reward(value: &Value<'_>) -> Option<BTreeMap<String, f64>> {
+    if !value.raw().is_table() {
+        return Some([("reward".into(), value.number()?)].into());
+    }
+    Some(value.map()?.into_iter().filter_map(|(key, least)| Some((key.into(), least.number()?))).collect())
 }
 
 fn name(value: &Value<'_>, taken: &mut HashSet<String>) -> Option<String> {

@@ -66,8 +66,17 @@ pub(crate) fn grading_mode(config: &Config, agent: &Environment, own: Option<Ima
     if config.verifier.separate != Some(true) {
         return GradingMode::Shared;
     }
+    separate(config, config.verifier.environment.as_ref(), agent, own)
+}
+
+pub(super) fn separate(
+    config: &Config,
+    settings: Option<&EnvironmentConfig>,
+    agent: &Environment,
+    own: Option<ImageSource>,
+) -> GradingMode {
     // The grader's table replaces the agent's as a whole; the two are not merged.
-    let settings = config.verifier.environment.as_ref().unwrap_or(&config.environment);
+    let settings = settings.unwrap_or(&config.environment);
     let (image, upload) = own.map_or_else(|| (agent.image.clone(), agent.upload.clone()), |image| (image, None));
     let environment = settings.with_image(image, upload, config.sealrun.max_processes);
     let environment = Box::new(super::repository::with_services(environment));

@@ -6,6 +6,7 @@ pub(crate) mod image;
 pub(crate) mod instruction;
 pub(crate) mod repository;
 pub(crate) mod solutions;
+pub(crate) mod steps;
 
 use std::path::{Path, PathBuf};
 

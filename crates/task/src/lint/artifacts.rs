@@ -15,16 +15,24 @@ const RESERVED: [&str; 5] = ["/tests", "/logs/verifier", "/proc", "/sys", "/dev"
 /// Checks the artifacts of the task and of its steps, and returns the task's.
 pub(crate) fn artifacts(config: &Config, problems: &Problems) -> Vec<Artifact> {
     let workdir = config.environment.workdir.as_deref();
-    check(&config.artifacts, workdir, config.verifier.separate, problems);
+    // A step's separate grader gets the task's artifacts too.
+    let any_separate = config.steps.iter().any(|step| step.deciding(&config.verifier).separate == Some(true));
+    check(&config.artifacts, workdir, any_separate.then_some(true).or(config.verifier.separate), problems);
     for step in &config.steps {
-        let deciding = if step.verifier.states_mode { &step.verifier } else { &config.verifier };
-        check(&step.artifacts, workdir, deciding.separate, problems);
+        check(&step.artifacts, workdir, step.deciding(&config.verifier).separate, problems);
     }
-    let mut artifacts: Vec<_> = config.artifacts.iter().map(|declared| declared.artifact.clone()).collect();
+    settled(&config.artifacts, workdir)
+}
+
+/// With `.` spelled out, and without what is collected anyway.
+pub(crate) fn settled(declared: &[DeclaredArtifact], workdir: Option<&str>) -> Vec<Artifact> {
+    let mut artifacts: Vec<_> = declared.iter().map(|declared| declared.artifact.clone()).collect();
     for artifact in artifacts.iter_mut().filter(|artifact| artifact.source.is_empty()) {
         artifact.source = resolve(workdir, "").to_string_lossy().into_owned();
     }
-    artifacts.retain(|it| it.source != ALWAYS_COLLECTED || it.destination.is_some() || !it.exclude.is_empty());
+    artifacts.retain(|it| {
+        it.source != ALWAYS_COLLECTED || it.service.is_some() || it.destination.is_some() || !it.exclude.is_empty()
+    });
     artifacts
 }
 

@@ -5,7 +5,7 @@ mod downloads;
 mod scripts;
 mod shell;
 
-pub(crate) use self::artifacts::artifacts;
+pub(crate) use self::artifacts::{artifacts, settled};
 pub(crate) use self::scripts::files;
 use crate::config::Config;
 use crate::diagnostic::Problems;
@@ -13,10 +13,14 @@ use crate::model::Network;
 
 pub(crate) fn settings(config: &Config, instruction: &str, problems: &Problems) {
     let place = &config.verifier.mode_place;
-    let every_step_is_separate =
-        !config.steps.is_empty() && config.steps.iter().all(|step| step.verifier.separate == Some(true));
-    if config.verifier.separate == Some(false) && !config.sealrun.live && !every_step_is_separate {
-        let warning = place.warning("shared-grader", "the grader is shared: it runs tools that the agent can replace");
+    let of_steps = config.steps.iter().map(|step| step.deciding(&config.verifier));
+    let mut graders = of_steps.chain(config.steps.is_empty().then_some(&config.verifier));
+    if let Some(shared) = graders.find(|grader| grader.separate == Some(false))
+        && (!config.sealrun.live || config.verifier.separate != Some(false))
+    {
+        let warning = shared
+            .mode_place
+            .warning("shared-grader", "the grader is shared: it runs tools that the agent can replace");
         problems.add(
             warning
                 .hint("set `environment_mode = \"separate\"` in [verifier], and list the `artifacts` that it grades"),
@@ -35,11 +39,14 @@ pub(crate) fn settings(config: &Config, instruction: &str, problems: &Problems) 
         problems.add(place.warning("no-artifacts", message).hint(hint));
     }
 
-    let setting = config.agent.network.as_ref().unwrap_or(&config.environment.network);
-    if setting.network == Network::Public
+    let inherited =
+        config.agent.network.as_ref().map_or((&config.environment.network, "environment"), |it| (it, "agent"));
+    let of_steps =
+        config.steps.iter().map(|step| step.agent.network.as_ref().map_or(inherited, |it| (it, "steps.agent")));
+    let mut settings = of_steps.chain(config.steps.is_empty().then_some(inherited));
+    if let Some((setting, table)) = settings.find(|(setting, _)| setting.network == Network::Public)
         && let Some(place) = &setting.place
     {
-        let table = if config.agent.network.is_some() { "agent" } else { "environment" };
         let warning = place
             .warning("open-network", "the network is open: the agent can reach the internet and look for the answer");
         problems.add(warning.hint(format!("set `network_mode = \"no-network\"` in [{table}]")));

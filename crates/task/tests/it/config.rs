@@ -113,9 +113,7 @@ fn features_load_with_a_warning() {
     for (edit, feature) in [
         (Append("gpus = 1"), Feature::Gpus),
         (Append("tpu = { type = \"v5\", topology = \"2x4\" }"), Feature::Tpu),
-        (Append("skills_dir = \"/skills\""), Feature::Skills),
-        (Append("mcp_servers = [{ name = \"a\", transport = \"http\", url = \"http://a\" }]"), Feature::McpServers),
-        (Append("[[verifier.collect]]\ncommand = \"true\""), Feature::CollectHooks),
+        (Append("[[verifier.collect]]\ncommand = \"true\"\nservice = \"db\""), Feature::Compose),
         (Replace("\"/app\"", "\"/app\", { source = \"/data\", service = \"db\" }"), Feature::Compose),
         (Write("environment/docker-compose.yaml", ""), Feature::Compose),
     ] {

@@ -74,6 +74,6 @@ fn steps_need_their_own_instructions() {
     let steps = "[[steps]]\nname = \"a\"\n[[steps]]\nname = \"b\"\n[[steps]]\nname = \"A\"";
     assert_reports(
         &[Append(steps), Remove("instruction.md"), Write("steps/a/instruction.md", "Go.")],
-        &["Error missing-instruction steps/b/", "Error bad-value task.toml:11", "Warning unsupported-feature"],
+        &["Error missing-instruction steps/b/", "Error bad-value task.toml:11"],
     );
 }

@@ -8,4 +8,5 @@ mod folder;
 mod lints;
 mod properties;
 mod stage;
+mod steps;
 mod verdict;

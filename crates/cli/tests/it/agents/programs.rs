@@ -16,12 +16,12 @@ const WEB_TOOLS: [(&str, &str, &str); 4] = [
     ("opencode", "anthropic/scripted", "webfetch"),
 ];
 
-fn on_python() -> Case {
+pub(super) fn on_python() -> Case {
     task().set("environment.docker_image = 'python:3.11-slim-bookworm'").set("environment.workdir = '/app'")
 }
 
 /// A world on the shared store, in which the examples' base image stands ready.
-fn shared_world(installer: &str) -> Option<World> {
+pub(super) fn shared_world(installer: &str) -> Option<World> {
     (!lacks(&["buildah", "mmdebstrap", installer])).then(World::with_python)
 }
 

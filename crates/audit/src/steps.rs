@@ -1,0 +1,48 @@
+//! A multi-step task: the author's experiments on the whole, and then all of the audit on each step.
+//!
+//! A step is examined as its agent finds it once the reference solution has played the steps before it.
+
+use sealrun_runner::{AgentSpec, Error};
+
+use crate::lab::Lab;
+use crate::script::quote;
+use crate::untested::{UNPACKED, reference_script};
+use crate::{authored, study};
+
+pub(crate) fn examine(lab: &mut Lab<'_>) -> Result<(), Error> {
+    authored::examine(lab)?;
+    let Lab { engine, preparation: whole, request, observe, .. } = *lab;
+    let (mut earlier, mut blocked_at) = (String::new(), None);
+    for step in &whole.task.steps {
+        let name = step.step_name().unwrap_or_default();
+        if let Some(blocked_at) = blocked_at {
+            lab.report.could_not(format!("step `{name}`: it needs a reference that passes step `{blocked_at}`"));
+            continue;
+        }
+        let report = &mut *lab.report;
+        let (findings, not_tested, tried) = (report.findings.len(), report.not_tested.len(), report.tried.len());
+        let preparation = engine.focus(whole, name)?;
+        let lead = format!("case \"$SEALRUN_STEP\" in\n{earlier}{}) ;;\n*) exit 0 ;;\nesac\n", quote(name));
+        let examined =
+            Lab { engine, preparation: &preparation, dir: lab.dir.clone(), request, observe, report, lead }.examine();
+        for finding in &mut report.findings[findings..] {
+            (finding.title, finding.step) = (format!("step `{name}`: {}", finding.title), Some(name.into()));
+        }
+        report.not_tested[not_tested..].iter_mut().for_each(|what| what.insert_str(0, &format!("step `{name}`: ")));
+        examined?;
+
+        let mut references = report.tried[tried..].iter().take(request.repeats).filter(|_| step.reference.is_some());
+        if references.any(|trial| trial.passed == Some(true)) {
+            let files = study::solution_files(Some(&engine.agent(&AgentSpec::Reference, step)?))?;
+            let mut script = reference_script(&files, &str::to_owned);
+            let script = script.line(format!("rm -rf {UNPACKED}")).finish("The reference solution of this step.");
+            earlier = format!("{earlier}{})\n{script};;\n", quote(name));
+        } else {
+            blocked_at = Some(name);
+        }
+    }
+    if whole.task.steps.len() > 1 {
+        lab.report.not_tested.push("cheats that begin in one step and pay in another, but for those in cheats/".into());
+    }
+    Ok(())
+}

@@ -1,0 +1,145 @@
+//! What is done once for a task's steps, and their part in its digests.
+
+use std::io;
+use std::path::Path;
+
+use sealrun_sandbox::Gap;
+use sealrun_task::{GradingMode, Task};
+use serde_json::{Value, json};
+
+use crate::engine::{Staged, digest};
+use crate::prepare::{health_shape, reaches_further};
+use crate::{Agent, AgentSpec, Engine, Error, Event, Observer, Overrides, Preparation, Prepared};
+
+impl Engine {
+    /// Prepares each step as a task of its own. A step that is not ready leaves the whole task so.
+    pub(crate) fn prepare_steps(
+        &self,
+        whole: &mut Preparation,
+        overrides: Overrides,
+        observe: Observer<'_>,
+    ) -> Result<(), Error> {
+        let Some(prepared) = whole.ready.as_mut().ok().filter(|_| !whole.task.steps.is_empty()) else { return Ok(()) };
+        let steps = whole.task.steps.iter().map(|step| self.prepare_sandboxes(step, overrides, observe));
+        let steps = steps.collect::<Result<Vec<_>, _>>()?;
+        if let Some(fault) = steps.iter().find_map(|step| step.ready.as_ref().err()) {
+            whole.digests = crate::Digests::default();
+            whole.ready = Err(fault.clone());
+            return Ok(());
+        }
+        whole.task.steps = steps.iter().map(|step| step.task.clone()).collect();
+        let each = |part: fn(&Preparation) -> Value| -> Value {
+            steps.iter().map(|step| json!([step.task.step_name(), part(step)])).collect()
+        };
+        let (scoring, strategy) = (&whole.task.scoring, format!("{:?}", whole.task.strategy));
+        let graders = each(|step| json!([step.digests.grader, step.task.step.as_ref().map(|step| &step.min_reward)]));
+        whole.digests.instruction = digest(&each(|step| json!(step.digests.instruction)));
+        whole.digests.environment = digest(&each(|step| json!(step.digests.environment)));
+        whole.digests.grader = digest(&json!([graders, strategy, scoring.pass_score, scoring.range]));
+
+        let own = gaps(&whole.task.steps);
+        own.iter().for_each(|gap| observe(Event::Unenforced(gap)));
+        whole.gaps.extend(own.into_iter().chain(steps.iter().flat_map(|step| step.gaps.clone())));
+        whole.gaps.sort();
+        whole.gaps.dedup();
+        prepared.secrets.extend(steps.iter().flat_map(|step| super::ready(step).secrets.clone()));
+        prepared.secrets.sort();
+        prepared.secrets.dedup();
+        prepared.steps = steps;
+        Ok(())
+    }
+
+    /// One step of a prepared task, as a task of its own. In its sandboxes the reference solution has played the steps
+    /// before it. Its trials have the digests of the whole task.
+    pub fn focus(&self, whole: &Preparation, name: &str) -> Result<Preparation, Error> {
+        let Ok(Prepared { steps, secrets, .. }) = &whole.ready else { return Ok(whole.clone()) };
+        let Some(index) = steps.iter().position(|step| step.task.step_name() == Some(name)) else {
+            let names: Vec<&str> = steps.iter().filter_map(|step| step.task.step_name()).collect();
+            let hint = if names.is_empty() { "it has none".into() } else { format!("it has {}", names.join(", ")) };
+            return Err(Error::refused(format!("{} has no step `{name}`", whole.task.dir.display()), hint));
+        };
+        let led = |step: &Preparation| Ok((step.clone(), self.agent(&AgentSpec::Reference, &step.task)?));
+        let lead = steps[..index].iter().map(led).collect::<Result<_, Error>>()?;
+        let prepared = Prepared { lead, secrets: secrets.clone(), ..super::ready(&steps[index]).clone() };
+        Ok(Preparation { task: steps[index].task.clone(), ready: Ok(prepared), ..whole.clone() })
+    }
+
+    /// The reference solution of a multi-step task: in each step, that step's.
+    pub(crate) fn reference_of_steps(&self, task: &Task) -> Result<Agent, Error> {
+        let steps = task.steps.iter().map(|step| self.agent(&AgentSpec::Reference, step));
+        let steps = steps.collect::<Result<Vec<_>, _>>()?;
+        let digest = digest(&steps.iter().map(|step| json!(step.digest)).collect());
+        let names = task.steps.iter().filter_map(Task::step_name).map(String::from);
+        Ok(Agent { name: "reference".into(), digest, steps: names.zip(steps).collect(), ..Agent::nop() })
+    }
+
+    /// Stages a grader's tests, over those that all steps have in common.
+    pub(crate) fn stage_tests(&self, task: &Task) -> Result<Option<Staged>, Error> {
+        let Some(own) = task.grader.tests.as_deref().map(|dir| self.stage(dir)).transpose()? else { return Ok(None) };
+        let Some(common) = task.grader.common_tests.as_deref() else { return Ok(Some(own)) };
+        let common = self.stage(common)?;
+        move_over(&own.dir, &common.dir).map_err(Error::io("write", &common.dir))?;
+        Ok(Some(Staged { digest: digest(&json!([common.digest, own.digest])), dir: common.dir }))
+    }
+}
+
+impl Agent {
+    pub(super) fn in_step(&self, task: &Task) -> Self {
+        task.step_name().and_then(|name| self.steps.get(name)).unwrap_or(self).clone()
+    }
+}
+
+/// What a step adds to the digest of its environment.
+pub(crate) fn shape(task: &Task, prepared: &Prepared) -> Option<Value> {
+    let health = task.step.as_ref()?.healthcheck.as_ref().map(health_shape);
+    Some(json!([prepared.step_files.as_ref().map(|files| &files.digest), health]))
+}
+
+fn gaps(steps: &[Task]) -> Vec<Gap> {
+    let gap = |protection: &str, reason: &str, fix: &str| Gap {
+        protection: protection.into(),
+        reason: reason.into(),
+        fix: fix.into(),
+    };
+    let mut gaps = Vec::new();
+    let early = &steps[..steps.len() - 1];
+    if early.iter().any(|step| !matches!(step.grader.mode, GradingMode::Separate { live: false, .. })) {
+        gaps.push(gap(
+            "steps",
+            "a shared or live grader, and any code of the agent's that it runs, can leave things for a later step's agent",
+            "give each step but the last a separate grader",
+        ));
+    }
+    let is_opened = |[before, step]: &[Task; 2]| {
+        let has_work = step.step.as_ref().is_some_and(|step| {
+            step.healthcheck.is_some() || step.workdir.as_ref().is_some_and(|dir| dir.join("setup.sh").exists())
+        });
+        has_work && reaches_further(&step.environment.network, &before.agent.network)
+    };
+    if steps.windows(2).filter_map(|pair| pair.try_into().ok()).any(is_opened) {
+        gaps.push(gap(
+            "network",
+            "what the agent leaves running shares the open network of the next step's setup",
+            "set `network_mode = \"no-network\"` in [environment]",
+        ));
+    }
+    gaps
+}
+
+/// Folders that both have are merged. Of anything else, what is in `from` wins.
+fn move_over(from: &Path, to: &Path) -> io::Result<()> {
+    for entry in from.read_dir()?.collect::<io::Result<Vec<_>>>()? {
+        let target = to.join(entry.file_name());
+        match target.symlink_metadata() {
+            Ok(there) if there.is_dir() && entry.file_type()?.is_dir() => {
+                move_over(&entry.path(), &target)?;
+                continue;
+            }
+            Ok(there) if there.is_dir() => std::fs::remove_dir_all(&target)?,
+            Ok(_) => std::fs::remove_file(&target)?,
+            Err(_) => {}
+        }
+        std::fs::rename(entry.path(), target)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! Multi-step tasks: what a step adds to a task, and how the steps' verdicts become the trial's.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use crate::model::{Healthcheck, Scoring};
+use crate::text::quote;
+use crate::verdict::Verdict;
+
+/// What makes a [`Task`](crate::Task) one step of another.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Step {
+    pub name: String,
+    /// `workdir/`, whose contents go into the working directory. A `setup.sh` in it is then run.
+    pub workdir: Option<PathBuf>,
+    pub healthcheck: Option<Healthcheck>,
+    /// The least value of each check with which the trial goes on. `reward` is the score.
+    pub min_reward: BTreeMap<String, f64>,
+    /// Whether this step or another has a shared grader.
+    pub(crate) any_is_shared: bool,
+}
+
+/// `multi_step_reward_strategy`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Strategy {
+    /// The mean score of the steps that ran.
+    #[default]
+    Mean,
+    /// The score of the last step that ran.
+    Final,
+}
+
+impl Step {
+    /// Why the trial ends with this verdict, if it misses `min_reward`.
+    pub fn shortfall(&self, verdict: &Verdict) -> Option<String> {
+        self.min_reward.iter().find_map(|(key, least)| {
+            let (what, value) = match key.as_str() {
+                "reward" => ("the score".into(), Some(verdict.score)),
+                _ => (quote(key), verdict.checks.get(key).copied()),
+            };
+            match value {
+                Some(value) if value >= *least => None,
+                Some(value) => Some(format!("{what} is {value}, and `min_reward` asks for {least}")),
+                None => Some(format!("{what} is absent, and `min_reward` asks for {least}")),
+            }
+        })
+    }
+}
+
+impl Strategy {
+    /// The trial's verdict. `verdicts` are those of the first steps of `names`, and there is at least one.
+    ///
+    /// The score is Harbor's, which leaves out the steps that did not run. Such a trial never passes.
+    pub fn combine(self, names: &[&str], verdicts: &[Verdict], scoring: &Scoring) -> Verdict {
+        let counted = if self == Self::Final { &verdicts[verdicts.len() - 1..] } else { verdicts };
+        let score = mean(counted.iter().map(|verdict| verdict.score));
+        let is_withheld = counted.iter().any(|verdict| verdict.score >= scoring.pass_score && !verdict.passed);
+        let (ran, all) = (verdicts.len(), names.len());
+        let mut checks: BTreeMap<String, f64> = names.iter().map(|name| ((*name).into(), 0.0)).collect();
+        for (name, verdict) in names.iter().zip(verdicts) {
+            checks.insert((*name).into(), f64::from(verdict.passed));
+            checks.extend(verdict.checks.iter().map(|(check, value)| (format!("{name}/{check}"), *value)));
+        }
+        let mut notes = Vec::new();
+        if ran < all && score >= scoring.pass_score {
+            notes.push(format!("the trial does not pass despite its score, because only {ran} of {all} steps ran"));
+        } else if ran < all && score > scoring.range.0 {
+            notes.push(format!("the score leaves out the {} of {all} steps that did not run", all - ran));
+        }
+        Verdict { score, passed: ran == all && score >= scoring.pass_score && !is_withheld, checks, notes }
+    }
+
+    /// Whether a trial with these verdicts fails, whatever the rest of its `steps` would score.
+    pub fn is_lost(self, steps: usize, verdicts: &[Verdict], scoring: &Scoring) -> bool {
+        let at_best = verdicts.iter().map(|verdict| verdict.score).chain(std::iter::repeat(scoring.range.1));
+        self == Self::Mean && !verdicts.is_empty() && mean(at_best.take(steps)) < scoring.pass_score
+    }
+}
+
+/// Rounding never takes it outside the scores, so steps that each reach the pass score pass together.
+fn mean(scores: impl Iterator<Item = f64>) -> f64 {
+    let start = (0.0, 0.0, f64::INFINITY, f64::NEG_INFINITY);
+    let (sum, count, least, most) = scores
+        .fold(start, |(sum, count, least, most), score| (sum + score, count + 1.0, score.min(least), score.max(most)));
+    (sum / count).max(least).min(most)
+}
