@@ -3,7 +3,7 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Builds inside the tests and the demo need the caller's way to the package mirrors.
-KEPT := CI,SSL_CERT_FILE,SEALRUN_CA_BUNDLE,SEALRUN_APT_MIRROR,PIP_INDEX_URL,http_proxy,https_proxy,no_proxy,NODE_EXTRA_CA_CERTS,PIP_CERT,npm_config_registry,SEALRUN_KEEP_TRAJECTORIES
+KEPT := CI,SSL_CERT_FILE,SEALRUN_CA_BUNDLE,SEALRUN_APT_MIRROR,PIP_INDEX_URL,http_proxy,https_proxy,no_proxy,NODE_EXTRA_CA_CERTS,PIP_CERT,npm_config_registry,SEALRUN_KEEP_TRAJECTORIES,SEALRUN_KEEP_JOBS
 AS_ROOT := $(if $(SUDO),sudo --preserve-env=$(KEPT))
 RUNNER := $(if $(SUDO),--config 'target."cfg(unix)".runner="$(AS_ROOT)"')
 FILES = git ls-files --cached --others --exclude-standard
@@ -71,11 +71,18 @@ test-agents:
 	  cargo test --package sealrun --test it --locked $(RUNNER) -- --include-ignored agents::
 	scripts/check-trajectories "$(TARGET)/agent-trajectories"/*.json
 
-# Has Harbor read every trajectory that the gateway's tests write.
+# Has Harbor read every trajectory that the gateway's tests write, and the jobs that `export` writes. Then Harbor runs
+# the examples that need one container, on a Docker engine of its own, and must give the scores that sealrun does.
 test-atif:
 	rm -rf "$(TARGET)/trajectories"
 	SEALRUN_KEEP_TRAJECTORIES="$(TARGET)/trajectories" cargo test --package sealrun-gateway --locked
 	scripts/check-trajectories "$(TARGET)/trajectories"
+	@scripts/install-packages test
+	$(AS_ROOT) rm -rf "$(TARGET)/jobs"
+	SEALRUN_KEEP_JOBS="$(TARGET)/jobs" cargo test --package sealrun --test it --locked $(RUNNER) -- export::
+	$(AS_ROOT) scripts/check-jobs "$(TARGET)/jobs"
+	$(AS_ROOT) env SEALRUN_HOME="$(TARGET)/test-home" python3 bench/engine.py bench/same_scores.py \
+	  "$(TARGET)/debug/sealrun" $(filter-out examples/k8s-%,$(dir $(wildcard examples/*/task.toml)))
 
 # mypy takes one folder at a time, since graders in different tasks share file names.
 lint:
@@ -90,6 +97,7 @@ lint:
 	  ':(glob)examples/*/cluster/*.py' | xargs -d '\n' dirname \
 	  | sort -u | xargs -d '\n' -n 1 env MYPYPATH=graders .tools/venv/bin/mypy --strict
 	.tools/venv/bin/ruff check scripts/check-trajectories && .tools/venv/bin/mypy --strict scripts/check-trajectories
+	.tools/venv/bin/ruff check scripts/check-jobs && .tools/venv/bin/mypy --strict scripts/check-jobs
 	.tools/venv/bin/mypy --strict --ignore-missing-imports examples/shop/source/shop
 
 bench:

@@ -62,9 +62,7 @@ impl Engine {
             let mut session = Session::open(self, &preparation.task, prepared).during(Phase::Start)?;
             session.iter_mut().try_for_each(|session| session.set_up(&mut workplace, &log))?;
             workplace.set_up(Some(prepared), &log, Phase::Setup)?;
-            let mut places = crate::trial::Workplaces::of(workplace);
-            crate::steps::lead(self, prepared, &mut places)?;
-            let mut workplace = places.agent.expect("it was put there above");
+            let mut workplace = crate::steps::lead_alone(self, prepared, workplace)?;
             workplace.begin_step(&preparation.task, prepared, &log)?;
             session.iter().try_for_each(|session| session.let_agent_in(&mut workplace)).during(Phase::Setup)?;
             workplace.session = session;

@@ -1,4 +1,4 @@
-//! A run as a Harbor job. `make test-agents` has Harbor read the jobs that these tests leave in `SEALRUN_KEEP_JOBS`.
+//! A run as a Harbor job. `make test-atif` has Harbor read the jobs that these tests leave in `SEALRUN_KEEP_JOBS`.
 
 use sealrun_scripted::ScriptedModel;
 use serde_json::{Value, json};

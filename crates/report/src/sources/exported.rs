@@ -68,14 +68,14 @@ impl Exported {
             Revision::Parts { instruction, image, environment, grader }
         });
         Trial {
+            condition,
             outcome,
             checks,
-            steps,
-            condition,
             notes,
             run_note,
             seconds,
             usage,
+            steps,
             revision,
             agent_digest,
             attempt,

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::fault::{During, Stop};
 use crate::record::{RESULT, SETUP_LOG};
 use crate::trial::{Trial, Workplaces};
+use crate::workplace::Workplace;
 use crate::{Agent, Engine, Error, Fault, FaultKind, Outcome, Phase, Preparation, Prepared, TrialRecord, TrialSummary};
 use crate::{Usage, secrets, store};
 
@@ -206,6 +207,17 @@ pub(crate) fn lead<'a>(engine: &'a Engine, prepared: &'a Prepared, places: &mut 
         }
     }
     Ok(())
+}
+
+/// As [`lead`], outside a trial.
+pub(crate) fn lead_alone<'a>(
+    engine: &'a Engine,
+    prepared: &'a Prepared,
+    place: Workplace<'a>,
+) -> Result<Workplace<'a>, Stop> {
+    let mut places = Workplaces::of(place);
+    lead(engine, prepared, &mut places)?;
+    Ok(places.agent.expect("it was put there above"))
 }
 
 fn forget(dir: &Path, places: &mut Workplaces<'_>) {

@@ -38,7 +38,9 @@ impl Engine {
         whole.digests.grader = digest(&json!([graders, strategy, scoring.pass_score, scoring.range]));
 
         let own = gaps(&whole.task.steps);
-        own.iter().for_each(|gap| observe(Event::Unenforced(gap)));
+        for gap in &own {
+            observe(Event::Unenforced(gap));
+        }
         whole.gaps.extend(own.into_iter().chain(steps.iter().flat_map(|step| step.gaps.clone())));
         whole.gaps.sort();
         whole.gaps.dedup();

@@ -84,7 +84,7 @@ pub(crate) fn attach(folder: &Folder<'_>, config: &Config, task: Task, files: Ve
     };
     let steps: Vec<Task> = files.into_iter().map(as_task).collect::<Option<_>>()?;
     let grader = steps.last().map_or_else(|| task.grader.clone(), |last| last.grader.clone());
-    Some(Task { steps, grader, ..task })
+    Some(Task { grader, steps, ..task })
 }
 
 fn grader(folder: &Folder<'_>, config: &Config, task: &Task, step: &StepFiles<'_>) -> Grader {

@@ -61,7 +61,7 @@ fn uses_servers_and_skills(agent: &str, model: &str, transports: &'static [&'sta
     let said = world.with(&scripted, &format!("run task -a {agent} -m {model} --max-calls 9 --out run --json"));
     let log = world.read("run/trials/task-1/agent.log");
     assert_eq!(said.json()["trials"][0]["score"], 1.0, "{}\n{log}", said.stdout);
-    assert!(scripted.calls().iter().any(|call| call.mentions("beads of amber")), "the model was told of no skill");
+    assert!(scripted.calls().iter().any(|call| call.mentions("abacus")), "the model was told of no skill");
     world.sh("grep -r from-the-host run").exits(1);
 }
 
