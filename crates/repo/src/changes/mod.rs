@@ -1,6 +1,6 @@
 //! Which tasks a change touches.
 //!
-//! A task that is wrongly left out passes unseen, so wherever git cannot tell, the task counts as changed.
+//! A task that is wrongly left out passes unseen, so in doubt a task counts as changed.
 
 mod inputs;
 mod work_tree;
