@@ -2,9 +2,11 @@
 //!
 //! It exits when the host's end of the control socket closes, however that happens, and the kernel then ends every
 //! other process of the sandbox. It is linked statically so that it runs in any image, and the sandbox's build script
-//! compiles it with `rustc` alone, so it can depend on no crate.
+//! compiles it with `rustc` alone, so it can depend on no crate. The guest of a remote sandbox starts and ends its
+//! commands with the same code.
+#![cfg(target_os = "linux")]
 
-mod processes;
+pub mod processes;
 pub mod protocol;
 mod sys;
 
@@ -17,7 +19,7 @@ use std::time::{Duration, Instant};
 
 use processes::Elders;
 use protocol::{Event, Launch, Request};
-pub use sys::can_scope;
+pub use sys::{block_signals, can_scope, child_signals, reap, scope};
 
 const BUSY_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -25,7 +27,7 @@ const BUSY_PATIENCE: Duration = Duration::from_secs(5);
 pub fn serve() -> io::Result<()> {
     let control = sys::take_control_socket()?;
     let scoped = sys::harden()?;
-    let children = sys::child_signals()?;
+    let children = child_signals()?;
     let send = |event: Event| sys::send(&control, &event.encode());
     send(Event::Ready { scoped })?;
 
@@ -33,7 +35,7 @@ pub fn serve() -> io::Result<()> {
     let mut elders = Elders::default();
     loop {
         let asked = sys::wait(&control, &children)?;
-        while let Some((pid, status)) = sys::reap() {
+        while let Some((pid, status)) = reap() {
             if steps.remove(&pid) {
                 send(Event::Exited { pid, status })?;
             }
@@ -66,6 +68,11 @@ fn launch(files: Vec<OwnedFd>) -> io::Result<i32> {
     let mut bytes = Vec::new();
     File::from(description).read_to_end(&mut bytes)?;
     let launch = Launch::decode(&bytes).ok_or(io::ErrorKind::InvalidData)?;
+    start(&launch, input, output)
+}
+
+/// Starts a command, and returns its process id. The caller reaps it.
+pub fn start(launch: &Launch, input: OwnedFd, output: OwnedFd) -> io::Result<i32> {
     let (program, arguments) = launch.argv.split_first().ok_or(io::ErrorKind::InvalidData)?;
 
     // Opening /dev/stdout checks the pipe's owner. This fails harmlessly where only one user is mapped.
@@ -73,7 +80,7 @@ fn launch(files: Vec<OwnedFd>) -> io::Result<i32> {
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(launch.env.iter().filter_map(|pair| pair.split_once('=')));
     command.stdin(input).stderr(output.try_clone()?).stdout(output);
-    sys::become_before_exec(&mut command, &launch)?;
+    sys::become_before_exec(&mut command, launch)?;
     // A script that the host has just written is still open in any child that another of its threads has forked, until
     // that child execs: https://github.com/rust-lang/rust/issues/114554. Nothing has run yet, so trying again is safe.
     let deadline = Instant::now() + BUSY_PATIENCE;

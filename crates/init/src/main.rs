@@ -1,5 +1,8 @@
 //! The static program that `sealrun-sandbox` embeds.
 
 fn main() -> std::io::Result<()> {
-    sealrun_init::serve()
+    #[cfg(target_os = "linux")]
+    return sealrun_init::serve();
+    #[cfg(not(target_os = "linux"))]
+    Err(std::io::ErrorKind::Unsupported.into())
 }

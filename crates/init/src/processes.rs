@@ -13,14 +13,15 @@ const KILL_DEADLINE: Duration = Duration::from_secs(20);
 struct Process {
     parent: i32,
     started: u64,
+    resident_pages: u64,
 }
 
 /// The processes that were alive when a command started. The start time guards against reused ids.
 #[derive(Default)]
-pub(crate) struct Elders(HashSet<(i32, u64)>);
+pub struct Elders(HashSet<(i32, u64)>);
 
 impl Elders {
-    pub(crate) fn now() -> Self {
+    pub fn now() -> Self {
         Self(alive().into_iter().map(|(pid, process)| (pid, process.started)).collect())
     }
 
@@ -36,12 +37,25 @@ impl Elders {
     }
 }
 
-pub(crate) fn count() -> i32 {
+pub fn count() -> i32 {
     i32::try_from(alive().len()).unwrap_or(i32::MAX)
 }
 
+/// Kills the process that holds the most memory, as the kernel would. False if there is none.
+pub fn kill_largest() -> bool {
+    let largest = alive().into_iter().max_by_key(|(_, process)| process.resident_pages).map(|(pid, _)| pid);
+    let Some(pid) = largest else { return false };
+    sys::signal(pid, sys::SIGKILL);
+    // Its memory must be back before the caller measures again.
+    let deadline = Instant::now() + KILL_DEADLINE;
+    while read(pid).is_some() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    true
+}
+
 /// Returns how many of the doomed processes are still alive at the deadline.
-pub(crate) fn kill_all_but(elders: &Elders) -> i32 {
+pub fn kill_all_but(elders: &Elders) -> i32 {
     let deadline = Instant::now() + KILL_DEADLINE;
     let survivors = loop {
         // Stopping everything is atomic, so a process that keeps forking cannot outrun the scan.
@@ -60,15 +74,21 @@ pub(crate) fn kill_all_but(elders: &Elders) -> i32 {
     i32::try_from(survivors).unwrap_or(i32::MAX)
 }
 
-/// Every live process of the namespace but this one, the namespace's first, and those outside this one's scope.
+/// Every live process that descends from this one, which adopts orphans. Other containers may share the namespace.
 fn alive() -> HashMap<i32, Process> {
     let own = std::process::id().cast_signed();
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .filter(|pid| *pid != 1 && *pid != own && sys::may_signal(*pid))
-        .filter_map(|pid| Some((pid, read(pid)?)))
-        .collect()
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let mut all: HashMap<_, _> =
+        pids.filter(|pid| *pid != 1 && *pid != own).filter_map(|pid| Some((pid, read(pid)?))).collect();
+    let is_foreign = |pid: &i32| {
+        let line = std::iter::successors(Some(*pid), |pid| Some(all.get(pid)?.parent));
+        // One whose parent has only just died counts as this process's.
+        line.take(all.len() + 1).last().is_some_and(|top| top != own && top <= 1) || !sys::may_signal(*pid)
+    };
+    let foreign: HashSet<i32> = all.keys().copied().filter(is_foreign).collect();
+    all.retain(|pid, _| !foreign.contains(pid));
+    all
 }
 
 fn read(pid: i32) -> Option<Process> {
@@ -81,5 +101,6 @@ fn read(pid: i32) -> Option<Process> {
     if matches!(state, "Z" | "X") && matches!(threads, "0" | "1") {
         return None;
     }
-    Some(Process { parent: fields.get(1)?.parse().ok()?, started: fields.get(19)?.parse().ok()? })
+    let number = |index: usize| fields.get(index)?.parse().ok();
+    Some(Process { parent: fields.get(1)?.parse().ok()?, started: number(19)?, resident_pages: number(21)? })
 }

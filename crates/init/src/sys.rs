@@ -34,6 +34,7 @@ const PR_SET_CHILD_SUBREAPER: c_int = 36;
 const PR_CAP_AMBIENT: c_int = 47;
 const PR_CAP_AMBIENT_RAISE: c_ulong = 2;
 const CAP_SYS_ADMIN: c_ulong = 21;
+const CAP_MKNOD: c_ulong = 27;
 const CAP_WAKE_ALARM: c_ulong = 35;
 const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
 const SYS_LANDLOCK_CREATE_RULESET: c_long = 444;
@@ -139,7 +140,7 @@ pub fn can_scope() -> bool {
 }
 
 /// Enters a Landlock domain (Linux 6.12), from which no outside process can be signalled or opened through `/proc`.
-fn scope() -> bool {
+pub fn scope() -> bool {
     let attributes = [0, 0, LANDLOCK_SCOPE_SIGNAL];
     // SAFETY: the array is a `landlock_ruleset_attr`, and a non-negative result is a new descriptor.
     unsafe {
@@ -150,8 +151,14 @@ fn scope() -> bool {
     }
 }
 
+/// Makes this thread, and those that it starts, deaf to every signal that can be blocked. Commands are not.
+pub fn block_signals() -> io::Result<()> {
+    // SAFETY: the set outlives the call.
+    check(unsafe { sigprocmask(SIG_BLOCK, &[u64::MAX; 16], std::ptr::null_mut()) }).map(drop)
+}
+
 /// A descriptor that becomes readable when a child ends.
-pub(crate) fn child_signals() -> io::Result<File> {
+pub fn child_signals() -> io::Result<File> {
     let mut signals = SignalSet::default();
     signals[0] = 1 << (SIGCHLD - 1);
     // SAFETY: the set outlives both calls, and `signalfd` returns a new descriptor.
@@ -173,7 +180,8 @@ pub(crate) fn wait(control: &File, mut children: &File) -> io::Result<bool> {
     Ok(files[0].2 != 0)
 }
 
-pub(crate) fn reap() -> Option<(i32, i32)> {
+/// A child that has ended, and its status.
+pub fn reap() -> Option<(i32, i32)> {
     let mut status = 0;
     // SAFETY: `status` is a valid place to write to.
     let pid = unsafe { waitpid(-1, &raw mut status, WNOHANG) };
@@ -220,9 +228,10 @@ pub(crate) fn receive(control: &File) -> io::Result<Option<(u8, Vec<OwnedFd>)>> 
 pub(crate) fn become_before_exec(command: &mut Command, launch: &Launch) -> io::Result<()> {
     let Launch { uid, gid, groups, max_file_bytes, terminal, .. } = launch.clone();
     let workdir = CString::new(launch.workdir.as_str())?;
-    // Only a grader has this capability. The kernel lets no process look into one that has a capability which it
+    // Only a grader has one of these. The kernel lets no process look into one that has a capability which it
     // lacks, so the grader keeps it even when it is not root.
-    let shielded = uid != 0 && set(PR_CAPBSET_READ, CAP_WAKE_ALARM, 0)? == 1;
+    let is_held = |capability: &c_ulong| set(PR_CAPBSET_READ, *capability, 0).is_ok_and(|held| held == 1);
+    let shield = [CAP_WAKE_ALARM, CAP_MKNOD].into_iter().find(is_held).filter(|_| uid != 0);
     let prepare = move || {
         // When memory runs out, the kernel should pick the command and not this process.
         let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
@@ -243,16 +252,19 @@ pub(crate) fn become_before_exec(command: &mut Command, launch: &Launch) -> io::
                 return Err(io::Error::last_os_error());
             }
         }
-        set(PR_SET_KEEPCAPS, shielded.into(), 0)?;
+        set(PR_SET_KEEPCAPS, shield.is_some().into(), 0)?;
         check(setgid(gid))?;
         check(setuid(uid))?;
-        if shielded {
-            change_capabilities(|sets| *sets = [[0; 3], [1 << (CAP_WAKE_ALARM - 32); 3]])?;
-            set(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_WAKE_ALARM)?;
+        if let Some(shield) = shield {
+            change_capabilities(|sets| {
+                *sets = Capabilities::default();
+                sets[usize::from(shield >= 32)] = [1 << (shield % 32); 3];
+            })?;
+            set(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, shield)?;
         }
         Ok(())
     };
-    // SAFETY: this process has one thread, so the child may do anything between fork and exec.
+    // SAFETY: the closure makes system calls only, and takes no lock.
     unsafe { command.pre_exec(prepare) };
     Ok(())
 }

@@ -3,10 +3,15 @@
 use std::io;
 use std::path::PathBuf;
 
+pub(crate) const SUBUID_HINT: &str = "install `uidmap` and give your account a range of ids: \
+    `sudo usermod --add-subuids 100000-165535 --add-subgids 100000-165535 $USER`";
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot make the namespaces that sandboxes need: {0}")]
     Namespaces(#[source] io::Error),
+    #[error("the local back end needs Linux")]
+    NotLinux,
     #[error("`{program}` is not installed")]
     Missing { program: String },
     #[error("cannot mount an overlay in {}: {source}", dir.display())]
@@ -39,12 +44,31 @@ pub enum Error {
 }
 
 impl Error {
+    /// The same failure, for another caller that was waiting on it.
+    pub(crate) fn again(&self) -> Self {
+        match self {
+            Self::Gone { reason, out_of_memory } => Self::Gone { reason: reason.clone(), out_of_memory: *out_of_memory },
+            Self::Unreachable(reason) => Self::Unreachable(reason.clone()),
+            Self::Lost => Self::Lost,
+            Self::Cancelled => Self::Cancelled,
+            Self::DiskFull(place) => Self::DiskFull(place.clone()),
+            Self::Io { action, source } => {
+                Self::Io { action: action.clone(), source: io::Error::new(source.kind(), source.to_string()) }
+            }
+            other => Self::Provider {
+                message: other.to_string(),
+                hint: other.hint().unwrap_or_else(|| "run `sealrun doctor`".into()),
+            },
+        }
+    }
+
     pub fn hint(&self) -> Option<String> {
         let hint = match self {
             Self::Namespaces(_) => {
                 "run as root, or allow user namespaces: `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0` on \
                  Ubuntu, `user.max_user_namespaces` elsewhere; inside Docker, add `--privileged`"
             }
+            Self::NotLinux => "use `--backend docker`",
             Self::Missing { program } => return Some(format!("install it: `sudo apt-get install {program}`")),
             Self::Overlay { .. } => {
                 "sandboxes need Linux 5.11 or later, and SEALRUN_HOME on a local file system such as ext4, XFS or Btrfs"
@@ -59,7 +83,7 @@ impl Error {
             }
             Self::Provider { hint, .. } => hint,
             Self::NoSuchUser(_) => "create it in the Dockerfile, or give a numeric id",
-            Self::UnmappedUser(_) => crate::host::SUBUID_HINT,
+            Self::UnmappedUser(_) => SUBUID_HINT,
             Self::Launch { .. } => {
                 "check that the program, the interpreter on its first line and the working directory exist"
             }
@@ -80,6 +104,7 @@ pub(crate) trait Doing<T> {
 
 impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
     fn doing(self, action: impl std::fmt::Display) -> Result<T, Error> {
-        self.map_err(|source| Error::Io { action: action.to_string(), source: source.into() })
+        // One of this crate's own may have passed through code that knows only I/O errors.
+        self.map_err(|source| source.into().downcast().unwrap_or_else(|source| Error::Io { action: action.to_string(), source }))
     }
 }

@@ -1,142 +1,141 @@
 //! A sandbox's files, seen from outside. Every path, and every link on the way, is resolved within its root.
 
-use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags, Stat, Uid};
-use rustix::io::Errno;
+use sealrun_guest::tree::walk::Next;
+use sealrun_guest::tree::{Sight, Tree, copy_sparse};
 
 use crate::error::{Doing, Error};
-use crate::walk::{self, Next};
+use crate::{Entry, EntryKind, User, remote};
 
-#[derive(Debug)]
-pub struct Files(OwnedFd);
+/// The methods that cannot fail find nothing in a sandbox that is gone. The next one that can then does.
+#[derive(Debug, Clone)]
+pub struct Files(Place);
 
-impl From<File> for Files {
-    fn from(root: File) -> Self {
-        Self(root.into())
+#[derive(Debug, Clone)]
+enum Place {
+    Here(Arc<Tree>),
+    There(remote::Files),
+}
+
+impl From<Arc<Tree>> for Files {
+    fn from(tree: Arc<Tree>) -> Self {
+        Self(Place::Here(tree))
     }
 }
 
-impl AsFd for Files {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+impl From<remote::Files> for Files {
+    fn from(files: remote::Files) -> Self {
+        Self(Place::There(files))
     }
+}
+
+macro_rules! either {
+    ($files:expr, $inner:ident => $call:expr) => {
+        match &$files.0 {
+            Place::Here($inner) => $call,
+            Place::There($inner) => $call,
+        }
+    };
+}
+
+/// A name in a folder that the user can list.
+pub struct Seen<'a> {
+    pub(crate) sight: &'a Sight,
+    pub(crate) open: &'a dyn Fn() -> Option<File>,
+}
+
+/// Gets each name, parents first, and says whether to go into it if it is a folder.
+pub type Surveyor<'a> = dyn FnMut(&Seen<'_>) -> bool + 'a;
+
+impl Seen<'_> {
+    pub fn path(&self) -> &Path {
+        &self.sight.path
+    }
+
+    pub fn is_dir(&self) -> bool {
+        self.sight.is_dir
+    }
+
+    pub fn size(&self) -> u64 {
+        self.sight.size
+    }
+
+    /// In whole seconds.
+    pub fn modified(&self) -> i64 {
+        self.sight.modified
+    }
+
+    pub fn link_target(&self) -> Option<PathBuf> {
+        self.sight.link_target.clone()
+    }
+
+    /// `None` unless it is a regular file that the user may read.
+    pub fn open(&self) -> Option<File> {
+        (self.open)()
+    }
+}
+
+pub(crate) fn open_tree(root: &Path) -> Result<Tree, Error> {
+    Tree::open(root).doing(format_args!("open {}", root.display()))
+}
+
+pub(crate) fn survey(tree: &Tree, from: &Path, shown: &Path, user: &User, visit: &mut Surveyor<'_>) -> Result<(), Error> {
+    let walked = tree.survey(from, shown, user, &mut |sight, open| {
+        Ok(if visit(&Seen { sight: &sight, open }) { Next::Enter } else { Next::Skip })
+    });
+    walked.map(drop).doing(format_args!("read {} in the sandbox", shown.display()))
 }
 
 impl Files {
-    pub(crate) fn open(root: &Path) -> Result<Self, Error> {
-        File::open(root).map(Self::from).doing(format_args!("open {}", root.display()))
-    }
-
-    fn resolve(&self, path: &Path, flags: OFlags, how: ResolveFlags) -> Result<OwnedFd, Errno> {
-        let how = how | ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        let attempt =
-            || rustix::fs::openat2(self, Path::new("/").join(path), flags | OFlags::CLOEXEC, Mode::empty(), how);
-        // A rename or mount anywhere on the machine makes a lookup with `..` ask for another try. See openat2(2).
-        std::iter::repeat_with(attempt)
-            .take(1000)
-            .find(|result| !matches!(result, Err(Errno::AGAIN)))
-            .unwrap_or(Err(Errno::AGAIN))
-    }
-
-    pub(crate) fn dir(&self, path: &Path) -> Result<OwnedFd, Errno> {
-        self.resolve(path, OFlags::RDONLY | OFlags::DIRECTORY, ResolveFlags::empty())
-    }
-
-    /// The folder that holds `path`, made if need be, and the name in it.
-    pub(crate) fn place<'a>(&self, path: &'a Path) -> io::Result<(OwnedFd, &'a OsStr)> {
-        let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-        match self.dir(parent) {
-            Err(Errno::NOENT) => {
-                let (above, missing) = self.place(parent)?;
-                rustix::fs::mkdirat(&above, missing, Mode::RWXU)?;
-                let dir = walk::open_dir(&above, missing)?;
-                rustix::fs::fchmod(&dir, Mode::from(0o755))?;
-                Ok((dir, name))
-            }
-            dir => Ok((dir?, name)),
-        }
-    }
-
-    /// What is at exactly this path, with no link followed.
-    pub(crate) fn literal(&self, path: &Path) -> Option<Stat> {
-        rustix::fs::fstat(self.resolve(path, OFlags::PATH | OFlags::NOFOLLOW, ResolveFlags::NO_SYMLINKS).ok()?).ok()
-    }
-
-    pub(crate) fn literal_dir(&self, path: &Path) -> Option<OwnedFd> {
-        self.resolve(path, OFlags::RDONLY | OFlags::DIRECTORY, ResolveFlags::NO_SYMLINKS).ok()
+    /// A folder of the host, such as one layer of an image, seen as a root.
+    pub fn at(root: &Path) -> Result<Self, Error> {
+        Ok(Arc::new(open_tree(root)?).into())
     }
 
     /// Whether exactly this path is a folder, with no link on the way.
     pub fn is_folder(&self, path: &Path) -> bool {
-        self.literal_dir(path).is_some()
+        either!(self, files => files.is_folder(path))
     }
 
     pub fn exists(&self, path: impl AsRef<Path>) -> bool {
-        self.resolve(path.as_ref(), OFlags::PATH, ResolveFlags::empty()).is_ok()
+        either!(self, files => files.exists(path.as_ref()))
+    }
+
+    /// The size and time of what is at exactly this path.
+    pub fn stamp(&self, path: &Path) -> Option<(u64, i64)> {
+        either!(self, files => files.stamp(path))
     }
 
     /// The start of a regular file, or `None` if there is none to read.
     pub fn read(&self, path: impl AsRef<Path>, limit: u64) -> Option<Vec<u8>> {
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
-        let file = File::from(self.resolve(path.as_ref(), flags, ResolveFlags::empty()).ok()?);
-        let mut bytes = Vec::new();
-        (file.metadata().ok()?.is_file() && file.take(limit).read_to_end(&mut bytes).is_ok()).then_some(bytes)
+        self.try_read(path.as_ref(), limit).ok()?
+    }
+
+    pub(crate) fn try_read(&self, path: &Path, limit: u64) -> Result<Option<Vec<u8>>, Error> {
+        match &self.0 {
+            Place::Here(tree) => Ok(tree.read(path, limit)),
+            Place::There(files) => files.read(path, limit).doing(format_args!("read {} in the sandbox", path.display())),
+        }
     }
 
     /// Replaces whatever is at the path with a file that belongs to root.
     pub fn write(&self, path: impl AsRef<Path>, bytes: &[u8], mode: u32) -> Result<(), Error> {
         let path = path.as_ref();
-        let write = || {
-            let mut file = self.create(path)?;
-            file.write_all(bytes)?;
-            io::Result::Ok(rustix::fs::fchmod(&file, Mode::from(mode))?)
-        };
-        write().doing(format_args!("write {} in the sandbox", path.display()))
-    }
-
-    pub(crate) fn create(&self, path: &Path) -> io::Result<File> {
-        let (dir, name) = self.place(path)?;
-        walk::remove(dir.as_fd(), name)?;
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        Ok(rustix::fs::openat(&dir, name, flags, Mode::RUSR | Mode::WUSR)?.into())
+        either!(self, files => files.write(path, bytes, mode)).doing(format_args!("write {} in the sandbox", path.display()))
     }
 
     /// Makes a folder and its parents, unless it exists.
     pub fn make_dir(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         let path = path.as_ref();
-        self.place(&path.join("_")).map(drop).doing(format_args!("make {} in the sandbox", path.display()))
+        either!(self, files => files.make_dir(path)).doing(format_args!("make {} in the sandbox", path.display()))
     }
 
     /// Copies the contents of a trusted folder of the host into a folder of the sandbox. They belong to root.
     pub fn upload(&self, from: &Path, to: impl AsRef<Path>) -> Result<(), Error> {
-        let to = to.as_ref();
-        self.make_dir(to)?;
-        let mut copy = |node: &walk::Node<'_>| {
-            match (node.kind(), node.open()) {
-                (FileType::Directory, _) => drop(self.place(&node.path.join("_"))?),
-                (FileType::Symlink, _) => self.link(node.path, &node.link_target()?)?,
-                (_, Some(mut source)) => {
-                    let mut file = self.create(node.path)?;
-                    io::copy(&mut source, &mut file)?;
-                    rustix::fs::fchmod(&file, Mode::from(node.stat.st_mode & 0o777))?;
-                }
-                _ => {}
-            }
-            Ok(Next::Enter)
-        };
-        let copied = File::open(from).and_then(|source| walk::contents(source.as_fd(), to, &mut copy));
-        copied.map(drop).doing(format_args!("copy {} into the sandbox", from.display()))
-    }
-
-    pub(crate) fn link(&self, path: &Path, target: &Path) -> io::Result<()> {
-        let (dir, name) = self.place(path)?;
-        walk::remove(dir.as_fd(), name)?;
-        Ok(rustix::fs::symlinkat(target, &dir, name)?)
+        either!(self, files => files.upload(from, to.as_ref())).doing(format_args!("copy {} into the sandbox", from.display()))
     }
 
     /// Removes a file or a tree, if it exists.
@@ -146,35 +145,54 @@ impl Files {
 
     /// Removes a file or a tree, but for the paths that `keep` picks and the folders that lead to them.
     pub fn remove_except(&self, path: &Path, keep: &dyn Fn(&Path) -> bool) -> Result<(), Error> {
-        let Some((parent, name)) = path.parent().zip(path.file_name()) else { return Ok(()) };
-        let Ok(dir) = self.dir(parent) else { return Ok(()) };
-        prune(dir.as_fd(), name, path, keep).doing(format_args!("remove {} in the sandbox", path.display()))
+        either!(self, files => files.remove_except(path, keep)).doing(format_args!("remove {} in the sandbox", path.display()))
     }
 
     /// Makes a file or a folder, but not what is in it, this user's.
-    pub fn give(&self, path: impl AsRef<Path>, user: &crate::User) -> Result<(), Error> {
-        let (path, uid, gid) = (path.as_ref(), Uid::from_raw(user.uid), Gid::from_raw(user.gid));
-        let give = |(dir, name)| Ok(rustix::fs::chownat(dir, name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)?);
-        self.place(path).and_then(give).doing(format_args!("hand over {} in the sandbox", path.display()))
+    pub fn give(&self, path: impl AsRef<Path>, user: &User) -> Result<(), Error> {
+        let path = path.as_ref();
+        either!(self, files => files.give(path, user)).doing(format_args!("hand over {} in the sandbox", path.display()))
     }
 
-    pub(crate) fn give_root_to(&self, uid: u32, gid: u32) -> Result<(), Error> {
-        rustix::fs::fchown(self, Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)))
-            .doing("hand a folder to the grader")
+    /// Puts entries back. The contents of those at or under `from` are in the host's file or folder `copies`.
+    pub fn restore(&self, entries: &[Entry], from: &Path, copies: &Path) -> Result<(), Error> {
+        let tree = match &self.0 {
+            Place::Here(tree) => tree,
+            Place::There(files) => {
+                return files.restore(entries, from, copies).doing(format_args!("restore {}", copies.display()));
+            }
+        };
+        let action = |entry: &Entry| format!("restore {} from {}", entry.path.0.display(), copies.display());
+        let restore = |entry: &Entry| match (tree.restore(entry)?, &entry.kind) {
+            (Some(file), EntryKind::File { size }) => copy_sparse(&entry.open_copy(*size, from, copies)?, &file, *size),
+            _ => Ok(()),
+        };
+        for entry in entries {
+            restore(entry).doing(action(entry))?;
+        }
+        for entry in entries.iter().rev().filter(|entry| entry.kind != EntryKind::Deleted) {
+            tree.restore_attributes(entry).doing(action(entry))?;
+        }
+        Ok(())
     }
-}
 
-fn prune(parent: BorrowedFd<'_>, name: &OsStr, path: &Path, keep: &dyn Fn(&Path) -> bool) -> io::Result<()> {
-    if keep(path) {
-        return Ok(());
+    /// Visits `from` and all below it that the user can reach, as the permission bits decide it.
+    pub fn survey(&self, from: &Path, user: &User, visit: &mut Surveyor<'_>) -> Result<(), Error> {
+        match &self.0 {
+            Place::Here(tree) => survey(tree, from, from, user, visit),
+            Place::There(files) => files.survey(from, false, user, visit),
+        }
     }
-    let dir = walk::open_dir(parent, name).ok().filter(|_| path.as_os_str().len() <= walk::MAX_PATH_BYTES);
-    let Some(dir) = dir else { return walk::remove(parent, name) };
-    for inner in walk::names(&dir)? {
-        prune(dir.as_fd(), &inner, &path.join(&inner), keep)?;
-    }
-    match rustix::fs::unlinkat(parent, name, AtFlags::REMOVEDIR) {
-        Ok(()) | Err(Errno::NOTEMPTY) => Ok(()),
-        Err(other) => Err(other.into()),
+
+    /// A path by which this process's children can read a folder. If that takes a copy, it is made at `spare`.
+    pub fn host_path(&self, folder: &Path, spare: &Path) -> Result<PathBuf, Error> {
+        match &self.0 {
+            Place::Here(tree) => {
+                let root = std::os::fd::AsRawFd::as_raw_fd(&std::os::fd::AsFd::as_fd(&**tree));
+                let root = PathBuf::from(format!("/proc/{}/fd/{root}", std::process::id()));
+                Ok(sealrun_guest::tree::copy_of(folder, Path::new("/"), &root))
+            }
+            Place::There(files) => files.copy_out(folder, spare).map(|()| spare.into()),
+        }
     }
 }

@@ -1,49 +1,44 @@
-//! Sealed, throw-away containers on this machine: an overlay over unpacked layers, and an OCI runtime.
+//! Sealed, throw-away containers: on this machine, or wherever a [`provider`] makes them.
 //!
-//! Call [`Host::enter`] first, while the process has one thread. This crate never sees a score, and treats everything
-//! inside a sandbox as hostile. ARCHITECTURE.md explains the design and what was rejected.
+//! For the `local` back end, call [`Host::enter`] first, while the process has one thread. This crate never sees a
+//! score, and treats everything inside a sandbox as hostile. ARCHITECTURE.md explains the design and what was rejected.
 
+mod backend;
 mod cancel;
 mod capture;
-mod cgroup;
 mod changes;
-mod container;
+mod command;
+#[cfg(not(target_os = "linux"))]
+mod elsewhere;
 mod error;
-mod export;
 mod files;
-mod host;
+mod guest_program;
+#[cfg(target_os = "linux")]
 mod local;
-mod network;
-mod overlay;
 pub mod provider;
+mod remote;
 mod sandbox;
 mod scratch;
 mod seccomp;
-mod snapshot;
-mod spec;
-mod step;
-mod storage;
-mod survey;
-mod sys;
 mod terminal;
 mod traffic;
 mod users;
-mod walk;
-mod xattrs;
 
+pub use backend::{
+    AgentSpec, Backend, Gap, GraderSpec, Joiner, Limits, Needs, PROGRAM_FOLDER, Placement, Privilege, Root, find_program,
+};
 pub use cancel::Cancel;
 pub use capture::{Capture, Captured};
-pub use changes::{Baseline, Change, ChangeKind, Changes};
+pub use changes::{Baseline, Change, Changes, Export};
+pub use command::{Command, Ending, Leash};
+#[cfg(not(target_os = "linux"))]
+pub use elsewhere::Host;
 pub use error::Error;
-pub use export::{Export, Exported, Skipped};
-pub use files::Files;
-pub use host::{Host, Privilege};
-pub use local::{Gap, GraderSpec, Limits, Local, Needs, Placement, find_program};
+pub use files::{Files, Seen, Surveyor};
+pub use guest_program::guest_program;
+#[cfg(target_os = "linux")]
+pub use local::Host;
 pub use sandbox::Sandbox;
 pub use scratch::sweep;
-pub use snapshot::{Budget, Entry, EntryKind, RawPath};
-pub use spec::PROGRAM_FOLDER;
-pub use step::{Command, Ending, Leash};
-pub use survey::{Seen, Surveyor};
-pub use traffic::{Exchange, Tap};
-pub use users::User;
+pub use sealrun_guest::tree::{Budget, ChangeKind, Entry, EntryKind, Exported, RawPath, Skipped, User};
+pub use traffic::{Exchange, Port, Tap};

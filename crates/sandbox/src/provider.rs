@@ -22,6 +22,11 @@ pub trait Provider: Debug + Send + Sync {
 
     fn abilities(&self) -> Abilities;
 
+    /// What is stored with a run, so that it can go on in the same place. It holds no secret.
+    fn settings(&self) -> serde_json::Value {
+        serde_json::Value::Null
+    }
+
     /// What this engine or cluster will not enforce. What follows from [`Abilities`] is added by the caller.
     fn gaps(&self, needs: &Needs) -> Vec<Gap>;
 
@@ -30,6 +35,7 @@ pub trait Provider: Debug + Send + Sync {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Abilities {
     /// Guests can have `CAP_SYS_ADMIN`, so a shared grader works on the agent's own files and not on a copy.
     pub privileged_guests: bool,
@@ -37,6 +43,20 @@ pub struct Abilities {
     pub late_grader: bool,
     /// It can run [`GroupRequest::services`].
     pub services: bool,
+    /// It can open and close the way out of a running group.
+    pub switches_network: bool,
+    /// Reaching the memory limit would end a whole container, so the guest kills the largest process first. The
+    /// provider's own limit must be higher.
+    pub watched_memory: bool,
+}
+
+/// When a group's way out is open.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Outbound {
+    #[default]
+    Never,
+    Always,
+    Sometimes,
 }
 
 /// Containers that share a network namespace, and end together. The host name is `sandbox`.
@@ -45,8 +65,8 @@ pub struct GroupRequest {
     pub main: Container,
     /// It joins the network of `main`. With [`Role::SharedGrader`] it also joins its PID and IPC namespaces.
     pub grader: Option<Container>,
-    /// Whether [`Group::set_outbound`] may be asked to open the way out. Every group starts with it closed.
-    pub outbound: bool,
+    /// What [`Group::set_outbound`] will be asked. Unless it is `Always`, a group starts with the way out closed.
+    pub outbound: Outbound,
     /// The services beside `main`, as the same back end described them when it prepared their images.
     pub services: Option<serde_json::Value>,
 }
@@ -129,7 +149,7 @@ impl Container {
     /// Without `privileged_guests` all are among a runtime's defaults. Pod Security's baseline lets a pod keep
     /// `NET_RAW` but not add it; a guest that lacks it only cannot record a grader's traffic.
     pub fn capabilities(&self, abilities: Abilities) -> Vec<&'static str> {
-        let mut all: Vec<_> = crate::spec::CAPABILITIES.iter().map(|name| &name["CAP_".len()..]).collect();
+        let mut all: Vec<_> = crate::seccomp::CAPABILITIES.iter().map(|name| &name["CAP_".len()..]).collect();
         // One that the agent lacks closes a process to it.
         all.push(if abilities.privileged_guests { "WAKE_ALARM" } else { "MKNOD" });
         if matches!(self.role, Role::SharedGrader | Role::Grader) {
@@ -143,7 +163,11 @@ impl Container {
 
     /// The seccomp profile of a `local` sandbox, in a form that Docker takes too. A shared grader's guest may mount.
     pub fn seccomp(&self) -> serde_json::Value {
-        if self.role == Role::SharedGrader { crate::seccomp::profile_with_mounts() } else { crate::seccomp::profile() }
+        let mut profile =
+            if self.role == Role::SharedGrader { crate::seccomp::profile_with_mounts() } else { crate::seccomp::profile() };
+        // The engine's architecture need not be this machine's, and a filter always has its own.
+        profile["architectures"] = serde_json::json!(["SCMP_ARCH_X86_64", "SCMP_ARCH_X86", "SCMP_ARCH_AARCH64", "SCMP_ARCH_ARM"]);
+        profile
     }
 }
 

@@ -1,208 +1,223 @@
-//! A running sandbox.
+//! A running sandbox, on any back end.
 
-use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::net::TcpListener;
+use std::path::Path;
 
-use rustix::mount::MountFlags;
-use sealrun_init::protocol::{Event, Request};
-
-use crate::container::{Container, failure};
-use crate::error::{Doing, Error};
-use crate::export::{self, Export, Exported};
-use crate::local::{Limits, Shared};
-use crate::network::{self, Uplink};
-use crate::overlay::{self, Overlay};
-use crate::scratch::Folder;
-use crate::{Baseline, Budget, Changes, Files, Privilege, User, changes, users, walk};
+#[cfg(target_os = "linux")]
+use crate::local;
+use crate::{
+    Baseline, Budget, Cancel, Capture, Changes, Command, Ending, Error, Export, Exported, Files, Gap, Leash, Port,
+    Surveyor, Tap, User, remote, users,
+};
 
 /// Dropping it ends its processes and removes its files, and waits for both.
 #[derive(Debug)]
 pub struct Sandbox {
-    // Fields are dropped in this order: processes first, then what they used.
-    pub(crate) container: Container,
-    /// Shared with any sandbox on the same network.
-    pub(crate) uplink: Arc<Mutex<Option<Uplink>>>,
-    pub(crate) grading: Option<Grading>,
-    pub(crate) watched: Option<Watched>,
-    pub(crate) memory_files: Arc<MemoryFiles>,
-    pub(crate) root: Arc<Overlay>,
-    pub(crate) limits: Limits,
-    /// Whether running out of memory ended the whole sandbox.
-    pub(crate) collapsed: bool,
-    pub(crate) shared: Arc<Shared>,
+    files: Files,
+    tests: Option<Files>,
+    kind: Kind,
 }
 
-/// What only a grader has.
 #[derive(Debug)]
-pub(crate) struct Grading {
-    pub(crate) verdict: Files,
-    pub(crate) tests: Overlay,
+enum Kind {
+    #[cfg(target_os = "linux")]
+    Local(Box<local::Sandbox>),
+    Remote(remote::Sandbox),
 }
 
-/// The agent's sandbox, as held by a grader while its processes run on.
-#[derive(Debug)]
-pub(crate) struct Watched {
-    pub(crate) control: Option<OwnedFd>,
-    /// Its files and storage limit, unless the grader shares them.
-    pub(crate) apart: Option<(Arc<Overlay>, u64)>,
-    pub(crate) killed: bool,
+macro_rules! either {
+    ($kind:expr, $inner:ident => $call:expr) => {
+        match $kind {
+            #[cfg(target_os = "linux")]
+            Kind::Local($inner) => $call,
+            Kind::Remote($inner) => $call,
+        }
+    };
 }
 
-impl Watched {
-    /// Ends the agent's processes, unless that has been done or cannot be done without the grader's.
-    pub(crate) fn kill_once(&mut self) -> bool {
-        let Some(control) = self.control.take() else { return false };
-        self.killed = true;
-        rustix::net::send(&control, &[Request::KillAll.encode()], rustix::net::SendFlags::NOSIGNAL).is_ok()
-            && crate::container::is_readable(&control, std::time::Duration::from_secs(30))
+#[cfg(target_os = "linux")]
+impl From<local::Sandbox> for Sandbox {
+    fn from(sandbox: local::Sandbox) -> Self {
+        let (files, tests) = sandbox.files();
+        Self { files, tests, kind: Kind::Local(Box::new(sandbox)) }
     }
 }
 
-/// The sandbox's `/dev/shm`, mounted on the host so that a grader can share it.
-#[derive(Debug)]
-pub(crate) struct MemoryFiles(Folder);
-
-impl MemoryFiles {
-    pub(crate) fn mount(folder: Folder) -> Result<Self, Error> {
-        let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
-        rustix::mount::mount("shm", &folder.0, "tmpfs", flags, c"mode=1777,size=65536k").doing("mount /dev/shm")?;
-        Ok(Self(folder))
-    }
-
-    pub(crate) fn path(&self) -> PathBuf {
-        self.0.0.clone()
-    }
-}
-
-impl Drop for MemoryFiles {
-    fn drop(&mut self) {
-        overlay::unmount(&self.0.0);
+impl From<remote::Sandbox> for Sandbox {
+    fn from(sandbox: remote::Sandbox) -> Self {
+        let (files, tests) = sandbox.files();
+        Self { files, tests, kind: Kind::Remote(sandbox) }
     }
 }
 
 impl Sandbox {
+    #[cfg(target_os = "linux")]
+    pub(crate) fn as_local(&mut self) -> &mut local::Sandbox {
+        let Kind::Local(local) = &mut self.kind else { panic!("a grader joins a sandbox of its own back end") };
+        local
+    }
+
+    pub(crate) fn as_remote(&self) -> Option<&remote::Sandbox> {
+        match &self.kind {
+            #[cfg(target_os = "linux")]
+            Kind::Local(_) => None,
+            Kind::Remote(remote) => Some(remote),
+        }
+    }
+
     /// Waits until the container is up. Whatever needs it waits by itself; this is for timing the start.
     pub fn wait_until_up(&mut self) -> Result<(), Error> {
-        self.container.ready().map(drop)
+        either!(&mut self.kind, sandbox => sandbox.wait_until_up())
     }
 
-    /// The root file system, without what is mounted on it.
-    pub fn files(&self) -> &Files {
-        &self.root.files
-    }
-
-    /// Looks up `NAME`, `UID`, or either with `:GROUP`, in the sandbox's files as they are now.
-    pub fn user(&self, wanted: &str) -> Result<User, Error> {
-        let mut user = users::look_up(self.files(), wanted)?;
-        let mapped = match self.shared.host.privilege {
-            Privilege::Root => u32::MAX,
-            Privilege::Mapped(count) => count,
-            Privilege::SingleId => 1,
+    /// One of the services beside this sandbox. Dropping it leaves the service running.
+    pub fn service(&self, name: &str) -> Result<Self, Error> {
+        let refusal = || Error::Provider {
+            message: format!("this back end runs no service `{name}`"),
+            hint: "use `--backend docker`".into(),
         };
-        if user.uid.max(user.gid) >= mapped {
-            return Err(Error::UnmappedUser(user.uid.max(user.gid)));
-        }
-        user.groups.retain(|group| *group < mapped);
-        Ok(user)
+        self.as_remote().ok_or_else(refusal)?.service(name).map(Self::from)
     }
 
-    /// Opens or closes the way out. A sandbox starts with none, and can never reach the host's loopback.
-    pub fn set_outbound(&mut self, open: bool) -> Result<(), Error> {
-        let mut uplink = self.uplink.lock().unwrap_or_else(PoisonError::into_inner);
-        if !open {
-            *uplink = None;
-        } else if uplink.is_none() {
-            let (_, namespace) = self.container.ready()?.namespace("network");
-            *uplink = Some(Uplink::connect(&namespace, &self.container.folder.0.join("network.log"))?);
-        }
-        Ok(())
-    }
-
-    /// A command that lost its network through no fault of its own has no fair result.
-    pub(crate) fn check_network(&self) -> Result<(), Error> {
-        let mut uplink = self.uplink.lock().unwrap_or_else(PoisonError::into_inner);
-        if uplink.as_mut().is_none_or(Uplink::is_up) {
-            return Ok(());
-        }
-        Err(failure(network::PROGRAM, &self.container.folder.0.join("network.log")))
-    }
-
-    /// Whether further commands can run. Reaching a limit can end a whole sandbox; its files stay.
-    pub fn is_alive(&mut self) -> bool {
-        self.container.ready().is_ok_and(crate::container::Started::is_alive)
-    }
-
-    /// How many processes that commands started are still alive.
-    pub fn processes(&mut self) -> Result<usize, Error> {
-        self.ask_count(Request::Count)
-    }
-
-    /// Ends every process that commands started. The files stay, and further commands can run.
-    pub fn kill_processes(&mut self) -> Result<(), Error> {
-        if self.ask_count(Request::KillAll)? > 0 {
-            self.container.stop();
-        }
-        Ok(())
-    }
-
-    fn ask_count(&mut self, request: Request) -> Result<usize, Error> {
-        if !self.container.ready()?.is_alive() {
-            return Ok(0);
-        }
-        match self.container.ask(request, &[])? {
-            Event::Running { count } => Ok(usize::try_from(count).unwrap_or(0)),
-            _ => Err(Error::Lost),
-        }
-    }
-
-    /// Whether `/dev/shm` holds anything. It is no part of [`Sandbox::changes`].
-    pub fn has_memory_files(&self) -> bool {
-        std::fs::read_dir(self.memory_files.path()).is_ok_and(|mut names| names.next().is_some())
-    }
-
-    /// Whether the kernel has killed a process here because the memory limit was reached.
-    pub fn ran_out_of_memory(&self) -> bool {
-        self.collapsed || self.shared.host.cgroups.memory_kills(&self.container.name) > 0
-    }
-
-    /// Whether this grader had to end the agent's processes, because they went on filling its storage.
-    pub fn stopped_the_agent(&self) -> bool {
-        self.watched.as_ref().is_some_and(|watched| watched.killed)
-    }
-
-    /// Whether some process has exactly these arguments.
-    pub fn is_running(&mut self, argv: &[&str]) -> Result<bool, Error> {
-        let processes = format!("/proc/{}/root/proc", self.container.ready()?.pid.as_raw_nonzero());
-        let wanted = argv.join("\0") + "\0";
-        let mut all = std::fs::read_dir(processes).into_iter().flatten().flatten();
-        Ok(all
-            .any(|process| std::fs::read(process.path().join("cmdline")).is_ok_and(|found| found == wanted.as_bytes())))
-    }
-
-    /// Marks the present state, so that [`Sandbox::changes`] can tell what came after.
-    pub fn baseline(&self) -> Result<Baseline, Error> {
-        changes::baseline(&self.root)
-    }
-
-    /// Lists what differs from the image, and copies the files into the host's folder `copies`.
-    pub fn changes(&self, baseline: &Baseline, copies: &Path, budget: Budget) -> Result<Changes, Error> {
-        changes::record(&self.root, baseline, copies, budget)
-    }
-
-    /// Copies a file or tree to the host, without setuid bits, special files or links that lead elsewhere.
-    pub fn export(&self, request: &Export<'_>, budget: &mut Budget) -> Result<Exported, Error> {
-        export::export(&self.root.files, &self.root.upper, request, budget)
+    /// The root file system, without `/dev`, `/proc` and a grader's own folders.
+    pub fn files(&self) -> &Files {
+        &self.files
     }
 
     /// A grader's `/tests`.
     pub fn tests(&self) -> Option<&Files> {
-        self.grading.as_ref().map(|grading| &grading.tests.files)
+        self.tests.as_ref()
+    }
+
+    /// Looks up `NAME`, `UID`, or either with `:GROUP`, in the sandbox's files as they are now.
+    pub fn user(&self, wanted: &str) -> Result<User, Error> {
+        let user = users::look_up(&self.files, wanted)?;
+        #[cfg(target_os = "linux")]
+        if let Kind::Local(local) = &self.kind {
+            return local.admit(user);
+        }
+        Ok(user)
+    }
+
+    /// Runs a command with no input, and both output streams in `output`. It returns as soon as the command itself
+    /// ends: processes that it left in the background run on, and their output is still captured.
+    ///
+    /// A command that cannot start is [`Error::Launch`]. After any other error, drop the sandbox.
+    pub fn run(&mut self, command: &Command, output: &Capture, cancel: &Cancel) -> Result<Ending, Error> {
+        self.run_leashed(command, Leash { input: &[], stop: &|| false }, output, cancel)
+    }
+
+    /// As [`Sandbox::run`], with input and a way to end it.
+    pub fn run_leashed(
+        &mut self,
+        command: &Command,
+        leash: Leash<'_>,
+        output: &Capture,
+        cancel: &Cancel,
+    ) -> Result<Ending, Error> {
+        either!(&mut self.kind, sandbox => sandbox.run_leashed(command, leash, output, cancel))
+    }
+
+    /// Starts a command and leaves it running.
+    pub fn spawn(&mut self, command: &Command, output: &Capture) -> Result<(), Error> {
+        either!(&mut self.kind, sandbox => sandbox.spawn(command, output))
+    }
+
+    /// Runs a command that reads this process's input and writes to `screen`, until it ends.
+    pub fn interact(&mut self, command: &Command, screen: &mut dyn Write, cancel: &Cancel) -> Result<Ending, Error> {
+        either!(&mut self.kind, sandbox => sandbox.interact(command, screen, cancel))
+    }
+
+    /// Opens or closes the way out. A sandbox starts with none, and can never reach the host's loopback.
+    pub fn set_outbound(&mut self, open: bool) -> Result<(), Error> {
+        either!(&mut self.kind, sandbox => sandbox.set_outbound(open))
+    }
+
+    /// A listener by which this process can serve a sandbox that has no network, and its port on the sandbox's
+    /// loopback: this one if it is free, and else any.
+    pub fn listen(&mut self, port: u16) -> Result<(TcpListener, Port), Error> {
+        either!(&mut self.kind, sandbox => sandbox.listen(port))
+    }
+
+    pub fn listening_ports(&mut self) -> Result<BTreeSet<u16>, Error> {
+        either!(&mut self.kind, sandbox => sandbox.listening_ports())
+    }
+
+    pub fn tap(&mut self) -> Result<Tap, Error> {
+        either!(&mut self.kind, sandbox => sandbox.tap())
+    }
+
+    /// Whether further commands can run. Reaching a limit can end a whole `local` sandbox; its files stay.
+    pub fn is_alive(&mut self) -> bool {
+        either!(&mut self.kind, sandbox => sandbox.is_alive())
+    }
+
+    /// How many processes that commands started are still alive.
+    pub fn processes(&mut self) -> Result<usize, Error> {
+        either!(&mut self.kind, sandbox => sandbox.processes())
+    }
+
+    /// Ends every process that commands started. The files stay, and further commands can run.
+    pub fn kill_processes(&mut self) -> Result<(), Error> {
+        either!(&mut self.kind, sandbox => sandbox.kill_processes())
+    }
+
+    /// Whether some process has exactly these arguments.
+    pub fn is_running(&mut self, argv: &[&str]) -> Result<bool, Error> {
+        either!(&mut self.kind, sandbox => sandbox.is_running(argv))
+    }
+
+    /// Whether `/dev/shm` holds anything. It is no part of [`Sandbox::changes`].
+    pub fn has_memory_files(&self) -> bool {
+        either!(&self.kind, sandbox => sandbox.has_memory_files())
+    }
+
+    /// Whether a process here has been killed because the memory limit was reached.
+    pub fn ran_out_of_memory(&self) -> bool {
+        either!(&self.kind, sandbox => sandbox.ran_out_of_memory())
+    }
+
+    /// Whether this grader had to end the agent's processes, because they went on filling its storage.
+    pub fn stopped_the_agent(&self) -> bool {
+        either!(&self.kind, sandbox => sandbox.stopped_the_agent())
+    }
+
+    /// Whether this grader works on a copy of the agent's files, and may have read it while it was out of date.
+    pub fn saw_a_stale_copy(&self) -> Result<bool, Error> {
+        self.as_remote().map_or(Ok(false), remote::Sandbox::saw_a_stale_copy)
+    }
+
+    /// A protection that turned out not to hold on the machine where this grader runs.
+    pub fn late_gap(&self) -> Option<Gap> {
+        self.as_remote()?.is_exposed().then(Gap::grader_signals)
+    }
+
+    /// Marks the present state, so that [`Sandbox::changes`] can tell what came after.
+    pub fn baseline(&self) -> Result<Baseline, Error> {
+        either!(&self.kind, sandbox => sandbox.baseline())
+    }
+
+    /// Lists what differs from the image, and copies the files into the host's folder `copies`.
+    pub fn changes(&self, baseline: &Baseline, copies: &Path, budget: Budget) -> Result<Changes, Error> {
+        either!(&self.kind, sandbox => sandbox.changes(baseline, copies, budget))
+    }
+
+    /// Copies a file or tree to the host, without setuid bits, special files or links that lead elsewhere.
+    pub fn export(&self, request: &Export<'_>, budget: &mut Budget) -> Result<Exported, Error> {
+        either!(&self.kind, sandbox => sandbox.export(request, budget))
+    }
+
+    /// Visits every file that the user can reach, those in `/dev/shm` too.
+    pub fn survey(&self, user: &User, visit: &mut Surveyor<'_>) -> Result<(), Error> {
+        self.files.survey(Path::new("/"), user, visit)?;
+        either!(&self.kind, sandbox => sandbox.survey_memory_files(user, visit))
     }
 
     /// Makes a grader's `/logs/verifier` this user's alone.
     pub fn give_verdict_folder_to(&self, user: &User) -> Result<(), Error> {
-        self.grading.as_ref().map_or(Ok(()), |grading| grading.verdict.give_root_to(user.uid, user.gid))
+        either!(&self.kind, sandbox => sandbox.give_verdict_folder_to(user))
     }
 
     /// Copies the regular files of a grader's `/logs/verifier` into the host's folder `copy`. Entries are named from
@@ -211,30 +226,18 @@ impl Sandbox {
         &self,
         copy: &Path,
         first: &dyn Fn(&Path) -> bool,
-        mut budget: Budget,
+        budget: Budget,
     ) -> Result<Exported, Error> {
-        let Some(Grading { verdict, .. }) = &self.grading else { return Ok(Exported::default()) };
-        let is_dir = |path: &Path| verdict.literal_dir(path).is_some();
-        let mut pass = |exclude: &dyn Fn(&Path) -> bool| {
-            export::export(
-                verdict,
-                verdict,
-                &Export { source: Path::new("/"), copy, exclude, link_targets: &[] },
-                &mut budget,
-            )
-        };
-        let mut exported = pass(&|path| !first(path) && !is_dir(path))?;
-        exported.entries.extend(pass(&|path| first(path) && !is_dir(path))?.entries);
-        Ok(exported)
+        either!(&self.kind, sandbox => sandbox.export_verdict_folder(copy, first, budget))
     }
 
     /// The space that the sandbox's writes take.
     pub fn storage_used(&self) -> u64 {
-        walk::disk_usage(&self.root.upper)
+        either!(&self.kind, sandbox => sandbox.storage_used())
     }
 
     /// Ends every process now, without waiting for the clean-up.
     pub fn hang_up(&self) {
-        self.container.hang_up();
+        either!(&self.kind, sandbox => sandbox.hang_up());
     }
 }

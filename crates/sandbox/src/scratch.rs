@@ -4,13 +4,16 @@
 //! holds the runtime's record of any container that is left, so a sweep needs nothing else.
 
 use std::fs::{DirBuilder, File};
+use std::io::Read;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use sealrun_guest::tree::walk;
+
 use crate::error::{Doing, Error};
-use crate::walk;
+
 
 #[derive(Debug)]
 pub(crate) struct Scratch {
@@ -32,14 +35,12 @@ impl Drop for Folder {
 }
 
 impl Scratch {
-    pub(crate) fn create(home: &Path, runtime: &Path) -> Result<Self, Error> {
+    pub(crate) fn create(home: &Path, runtime: Option<&Path>) -> Result<Self, Error> {
         let top = home.join("scratch");
         let action = format!("make working space in {}", top.display());
         // Sandboxes hold setuid files, which no other user may reach.
         DirBuilder::new().recursive(true).mode(0o700).create(&top).doing(&action)?;
-        let mut random = [0; 4];
-        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty()).doing(&action)?;
-        let id = format!("{:08x}", u32::from_ne_bytes(random));
+        let id = format!("{:08x}", random()? >> 96);
         let dir = top.canonicalize().doing(&action)?.join(&id);
 
         // Keeps a sweep from finding the folder before it is locked.
@@ -48,7 +49,8 @@ impl Scratch {
         std::fs::create_dir(&dir).doing(&action)?;
         let lock = File::open(&dir).doing(&action)?;
         lock.lock().doing(&action)?;
-        std::os::unix::fs::symlink(runtime, dir.join("runtime")).doing(&action)?;
+        runtime.map(|runtime| std::os::unix::fs::symlink(runtime, dir.join("runtime"))).transpose().doing(&action)?;
+        std::fs::create_dir(dir.join("tmp")).doing(&action)?;
         Ok(Self { dir: Folder(dir), id, next: AtomicU64::new(0), _lock: lock })
     }
 
@@ -60,9 +62,20 @@ impl Scratch {
         Ok((Folder(dir), format!("sealrun-{}-{number}", self.id)))
     }
 
+    pub(crate) fn temporary_folder(&self) -> PathBuf {
+        self.dir.0.join("tmp")
+    }
+
+    #[cfg(target_os = "linux")]
     pub(crate) fn runtime_state(&self) -> PathBuf {
         self.dir.0.join("state")
     }
+}
+
+pub(crate) fn random() -> Result<u128, Error> {
+    let mut bytes = [0; 16];
+    File::open("/dev/urandom").and_then(|mut source| source.read_exact(&mut bytes)).doing("read /dev/urandom")?;
+    Ok(u128::from_ne_bytes(bytes))
 }
 
 /// Removes what dead processes left, and returns the bytes freed. Live runs are not touched.

@@ -1,9 +1,26 @@
-//! The system calls that a sandbox may make.
+//! The capabilities that a sandbox has, and the system calls that it may make.
 //!
 //! As in Docker's default profile, whatever is not listed fails. Left out on purpose: mounts, new namespaces, kernel
 //! modules, keyrings, BPF, `io_uring`, `userfaultfd`, performance counters, file handles and setting the clock.
 
 use serde_json::{Value, json};
+
+/// Docker's defaults, less `MKNOD` (an ordinary user has no device cgroup) and `NET_RAW` (a hand-made packet could ask
+/// slirp4netns for the host's loopback).
+pub(crate) const CAPABILITIES: [&str; 12] = [
+    "CAP_AUDIT_WRITE",
+    "CAP_CHOWN",
+    "CAP_DAC_OVERRIDE",
+    "CAP_FOWNER",
+    "CAP_FSETID",
+    "CAP_KILL",
+    "CAP_NET_BIND_SERVICE",
+    "CAP_SETFCAP",
+    "CAP_SETGID",
+    "CAP_SETPCAP",
+    "CAP_SETUID",
+    "CAP_SYS_CHROOT",
+];
 
 const EPERM: u32 = 1;
 const ENOSYS: u32 = 38;

@@ -3,26 +3,15 @@
 //! The sandbox never gets the user's terminal itself, through which it could type into the user's shell. Bytes are
 //! relayed to a terminal of its own, or to pipes when the input is no terminal.
 
-use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
-use std::time::Duration;
+use std::io::{self, Read, Write};
 
-use rustix::fs::{Mode, OFlags};
-use rustix::pty::OpenptFlags;
 use rustix::termios::{self, OptionalActions, Termios};
-use sealrun_init::protocol::Event;
-
-use crate::container::{is_readable, wait_readable};
-use crate::error::{Doing, Error};
-use crate::step::TICK;
-use crate::{Cancel, Command, Ending, Sandbox};
 
 /// Puts the user's terminal back as it was.
-struct RawMode(Termios);
+pub(crate) struct RawMode(Termios);
 
 impl RawMode {
-    fn enter() -> io::Result<Self> {
+    pub(crate) fn enter() -> io::Result<Self> {
         let original = termios::tcgetattr(io::stdin())?;
         let mut raw = original.clone();
         raw.make_raw();
@@ -37,73 +26,8 @@ impl Drop for RawMode {
     }
 }
 
-impl Sandbox {
-    /// Runs a command that reads this process's input and writes to `screen`, until it ends.
-    pub fn interact(&mut self, command: &Command, screen: &mut dyn Write, cancel: &Cancel) -> Result<Ending, Error> {
-        let action = "connect the terminal";
-        let terminal = io::stdin().is_terminal();
-        let (pid, keys, mut output): (_, OwnedFd, File) = if terminal {
-            let (master, slave) = self.open_terminal()?;
-            copy_size(&master);
-            (
-                self.launch(command, slave.as_fd(), slave.as_fd(), true)?,
-                master.try_clone().doing(action)?,
-                master.into(),
-            )
-        } else {
-            let ((input_end, input), (output, output_end)) = (io::pipe().doing(action)?, io::pipe().doing(action)?);
-            (
-                self.launch(command, input_end.as_fd(), output_end.as_fd(), false)?,
-                input.into(),
-                OwnedFd::from(output).into(),
-            )
-        };
-        let _raw = terminal.then(RawMode::enter).transpose().doing(action)?;
-        std::thread::spawn(move || relay(io::stdin(), &mut File::from(keys), |_| true));
-
-        let mut open = true;
-        while !cancel.is_cancelled() {
-            let files = [self.container.control.as_fd(), output.as_fd()];
-            let readable = wait_readable(&files[..=usize::from(open)], TICK);
-            if terminal {
-                copy_size(&output);
-            }
-            let ended = match readable[0].then(|| self.container.receive()) {
-                Some(Some((Event::Exited { pid: ended, status }, _))) if ended == pid => {
-                    Some(Ending::from_status(status))
-                }
-                Some(None) => return Err(Error::Lost),
-                _ => None,
-            };
-            let mut chunks = 0..64;
-            if open {
-                match relay(&mut output, screen, |from| chunks.next().is_some() && is_readable(from, Duration::ZERO)) {
-                    Ok(still_open) => open = still_open,
-                    // Nobody reads any more, so the command would block for ever on its full pipe.
-                    Err(_) => return Ok(ended.unwrap_or(Ending::Signalled(rustix::process::Signal::PIPE.as_raw()))),
-                }
-            }
-            if let Some(ending) = ended {
-                return Ok(ending);
-            }
-        }
-        Err(Error::Cancelled)
-    }
-
-    fn open_terminal(&mut self) -> Result<(OwnedFd, OwnedFd), Error> {
-        let action = "open a terminal in the sandbox";
-        let path = format!("/proc/{}/root/dev/pts/ptmx", self.container.ready()?.pid.as_raw_nonzero());
-        let master =
-            rustix::fs::open(path, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty()).doing(action)?;
-        rustix::pty::unlockpt(&master).doing(action)?;
-        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let slave = rustix::pty::ioctl_tiocgptpeer(&master, flags).doing(action)?;
-        Ok((master, slave))
-    }
-}
-
 /// Copies while `more` says so. Returns false once `from` has closed, and fails once `to` has.
-fn relay<R: Read>(mut from: R, to: &mut dyn Write, mut more: impl FnMut(&R) -> bool) -> io::Result<bool> {
+pub(crate) fn relay<R: Read>(mut from: R, to: &mut dyn Write, mut more: impl FnMut(&R) -> bool) -> io::Result<bool> {
     let mut chunk = [0; 16 << 10];
     while more(&from) {
         let Ok(count @ 1..) = from.read(&mut chunk) else { return Ok(false) };
@@ -113,8 +37,3 @@ fn relay<R: Read>(mut from: R, to: &mut dyn Write, mut more: impl FnMut(&R) -> b
     Ok(true)
 }
 
-fn copy_size(terminal: impl AsFd) {
-    if let Ok(size) = termios::tcgetwinsize(io::stdin()) {
-        let _ = termios::tcsetwinsize(terminal, size);
-    }
-}

@@ -1,27 +1,14 @@
 //! Users as the sandbox's own `/etc/passwd` and `/etc/group` define them.
 
-use crate::{Error, Files};
+use crate::{Error, Files, User};
 
 const MAX_TABLE_BYTES: u64 = 4 << 20;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct User {
-    pub uid: u32,
-    pub gid: u32,
-    pub groups: Vec<u32>,
-    pub home: String,
-}
-
-impl User {
-    pub fn root() -> Self {
-        Self { uid: 0, gid: 0, groups: vec![0], home: "/root".into() }
-    }
-}
-
 /// Reads `NAME`, `UID`, or either with `:GROUP`, as Docker does: a number needs no entry.
 pub(crate) fn look_up(files: &Files, wanted: &str) -> Result<User, Error> {
-    let read = |path| String::from_utf8_lossy(&files.read(path, MAX_TABLE_BYTES).unwrap_or_default()).into_owned();
-    let (passwd, group_file) = (read("/etc/passwd"), read("/etc/group"));
+    let text = |bytes: Option<Vec<u8>>| String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned();
+    let read = |path| files.try_read(std::path::Path::new(path), MAX_TABLE_BYTES).map(text);
+    let (passwd, group_file) = (read("/etc/passwd")?, read("/etc/group")?);
     let (name, group) = wanted.split_once(':').map_or((wanted, None), |(name, group)| (name, Some(group)));
     let number = |text: &str| text.parse::<u32>().ok().filter(|id| *id != u32::MAX);
     let unknown = |name: &str| Error::NoSuchUser(name.into());

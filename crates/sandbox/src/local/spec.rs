@@ -5,31 +5,13 @@ use std::path::{Path, PathBuf};
 use sealrun_init::protocol::{CONTROL_FD, SCOPE_FLAG};
 use serde_json::{Value, json};
 
-use crate::host::{Host, Privilege};
-use crate::local::Limits;
-use crate::seccomp;
+use super::host::Host;
+use crate::seccomp::{self, CAPABILITIES};
+use crate::{Limits, PROGRAM_FOLDER, Privilege};
 
 pub(crate) const HOSTNAME: &str = "sandbox";
-/// Where an agent's own program appears. `/dev` is a tmpfs, so the mount point leaves no trace in the sandbox's files.
-pub const PROGRAM_FOLDER: &str = "/dev/sealrun";
 const CPU_PERIOD_MICROS: f64 = 100_000.0;
 
-/// Docker's defaults, less `MKNOD` (an ordinary user has no device cgroup) and `NET_RAW` (a hand-made packet could ask
-/// slirp4netns for the host's loopback).
-pub(crate) const CAPABILITIES: [&str; 12] = [
-    "CAP_AUDIT_WRITE",
-    "CAP_CHOWN",
-    "CAP_DAC_OVERRIDE",
-    "CAP_FOWNER",
-    "CAP_FSETID",
-    "CAP_KILL",
-    "CAP_NET_BIND_SERVICE",
-    "CAP_SETFCAP",
-    "CAP_SETGID",
-    "CAP_SETPCAP",
-    "CAP_SETUID",
-    "CAP_SYS_CHROOT",
-];
 const MASKED: [&str; 10] = [
     "/proc/acpi",
     "/proc/asound",

@@ -6,18 +6,20 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::mount::{MountFlags, UnmountFlags};
 
 use crate::error::{Doing, Error};
-use crate::files::Files;
+use sealrun_guest::tree::Tree;
+use crate::files::open_tree;
 use crate::scratch::Folder;
 
 #[derive(Debug)]
 pub(crate) struct Overlay {
-    pub(crate) files: Files,
+    pub(crate) files: Arc<Tree>,
     /// The layer that takes the writes.
-    pub(crate) upper: Files,
+    pub(crate) upper: Tree,
     pub(crate) mount_point: PathBuf,
     /// Bottom first.
     pub(crate) layers: Vec<PathBuf>,
@@ -45,8 +47,8 @@ impl Overlay {
         let mount_point = folder.0.join("root");
         rustix::mount::mount("overlay", &mount_point, "overlay", MountFlags::NODEV, options.as_c_str())
             .map_err(|errno| Error::Overlay { dir: folder.0.clone(), source: errno.into() })?;
-        let files = Files::open(&mount_point).inspect_err(|_| unmount(&mount_point))?;
-        Ok(Self { files, upper: Files::from(upper), mount_point, layers, _folder: folder })
+        let files = open_tree(&mount_point).inspect_err(|_| unmount(&mount_point))?;
+        Ok(Self { files: Arc::new(files), upper: Tree::from(upper), mount_point, layers, _folder: folder })
     }
 
     /// The layers' parts of one top-level folder, bottom first: together they show it as the image has it.

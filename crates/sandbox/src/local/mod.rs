@@ -1,4 +1,18 @@
-//! The `local` back end: it makes sandboxes, and says what it cannot enforce.
+//! The `local` back end: an overlay over unpacked layers, and an OCI runtime.
+
+mod cgroup;
+mod changes;
+mod container;
+mod host;
+mod network;
+mod overlay;
+mod sandbox;
+mod spec;
+mod step;
+mod storage;
+mod sys;
+mod terminal;
+mod traffic;
 
 use std::fs::File;
 use std::io::Write;
@@ -7,67 +21,22 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub(crate) use changes::Stamps;
+use container::Container;
+pub use host::Host;
+use overlay::{Overlay, make_dir};
 use rustix::fs::{MemfdFlags, SealFlags};
-use serde::{Deserialize, Serialize};
+pub(crate) use sandbox::Sandbox;
+use sandbox::{Grading, MemoryFiles, Watched};
+use spec::{Blueprint, HOSTNAME, Role};
 
-use crate::container::Container;
-use crate::error::{Doing, Error};
-use crate::host::{Host, Privilege, SUBUID_HINT};
-use crate::overlay::{Overlay, make_dir};
-use crate::sandbox::{Grading, MemoryFiles, Sandbox, Watched};
+use crate::error::{Doing, Error, SUBUID_HINT};
+use crate::files::open_tree;
+use crate::remote::{GUARDED, Tools};
 use crate::scratch::{self, Scratch};
-use crate::spec::{Blueprint, HOSTNAME, Role};
-use crate::{Files, network, storage};
+use crate::{AgentSpec, Gap, GraderSpec, Joiner, Limits, Needs, Placement, Privilege, find_program};
 
 const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
-/// On the agent's side these are mount points too: removing or renaming a plain folder would take the grader's mounts
-/// with it.
-const GUARDED: [&str; 3] = ["/logs", "/logs/verifier", "/tests"];
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Limits {
-    pub cpus: Option<f64>,
-    pub memory_bytes: Option<u64>,
-    pub storage_bytes: u64,
-    /// Threads count too.
-    pub processes: u64,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { cpus: None, memory_bytes: None, storage_bytes: 10 << 30, processes: 4096 }
-    }
-}
-
-/// What a trial will ask of the back end.
-#[derive(Debug, Clone, Copy)]
-pub struct Needs {
-    pub limits: Limits,
-    pub shared_grader: bool,
-}
-
-/// A protection that will not hold on this machine.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Gap {
-    /// `memory`, `cpu`, `processes`, `users`, `network` or `grader-signals`.
-    pub protection: String,
-    pub reason: String,
-    pub fix: String,
-}
-
-pub struct GraderSpec<'a> {
-    pub placement: Placement<'a>,
-    /// The host's folder to show at `/tests`, over what the image has there. It is never changed.
-    pub tests: Option<&'a Path>,
-    pub limits: Limits,
-}
-
-pub enum Placement<'a> {
-    /// On the files, and among the processes and sockets, of a sandbox made for a shared grader.
-    Inside(&'a mut Sandbox),
-    /// On a clean image, and if given on another sandbox's network.
-    Apart { layers: &'a [PathBuf], network_of: Option<&'a mut Sandbox> },
-}
 
 #[derive(Debug)]
 pub(crate) struct Shared {
@@ -78,51 +47,36 @@ pub(crate) struct Shared {
 }
 
 #[derive(Debug, Clone)]
-pub struct Local(Arc<Shared>, Vec<(PathBuf, &'static str)>);
+pub(crate) struct Local(Arc<Shared>);
 
 impl Local {
-    /// Also removes what killed processes left in `home`. `SEALRUN_RUNTIME` names another OCI runtime than runc.
-    pub fn new(host: &Host, home: &Path) -> Result<Self, Error> {
+    pub(crate) fn new(host: &Host, home: &Path) -> Result<Self, Error> {
         let runtime = match std::env::var("SEALRUN_RUNTIME") {
             Ok(name) if !name.is_empty() => require(&name)?,
             _ => require("runc").or_else(|missing| find_program("crun").ok_or(missing))?,
         };
         scratch::sweep(home);
-        let scratch = Scratch::create(home, &runtime)?;
+        let scratch = Scratch::create(home, Some(&runtime))?;
         write_fixtures(&scratch.dir.0).doing(format_args!("write in {}", scratch.dir.0.display()))?;
         let init = sealed_init().doing("load the sandbox's first process")?;
-        Ok(Self(Arc::new(Shared { host: host.clone(), runtime, init, scratch }), Vec::new()))
+        Ok(Self(Arc::new(Shared { host: host.clone(), runtime, init, scratch })))
     }
 
-    /// The same back end, whose sandboxes also have the host's `file` at the path `at`, read-only.
-    #[must_use]
-    pub fn with_tool(&self, file: &Path, at: &'static str) -> Self {
-        let mut local = self.clone();
-        local.1.push((file.into(), at));
-        local
-    }
-
-    pub fn runtime(&self) -> &Path {
+    pub(crate) fn runtime(&self) -> &Path {
         &self.0.runtime
     }
 
-    /// A folder for the caller's temporary files, which goes when the back end does, or with the next sweep.
-    pub fn temporary_folder(&self) -> PathBuf {
-        self.0.scratch.dir.0.join("tmp")
+    pub(crate) fn temporary_folder(&self) -> PathBuf {
+        self.0.scratch.temporary_folder()
     }
 
-    /// Fails if sandboxes could not be given outbound traffic.
-    pub fn check_outbound(&self) -> Result<(), Error> {
+    pub(crate) fn check_outbound() -> Result<(), Error> {
         require(network::PROGRAM).map(drop)
     }
 
-    pub fn gaps(&self, needs: &Needs) -> Vec<Gap> {
+    pub(crate) fn gaps(&self, needs: &Needs) -> Vec<Gap> {
         let Host { privilege, cgroups } = &self.0.host;
-        let gap = |protection: &str, reason: &str, fix: &str| Gap {
-            protection: protection.into(),
-            reason: reason.into(),
-            fix: fix.into(),
-        };
+        let gap = Gap::new;
         let cgroup_fix = match (cgroups.unified, privilege) {
             (_, Privilege::Root) => "mount /sys/fs/cgroup writable, with this controller",
             (true, _) => {
@@ -142,45 +96,27 @@ impl Local {
             gaps.push(gap("users", "every file and process in a sandbox belongs to root", SUBUID_HINT));
         }
         if needs.shared_grader && !sealrun_init::can_scope() {
-            let reason = "a process that the agent leaves behind can kill a shared grader, or reach the verdict through a \
-                program that the grader runs as another user";
-            gaps.push(gap(
-                "grader-signals",
-                reason,
-                "grade in separate mode, or use Linux 6.12 or later with Landlock",
-            ));
+            gaps.push(Gap::grader_signals());
         }
         gaps
     }
 
-    /// Starts a sandbox for an agent, from layers given bottom first. It returns before the container is up.
-    pub fn agent(&self, layers: &[PathBuf], limits: Limits, shared_grader: bool) -> Result<Sandbox, Error> {
-        self.agent_with_program(layers, limits, shared_grader, None)
-    }
-
-    /// As [`Local::agent`], with the host's folder `program` read-only at [`PROGRAM_FOLDER`](crate::PROGRAM_FOLDER).
-    /// No grader sees it.
-    pub fn agent_with_program(
-        &self,
-        layers: &[PathBuf],
-        limits: Limits,
-        shared_grader: bool,
-        program: Option<&Path>,
-    ) -> Result<Sandbox, Error> {
+    pub(crate) fn agent(&self, spec: &AgentSpec<'_>, tools: Tools<'_>) -> Result<Sandbox, Error> {
+        let (layers, shared_grader) = (spec.root.layers, matches!(spec.joiner, Joiner::Shared));
         let root = self.root(layers, shared_grader)?;
         let guarded = GUARDED.into_iter().filter(|_| shared_grader);
         let binds = guarded.map(|path| (root.mount_point.join(&path[1..]), path)).collect();
         let role = if shared_grader { Role::Watched } else { Role::Alone };
         let parts =
             Parts { role, root, memory_files: self.memory_files()?, binds, joins: Vec::new(), uplink: Arc::default() };
-        self.start(parts, limits, program, None)
+        self.start(parts, spec.limits, (spec.program, tools), None)
     }
 
-    /// Starts a sandbox with `/tests` and `/logs/verifier`, which no other sandbox can see.
-    pub fn grader(&self, spec: GraderSpec<'_>) -> Result<Sandbox, Error> {
+    pub(crate) fn grader(&self, spec: GraderSpec<'_>, tools: Tools<'_>) -> Result<Sandbox, Error> {
         let watched;
         let parts = match spec.placement {
             Placement::Inside(agent) => {
+                let agent = agent.as_local();
                 let started = agent.container.ready()?;
                 if !started.scoped && sealrun_init::can_scope() {
                     let output = "the sandbox could not use Landlock, though the kernel has it".into();
@@ -196,7 +132,8 @@ impl Local {
                     (agent.root.clone(), agent.memory_files.clone(), agent.uplink.clone());
                 Parts { role: Role::Watcher, root, memory_files, binds: Vec::new(), joins, uplink }
             }
-            Placement::Apart { layers, network_of } => {
+            Placement::Apart { root, network_of } => {
+                let (layers, network_of) = (root.layers, network_of.map(crate::Sandbox::as_local));
                 watched = network_of.as_ref().map(|agent| Watched {
                     control: agent.container.control.try_clone().ok(),
                     apart: Some((agent.root.clone(), agent.limits.storage_bytes)),
@@ -210,7 +147,7 @@ impl Local {
                 Parts { role: Role::Alone, root, memory_files, binds: Vec::new(), joins, uplink }
             }
         };
-        let mut sandbox = self.start(parts, spec.limits, None, Some(spec.tests))?;
+        let mut sandbox = self.start(parts, spec.limits, (None, tools), Some(spec.tests))?;
         sandbox.watched = watched;
         Ok(sandbox)
     }
@@ -231,7 +168,7 @@ impl Local {
         &self,
         mut parts: Parts,
         limits: Limits,
-        program: Option<&Path>,
+        (program, tools): (Option<&Path>, Tools<'_>),
         tests: Option<Option<&Path>>,
     ) -> Result<Sandbox, Error> {
         let (folder, name) = self.0.scratch.folder()?;
@@ -244,7 +181,7 @@ impl Local {
             layers.extend(tests.map(Path::to_owned));
             let tests = Overlay::mount(self.0.scratch.folder()?.0, layers)?;
             parts.binds.extend([(verdict.clone(), "/logs/verifier"), (tests.mount_point.clone(), "/tests")]);
-            grading = Some(Grading { verdict: Files::open(&verdict)?, tests });
+            grading = Some(Grading { verdict: open_tree(&verdict)?, tests });
         }
         let Parts { role, root, memory_files, binds, joins, uplink } = parts;
         let blueprint = Blueprint {
@@ -254,7 +191,7 @@ impl Local {
             limits: &limits,
             binds,
             program,
-            tools: &self.1,
+            tools,
             joins,
         };
         let container = Container::start(&self.0, folder, &blueprint)?;
@@ -275,7 +212,6 @@ struct Parts {
 
 /// Writes the top layers: mount points and the files that Docker would provide. They then count as part of the image.
 fn write_fixtures(scratch: &Path) -> std::io::Result<()> {
-    std::fs::create_dir(scratch.join("tmp"))?;
     let common = [("", 0o755), ("dev", 0o755), ("etc", 0o755), ("proc", 0o555), ("sys", 0o555), ("logs", 0o755)];
     let logs = [("logs/agent", 0o777), ("logs/artifacts", 0o777)];
     for (layer, extra) in [("plain", &[][..]), ("graded", &[("logs/verifier", 0o777), ("tests", 0o755)])] {
@@ -303,13 +239,6 @@ fn sealed_init() -> std::io::Result<OwnedFd> {
     file.write_all(INIT)?;
     rustix::fs::fcntl_add_seals(&file, SealFlags::SEAL | SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE)?;
     Ok(File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))?.into())
-}
-
-/// Looks in `PATH`, and in the `sbin` folders, which Debian leaves out of an ordinary user's.
-pub fn find_program(name: &str) -> Option<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let folders = std::env::split_paths(&path).chain(["/usr/local/sbin", "/usr/sbin", "/sbin"].map(PathBuf::from));
-    folders.map(|dir| dir.join(name)).find(|file| file.is_absolute() && file.is_file())
 }
 
 pub(crate) fn require(name: &str) -> Result<PathBuf, Error> {

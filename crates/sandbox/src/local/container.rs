@@ -15,10 +15,10 @@ use rustix::process::{Pid, PidfdFlags, Signal};
 use sealrun_init::protocol::{Event, Request};
 
 use crate::error::{Doing, Error};
-use crate::local::Shared;
+use super::Shared;
 use crate::scratch::Folder;
-use crate::spec::{self, Blueprint};
-use crate::sys;
+use super::spec::{self, Blueprint};
+use super::sys;
 
 /// How long the runtime, or the first process, may take to answer on a machine under load.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);

@@ -14,49 +14,54 @@ use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat, openat, statat, unl
 use rustix::io::Errno;
 
 /// Longer paths are not entered: they could not be stored under a run's folder. This bounds the nesting too.
-pub(crate) const MAX_PATH_BYTES: usize = 2048;
+pub const MAX_PATH_BYTES: usize = 2048;
 
 /// One name in a tree.
-pub(crate) struct Node<'a> {
-    pub(crate) parent: BorrowedFd<'a>,
-    pub(crate) name: &'a OsStr,
-    pub(crate) path: &'a Path,
-    pub(crate) stat: Stat,
+pub struct Node<'a> {
+    pub parent: BorrowedFd<'a>,
+    pub name: &'a OsStr,
+    pub path: &'a Path,
+    pub stat: Stat,
 }
 
 #[derive(PartialEq, Eq)]
-pub(crate) enum Next {
+pub enum Next {
     Enter,
     Skip,
     Stop,
 }
 
 impl Node<'_> {
-    pub(crate) fn kind(&self) -> FileType {
+    pub fn kind(&self) -> FileType {
         FileType::from_raw_mode(self.stat.st_mode)
     }
 
-    pub(crate) fn too_long(&self) -> bool {
+    /// The permission bits, with setuid, setgid and sticky.
+    pub fn mode(&self) -> u32 {
+        mode_of(&self.stat)
+    }
+
+    pub fn too_long(&self) -> bool {
         self.path.as_os_str().len() > MAX_PATH_BYTES
     }
 
-    pub(crate) fn link_target(&self) -> io::Result<PathBuf> {
+    pub fn link_target(&self) -> io::Result<PathBuf> {
         Ok(OsString::from_vec(rustix::fs::readlinkat(self.parent, self.name, Vec::new())?.into_bytes()).into())
     }
 
     /// `None` when it is no longer a regular file.
-    pub(crate) fn open(&self) -> Option<File> {
+    pub fn open(&self) -> Option<File> {
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let file = File::from(openat(self.parent, self.name, flags, Mode::empty()).ok()?);
         file.metadata().ok()?.is_file().then_some(file)
     }
 }
 
-pub(crate) fn open_dir(parent: impl AsFd, name: &OsStr) -> Result<OwnedFd, Errno> {
+pub fn open_dir(parent: impl AsFd, name: &OsStr) -> Result<OwnedFd, Errno> {
     openat(parent, name, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
 }
 
-pub(crate) fn names(dir: impl AsFd) -> io::Result<Vec<OsString>> {
+pub fn names(dir: impl AsFd) -> io::Result<Vec<OsString>> {
     let mut names = Vec::new();
     for entry in Dir::read_from(dir)? {
         let name = OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned();
@@ -68,10 +73,10 @@ pub(crate) fn names(dir: impl AsFd) -> io::Result<Vec<OsString>> {
     Ok(names)
 }
 
-pub(crate) type Visitor<'a> = dyn FnMut(&Node<'_>) -> io::Result<Next> + 'a;
+pub type Visitor<'a> = dyn FnMut(&Node<'_>) -> io::Result<Next> + 'a;
 
 /// Visits `name` and all below it, parents first and in name order. Names that vanish meanwhile are passed over.
-pub(crate) fn tree(parent: BorrowedFd<'_>, name: &OsStr, path: &Path, visit: &mut Visitor<'_>) -> io::Result<Next> {
+pub fn tree(parent: BorrowedFd<'_>, name: &OsStr, path: &Path, visit: &mut Visitor<'_>) -> io::Result<Next> {
     let stat = match statat(parent, name, AtFlags::SYMLINK_NOFOLLOW) {
         Err(Errno::NOENT) => return Ok(Next::Skip),
         other => other?,
@@ -88,7 +93,7 @@ pub(crate) fn tree(parent: BorrowedFd<'_>, name: &OsStr, path: &Path, visit: &mu
 }
 
 /// Visits all below `dir`, whose own path is `path`.
-pub(crate) fn contents(dir: BorrowedFd<'_>, path: &Path, visit: &mut Visitor<'_>) -> io::Result<Next> {
+pub fn contents(dir: BorrowedFd<'_>, path: &Path, visit: &mut Visitor<'_>) -> io::Result<Next> {
     for name in names(dir)? {
         if tree(dir, &name, &path.join(&name), visit)? == Next::Stop {
             return Ok(Next::Stop);
@@ -97,15 +102,35 @@ pub(crate) fn contents(dir: BorrowedFd<'_>, path: &Path, visit: &mut Visitor<'_>
     Ok(Next::Skip)
 }
 
-pub(crate) fn allocated_bytes(stat: &Stat) -> u64 {
+#[allow(clippy::useless_conversion, reason = "it is narrower on macOS")]
+pub fn mode_of(stat: &Stat) -> u32 {
+    u32::from(stat.st_mode) & 0o7777
+}
+
+#[allow(clippy::unnecessary_cast, clippy::cast_possible_truncation, reason = "it is narrower on macOS")]
+pub fn permissions(mode: u32) -> Mode {
+    Mode::from_bits_truncate((mode & 0o7777) as rustix::fs::RawMode)
+}
+
+pub fn allocated_bytes(stat: &Stat) -> u64 {
     u64::try_from(stat.st_blocks).unwrap_or(0) * 512
 }
 
 /// The space that a tree takes. Each name counts for at least 256 bytes, so that empty files are not free.
-pub(crate) fn disk_usage(dir: impl AsFd) -> u64 {
+pub fn disk_usage(dir: impl AsFd) -> u64 {
+    disk_usage_of(dir, &|_| Some(true))
+}
+
+/// As [`disk_usage`], for the nodes that count. Where `counts` has no answer, nothing below is looked at.
+pub fn disk_usage_of(dir: impl AsFd, counts: &dyn Fn(&Node<'_>) -> Option<bool>) -> u64 {
     let (mut total, mut linked) = (0, HashSet::new());
     // An unreadable part only makes the figure low.
-    let _ = contents(dir.as_fd(), Path::new(""), &mut |node| {
+    let _ = contents(dir.as_fd(), Path::new("/"), &mut |node| {
+        match counts(node) {
+            None => return Ok(Next::Skip),
+            Some(false) => return Ok(Next::Enter),
+            Some(true) => {}
+        }
         let repeated =
             node.kind() == FileType::RegularFile && node.stat.st_nlink > 1 && !linked.insert(node.stat.st_ino);
         total += if repeated { 0 } else { allocated_bytes(&node.stat) }.max(256);
@@ -114,13 +139,13 @@ pub(crate) fn disk_usage(dir: impl AsFd) -> u64 {
     total
 }
 
-pub(crate) fn remove_path(path: &Path) -> io::Result<()> {
+pub fn remove_path(path: &Path) -> io::Result<()> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     remove(File::open(parent)?.as_fd(), name)
 }
 
 /// Removes `name` and all below it, if it exists. It holds one folder open at a time, so no nesting is too deep.
-pub(crate) fn remove(parent: BorrowedFd<'_>, name: &OsStr) -> io::Result<()> {
+pub fn remove(parent: BorrowedFd<'_>, name: &OsStr) -> io::Result<()> {
     let mut dir = parent.try_clone_to_owned()?;
     let mut pending = vec![name.to_owned()];
     let mut above: Vec<(Stat, Vec<OsString>, OsString)> = Vec::new();
@@ -128,7 +153,8 @@ pub(crate) fn remove(parent: BorrowedFd<'_>, name: &OsStr) -> io::Result<()> {
         if let Some(name) = pending.pop() {
             match unlinkat(&dir, &name, AtFlags::empty()) {
                 Ok(()) | Err(Errno::NOENT) => {}
-                Err(Errno::ISDIR) => {
+                // macOS refuses a folder with another number.
+                Err(errno) if errno == Errno::ISDIR || (cfg!(target_os = "macos") && errno == Errno::PERM) => {
                     let inner = open_dir(&dir, &name)?;
                     let siblings = std::mem::replace(&mut pending, names(&inner)?);
                     above.push((rustix::fs::fstat(&dir)?, siblings, name));

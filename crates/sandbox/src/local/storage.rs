@@ -5,11 +5,11 @@
 
 use std::time::{Duration, Instant};
 
-use crate::overlay::Overlay;
-use crate::{Error, walk};
+use sealrun_guest::tree::{self, walk};
 
-/// With less than this free, a failed write may be the machine's fault, and no verdict can be trusted.
-const RESERVE_BYTES: u64 = 32 << 20;
+use super::overlay::Overlay;
+use crate::Error;
+
 /// Other programs may free space as fast as the sandbox takes it, so it is also measured now and then.
 const LONGEST_GAP: Duration = Duration::from_secs(2);
 
@@ -45,12 +45,6 @@ impl<'a> Watch<'a> {
 }
 
 pub(crate) fn free_bytes(overlay: &Overlay) -> Result<u64, Error> {
-    let Ok(disk) = rustix::fs::fstatvfs(&overlay.upper) else { return Ok(u64::MAX) };
-    let free = disk.f_bavail.saturating_mul(disk.f_frsize);
-    // Btrfs reports no inodes at all.
-    if free < RESERVE_BYTES || (disk.f_files > 0 && disk.f_favail < 100) {
-        let home = overlay.mount_point.ancestors().nth(4).unwrap_or(&overlay.mount_point);
-        return Err(Error::DiskFull(home.into()));
-    }
-    Ok(free)
+    let home = overlay.mount_point.ancestors().nth(4).unwrap_or(&overlay.mount_point);
+    tree::free_bytes(&overlay.upper).ok_or_else(|| Error::DiskFull(home.into()))
 }

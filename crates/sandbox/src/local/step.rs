@@ -1,77 +1,26 @@
 //! Running one command in a sandbox.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, PipeReader, Read, Seek, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use rustix::fs::MemfdFlags;
+use sealrun_guest::tree::walk;
 use sealrun_init::protocol::{Event, Launch, Request};
 
-use crate::container::{is_readable, wait_readable};
+use super::container::{is_readable, wait_readable};
 use crate::error::{Doing, Error};
-use crate::sandbox::Watched;
-use crate::storage::Watch;
-use crate::{Cancel, Capture, Sandbox, User, walk};
+use super::sandbox::Watched;
+use super::storage::Watch;
+use super::Sandbox;
+use crate::command::TICK;
+use crate::{Cancel, Capture, Command, Ending, Leash};
 
-/// How often a running command's limits are checked.
-pub(crate) const TICK: Duration = Duration::from_millis(20);
 const CHUNK_BYTES: usize = 64 << 10;
 
-#[derive(Debug, Clone)]
-pub struct Command {
-    /// The program is looked up in the `PATH` of `env`.
-    pub argv: Vec<String>,
-    /// The whole environment; nothing is inherited.
-    pub env: BTreeMap<String, String>,
-    pub workdir: String,
-    pub user: User,
-    pub timeout: Option<Duration>,
-}
-
-/// How a command ended. Unless it exited or was signalled, all that it started is dead too.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Ending {
-    Exited(i32),
-    Signalled(i32),
-    TimedOut,
-    /// The sandbox reached its storage limit.
-    StorageFull,
-    /// Its [`Leash`] asked for it.
-    Stopped,
-}
-
-/// What the caller gives a command, and how it ends one early.
-#[derive(Clone, Copy)]
-pub struct Leash<'a> {
-    /// The command's whole input. It need not read it.
-    pub input: &'a [u8],
-    /// Asked many times a second. Once it says yes, the command is ended as by a timeout.
-    pub stop: &'a dyn Fn() -> bool,
-}
-
-impl Ending {
-    pub(crate) fn from_status(status: i32) -> Self {
-        let status = ExitStatus::from_raw(status);
-        status.code().map_or_else(|| Self::Signalled(status.signal().unwrap_or(0)), Self::Exited)
-    }
-}
-
 impl Sandbox {
-    /// Runs a command with no input, and both output streams in `output`. It returns as soon as the command itself
-    /// ends: processes that it left in the background run on, and their output is still captured.
-    ///
-    /// A command that cannot start is [`Error::Launch`]. After [`Error::Cancelled`] or [`Error::DiskFull`], drop the
-    /// sandbox.
-    pub fn run(&mut self, command: &Command, output: &Capture, cancel: &Cancel) -> Result<Ending, Error> {
-        self.run_leashed(command, Leash { input: &[], stop: &|| false }, output, cancel)
-    }
-
-    /// As [`Sandbox::run`], with input and a way to end it.
-    pub fn run_leashed(
+    pub(crate) fn run_leashed(
         &mut self,
         command: &Command,
         leash: Leash<'_>,
@@ -87,8 +36,7 @@ impl Sandbox {
         ending
     }
 
-    /// Starts a command and leaves it running.
-    pub fn spawn(&mut self, command: &Command, output: &Capture) -> Result<(), Error> {
+    pub(crate) fn spawn(&mut self, command: &Command, output: &Capture) -> Result<(), Error> {
         let (_, pipe) = self.launch_piped(command, &[])?;
         Output { pipe: Some(pipe), capture: output.clone() }.follow();
         Ok(())
@@ -115,10 +63,9 @@ impl Sandbox {
         output: BorrowedFd<'_>,
         terminal: bool,
     ) -> Result<i32, Error> {
-        let failed = |source| Error::Launch { program: command.argv.first().cloned().unwrap_or_default(), source };
         let launch = Launch {
             argv: command.argv.clone(),
-            env: command.env.iter().map(|(name, value)| format!("{name}={value}")).collect(),
+            env: command.checked_env()?,
             workdir: command.workdir.clone(),
             uid: command.user.uid,
             gid: command.user.gid,
@@ -126,15 +73,12 @@ impl Sandbox {
             max_file_bytes: self.limits.storage_bytes,
             terminal,
         };
-        if launch.argv.iter().chain(&launch.env).chain([&launch.workdir]).any(|text| text.contains('\0')) {
-            return Err(failed(io::Error::other("an argument or a variable holds a NUL byte")));
-        }
         let action = "describe a command";
         let mut description = File::from(rustix::fs::memfd_create("launch", MemfdFlags::CLOEXEC).doing(action)?);
         description.write_all(&launch.encode()).and_then(|()| description.rewind()).doing(action)?;
         match self.container.ask(Request::Launch, &[description.as_fd(), input, output])? {
             Event::Started { pid } => Ok(pid),
-            Event::Failed { errno } => Err(failed(io::Error::from_raw_os_error(errno))),
+            Event::Failed { errno } => Err(command.not_started(io::Error::from_raw_os_error(errno))),
             _ => Err(Error::Lost),
         }
     }

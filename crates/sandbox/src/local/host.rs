@@ -10,21 +10,9 @@ use rustix::mount::MountPropagationFlags;
 use rustix::process::{Resource, getegid, geteuid, getrlimit, setrlimit};
 use rustix::thread::UnshareFlags;
 
-use crate::cgroup::Cgroups;
-use crate::{Error, sys};
-
-pub(crate) const SUBUID_HINT: &str = "install `uidmap` and give your account a range of ids: \
-    `sudo usermod --add-subuids 100000-165535 --add-subgids 100000-165535 $USER`";
-
-/// Which user ids a sandbox can use.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Privilege {
-    Root,
-    /// An ordinary user, with ids from 0 up to this count.
-    Mapped(u32),
-    /// An ordinary user with no range of subordinate ids: a sandbox has only root.
-    SingleId,
-}
+use super::cgroup::Cgroups;
+use super::sys;
+use crate::{Error, Privilege};
 
 /// Proof that the process is ready to make sandboxes.
 #[derive(Debug, Clone)]

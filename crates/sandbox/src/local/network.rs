@@ -7,9 +7,9 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use crate::container::{failure, is_readable};
+use super::container::{failure, is_readable};
 use crate::error::{Doing, Error};
-use crate::{local, sys};
+use super::sys;
 
 pub(crate) const PROGRAM: &str = "slirp4netns";
 /// Where slirp4netns answers name queries.
@@ -29,7 +29,7 @@ impl Uplink {
         let action = "start slirp4netns";
         let (mut ready, ready_end) = std::io::pipe().doing(action)?;
         let (lifeline_end, lifeline) = std::io::pipe().doing(action)?;
-        let mut command = Command::new(local::require(PROGRAM)?);
+        let mut command = Command::new(super::require(PROGRAM)?);
         command.args([
             "--configure",
             "--mtu=65520",

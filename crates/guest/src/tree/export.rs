@@ -3,32 +3,31 @@
 //! sealrun reads with more rights than the agent has, and the grader has files that the agent may not see. So a link
 //! that was made in the sandbox is never followed, and is passed on only if it stays among the exported paths.
 
+use std::io;
 use std::os::fd::AsFd;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::FileType;
-use serde::{Deserialize, Serialize};
 
-use crate::error::{Doing, Error};
-use crate::files::Files;
-use crate::snapshot::{Budget, Entry, EntryKind, RawPath, Recorder, copy_of, kind_of};
-use crate::walk::{self, Next, Node};
+use super::{MAX_LINKS, Tree, reversed_parts};
+use super::snapshot::{Budget, Copies, Entry, EntryKind, RawPath, Recorder, copy_of, kind_of};
+use super::walk::{self, Next, Node};
 
 const MAX_REPORTED: usize = 100;
-const MAX_LINKS: usize = 40;
 
-pub struct Export<'a> {
+pub struct Selection<'a> {
     /// An absolute path in the sandbox.
     pub source: &'a Path,
-    /// Where the copy goes on the host.
-    pub copy: &'a Path,
     /// Picks the paths to leave out.
     pub exclude: &'a dyn Fn(&Path) -> bool,
     /// The absolute paths into which a link may lead.
     pub link_targets: &'a [PathBuf],
+    /// Whether a link was made in the sandbox. Any other is the image's own, and is trusted.
+    pub made_here: &'a dyn Fn(&Path) -> bool,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Exported {
     /// Empty when nothing could be taken from the source.
     pub entries: Vec<Entry>,
@@ -38,38 +37,44 @@ pub struct Exported {
     pub complete: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Skipped {
     pub path: RawPath,
     pub reason: String,
 }
 
-/// `upper` holds all that was written in the sandbox; any other link is the image's own, and is trusted.
-pub(crate) fn export(
-    files: &Files,
-    upper: &Files,
-    request: &Export<'_>,
-    budget: &mut Budget,
-) -> Result<Exported, Error> {
+impl Exported {
+    /// Takes away whatever would raise the rights of a program.
+    pub fn disarm(&mut self) {
+        for entry in &mut self.entries {
+            entry.mode &= !0o6000;
+            entry.xattrs.remove(super::xattrs::CAPABILITY);
+        }
+    }
+}
+
+impl Tree {
+    pub fn export(&self, request: &Selection<'_>, budget: &mut Budget, copies: &mut dyn Copies) -> io::Result<Exported> {
     let mut skipped = Vec::new();
     let mut skip = |path: &Path, reason: String| {
         if skipped.len() < MAX_REPORTED {
             skipped.push(Skipped { path: RawPath(path.into()), reason });
         }
     };
-    let real = match follow_image_links(files, upper, request.source) {
+    let real = match follow_image_links(self, request.made_here, request.source) {
         Ok(real) => real,
         Err(link) => {
             skip(request.source, format!("its path goes through the link {}, which was not followed", link.display()));
             return Ok(Exported { entries: Vec::new(), skipped, complete: true });
         }
     };
-    let mut recorder = Recorder::new(budget);
+    let mut recorder = Recorder::new(budget, copies);
     let mut take = |node: &Node<'_>| {
         if (request.exclude)(node.path) {
             return Ok(Next::Skip);
         }
-        let made_here = || upper.literal(&copy_of(node.path, request.source, &real)).is_some();
+        let made_here = || (request.made_here)(&copy_of(node.path, request.source, &real));
         match kind_of(node) {
             _ if node.too_long() => skip(node.path, format!("its path is over {} bytes long", walk::MAX_PATH_BYTES)),
             Some(EntryKind::Link { target })
@@ -81,31 +86,28 @@ pub(crate) fn export(
                 );
             }
             Some(EntryKind::Fifo | EntryKind::Socket) | None => skip(node.path, "it is a special file".into()),
-            Some(kind) => recorder.record(node, kind, &copy_of(node.path, request.source, request.copy))?,
+            Some(kind) => recorder.record(node, kind)?,
         }
         Ok(if recorder.overflowed && recorder.is_full() { Next::Stop } else { Next::Enter })
     };
     let walked = match real.parent().zip(real.file_name()) {
-        None => walk::contents(files.as_fd(), request.source, &mut take),
-        Some((parent, name)) => match files.literal_dir(parent) {
+        None => walk::contents(self.as_fd(), request.source, &mut take),
+        Some((parent, name)) => match self.literal_dir(parent) {
             Some(dir) => walk::tree(dir.as_fd(), name, request.source, &mut take),
             None => Ok(Next::Skip),
         },
     };
-    walked.doing(format_args!("store {}", request.source.display()))?;
+    walked?;
 
-    let Recorder { mut entries, overflowed, .. } = recorder;
-    for entry in &mut entries {
-        entry.mode &= !0o6000;
-        entry.xattrs.remove(crate::xattrs::CAPABILITY);
-    }
-    Ok(Exported { entries, skipped, complete: !overflowed })
+    let mut exported = Exported { entries: recorder.entries, skipped, complete: !recorder.overflowed };
+    exported.disarm();
+    Ok(exported)
+}
 }
 
 /// The path with the image's links resolved, or the first other link on the way to its last name.
-fn follow_image_links(files: &Files, upper: &Files, path: &Path) -> Result<PathBuf, PathBuf> {
-    let parts = |path: &Path| path.components().rev().map(|part| PathBuf::from(part.as_os_str())).collect::<Vec<_>>();
-    let (mut real, mut pending, mut followed) = (PathBuf::from("/"), parts(path), 0);
+fn follow_image_links(files: &Tree, is_new: &dyn Fn(&Path) -> bool, path: &Path) -> Result<PathBuf, PathBuf> {
+    let (mut real, mut pending, mut followed) = (PathBuf::from("/"), reversed_parts(path), 0);
     while let Some(part) = pending.pop() {
         if part == Path::new("..") {
             real.pop();
@@ -113,7 +115,7 @@ fn follow_image_links(files: &Files, upper: &Files, path: &Path) -> Result<PathB
         }
         let next: PathBuf = real.join(&part).components().collect();
         let is_link = files.literal(&next).is_some_and(|stat| FileType::from_raw_mode(stat.st_mode).is_symlink());
-        let made_here = is_link && upper.literal(&next).is_some();
+        let made_here = is_link && is_new(&next);
         if !is_link || (made_here && pending.is_empty()) {
             real = next;
             continue;
@@ -121,7 +123,7 @@ fn follow_image_links(files: &Files, upper: &Files, path: &Path) -> Result<PathB
         followed += 1;
         let target = files.literal_dir(&real).and_then(|dir| rustix::fs::readlinkat(dir, &part, Vec::new()).ok());
         match target.and_then(|target| target.into_string().ok()) {
-            Some(target) if !made_here && followed <= MAX_LINKS => pending.extend(parts(Path::new(&target))),
+            Some(target) if !made_here && followed <= MAX_LINKS => pending.extend(reversed_parts(Path::new(&target))),
             _ => return Err(next),
         }
     }

@@ -7,9 +7,9 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::fs::{FileType, Mode, OFlags, XattrFlags};
 
-use crate::walk::Node;
+use super::walk::Node;
 
-pub(crate) const CAPABILITY: &str = "security.capability";
+pub(super) const CAPABILITY: &str = "security.capability";
 /// What ext4 holds for one file.
 const MAX_BYTES: usize = 4096;
 
@@ -28,7 +28,7 @@ fn is_the_sandboxes(name: &str) -> bool {
         || name == CAPABILITY
 }
 
-pub(crate) fn read(node: &Node<'_>) -> BTreeMap<String, Vec<u8>> {
+pub(super) fn read(node: &Node<'_>) -> BTreeMap<String, Vec<u8>> {
     let can_have_any = matches!(node.kind(), FileType::RegularFile | FileType::Directory);
     let Some(file) = can_have_any.then(|| open(node.parent, node.name).ok()).flatten() else { return BTreeMap::new() };
     let (mut names, mut value) = ([0; MAX_BYTES], [0; MAX_BYTES]);
@@ -40,7 +40,7 @@ pub(crate) fn read(node: &Node<'_>) -> BTreeMap<String, Vec<u8>> {
     names.filter(|name| is_the_sandboxes(name)).filter_map(attribute).collect()
 }
 
-pub(crate) fn write(parent: BorrowedFd<'_>, name: &OsStr, xattrs: &BTreeMap<String, Vec<u8>>) -> io::Result<()> {
+pub(super) fn write(parent: BorrowedFd<'_>, name: &OsStr, xattrs: &BTreeMap<String, Vec<u8>>) -> io::Result<()> {
     for (key, value) in xattrs.iter().filter(|(key, _)| is_the_sandboxes(key)) {
         rustix::fs::fsetxattr(open(parent, name)?, key, value, XattrFlags::empty())?;
     }

@@ -1,0 +1,227 @@
+//! What a host and its guest say to each other.
+//!
+//! A call is a [`Request`], any number of [`Piece`]s in answer, and a result. A channel is a command's input and
+//! output, or one connection to the container's loopback. Its sender waits for `Taken` once [`CREDIT`] chunks are
+//! under way, so that one slow reader holds up nothing else.
+
+use std::path::PathBuf;
+
+use crate::tree::{Budget, ChangeKind, Entry, Sight, User};
+use crate::wire::{Bytes, messages};
+
+pub const CHUNK_BYTES: usize = 64 << 10;
+pub const CREDIT: usize = 8;
+/// Pieces are sent together until they are about this large.
+pub const BATCH_BYTES: usize = 512 << 10;
+/// Further connections wait until one has closed.
+pub const MAX_CONNECTIONS: usize = 256;
+/// The guest numbers its channels from here, and the host its calls from 0.
+pub const FIRST_GUEST_CHANNEL: u64 = 1 << 63;
+/// A listing ends here.
+pub const MAX_LISTED: usize = 2_000_000;
+
+messages! {
+    enum ToGuest {
+        Call { id: u64, request: Request },
+        Flow { channel: u64, flow: Flow },
+        /// Ends a command as its timeout would.
+        Stop { id: u64 },
+        Resize { channel: u64, rows: u16, columns: u16 },
+        Unlisten { port: u16 },
+        Quit,
+    }
+
+    enum ToHost {
+        /// Encoded [`Piece`]s, one after another.
+        Pieces { id: u64, pieces: Bytes },
+        Done { id: u64, value: Bytes },
+        Failed { id: u64, errno: Option<i32>, message: String },
+        Flow { channel: u64, flow: Flow },
+        Accepted { port: u16, channel: u64 },
+        /// A TCP segment that the tap saw, from its header on.
+        Segment { bytes: Bytes },
+    }
+
+    enum Flow {
+        Data { bytes: Bytes },
+        Taken,
+        /// The sender has no more to say.
+        End,
+        /// The sender takes no more.
+        Refuse,
+    }
+
+    /// Each case names its result, unless that is `()`.
+    enum Request {
+        /// The first call. Whether commands are confined to their own processes.
+        Hello { terms: Terms },
+        /// [`Ended`]. The call's id is also the command's channel.
+        Launch { command: Launch },
+        /// How many processes that commands started are alive.
+        Count,
+        /// How many outlived the attempt.
+        KillAll,
+        /// Holds what is left running to the storage limit, or with `afresh` to as much again.
+        Guard { afresh: bool },
+        /// [`Status`]
+        Status,
+        /// `bool`
+        IsRunning { argv: Vec<String> },
+        /// `Vec<u16>`
+        Ports,
+        /// The port that it got.
+        Listen { port: u16 },
+        /// Whether traffic could be recorded.
+        Tap { on: bool },
+        Files { area: Area, work: Work },
+        /// A shared grader's guest opens a socket of this name, ...
+        Expect { name: u128 },
+        /// ... the agent's sends it the agent's root and mounts, and says when it started, ...
+        Offer { name: u128, token: u128 },
+        /// ... and the grader's takes them.
+        Accept { token: u128, started: i64 },
+        /// Lets the grader's commands see the agent's files. A copy is kept up to date if `follow` is set.
+        Join { follow: bool },
+        /// Whether the agent's processes changed a file that the grader's copy may have shown too late.
+        Lagged,
+        /// The grader is done. What it wrote to a copy goes back to the agent.
+        Leave,
+    }
+
+    #[derive(Copy)]
+    enum Part {
+        Agent,
+        WatchedAgent,
+        SharedGrader,
+        Grader,
+        Service,
+    }
+
+    struct Terms {
+        part: Part,
+        /// The guest has `CAP_SYS_ADMIN`.
+        privileged: bool,
+        /// Commands may need setuid programs, which rules out Landlock for a guest without privilege.
+        needs_setuid: bool,
+        storage_bytes: u64,
+        /// A limit that the guest must watch, because the kernel would end the whole container.
+        memory_bytes: Option<u64>,
+    }
+
+    struct Launch {
+        argv: Vec<String>,
+        env: Vec<String>,
+        workdir: String,
+        user: User,
+        timeout_millis: Option<u64>,
+        mode: Mode,
+        /// The host will send input, once a first `Taken` has invited it.
+        has_input: bool,
+    }
+
+    #[derive(Copy)]
+    enum Mode {
+        /// The call returns when the command ends.
+        Run,
+        /// The call returns when the command has started.
+        Spawn,
+        /// As `Run`, for a person: output waits for its reader, and no limit is watched.
+        Interact { size: Option<(u16, u16)> },
+    }
+
+    #[derive(Copy)]
+    enum Ended {
+        Started,
+        NotStarted { errno: i32 },
+        /// As `waitpid` gives it.
+        Status { status: i32 },
+        TimedOut,
+        StorageFull,
+        DiskFull,
+        Stopped,
+    }
+
+    #[derive(Copy, Default)]
+    struct Status {
+        out_of_memory: bool,
+        memory_files: bool,
+        /// [`Request::Guard`] ended its processes.
+        stopped: bool,
+    }
+
+    #[derive(Copy)]
+    enum Area {
+        Root,
+        Tests,
+        Verdict,
+    }
+
+    enum Work {
+        /// `bool`
+        Exists { path: PathBuf },
+        /// `bool`
+        IsFolder { path: PathBuf },
+        /// `Option<(u64, i64)>`
+        Stamp { path: PathBuf },
+        /// The contents as pieces, and whether there was a file.
+        Read { path: PathBuf, limit: u64 },
+        /// Encoded [`Piece`]s. A file stays open for the next call, unless this is the `last`.
+        Put { pieces: Bytes, last: bool },
+        /// Keeps the picked paths.
+        Remove { path: PathBuf },
+        /// Empties a grader's folder, and gives it to root.
+        Clear,
+        Give { path: PathBuf, user: User },
+        /// Sights, and whether that is all of them. With `inside`, those in the folder that the path leads to.
+        List { from: PathBuf, user: User, inside: bool },
+        /// The files, each up to a size and named by its index.
+        Fetch { files: Vec<(PathBuf, u64)> },
+        /// A number for [`Work::Changes`].
+        Baseline,
+        /// Files, entries and changes, and whether that is all of them.
+        Changes { baseline: Option<usize>, budget: Budget },
+        /// Files, entries and refusals; the budget that is left, and whether all fitted. It leaves out the picked
+        /// paths, or with `only_picked` all other files.
+        Export { source: PathBuf, link_targets: Vec<PathBuf>, only_picked: bool, budget: Budget },
+        /// `u64`
+        Usage,
+    }
+
+    enum Piece {
+        /// A new file. Its contents follow.
+        File { path: PathBuf, size: u64, mode: u32 },
+        Data { offset: u64, bytes: Bytes },
+        /// A second name for a file that has been sent.
+        Twin { first: PathBuf, path: PathBuf },
+        Folder { path: PathBuf },
+        Link { path: PathBuf, target: PathBuf },
+        Entry { entry: Entry },
+        Attributes { entry: Entry },
+        /// Marks a path for the next [`Work::Remove`] or [`Work::Export`].
+        Pick { path: PathBuf },
+        Change { path: PathBuf, change: ChangeKind },
+        Skipped { path: PathBuf, reason: String },
+        Sight { sight: Sight },
+    }
+}
+
+/// Sends the first `size` bytes of a file as pieces, leaving out its holes.
+pub fn file_pieces(
+    file: &std::fs::File,
+    size: u64,
+    send: &mut dyn FnMut(Piece) -> std::io::Result<()>,
+) -> std::io::Result<()> {
+    crate::tree::extents(file, size, &mut |mut offset, end| {
+        while offset < end {
+            let mut bytes = vec![0; usize::try_from(end - offset).unwrap_or(usize::MAX).min(4 * CHUNK_BYTES)];
+            let count = std::os::unix::fs::FileExt::read_at(file, &mut bytes, offset)?;
+            if count == 0 {
+                break;
+            }
+            bytes.truncate(count);
+            send(Piece::Data { offset, bytes: Bytes(bytes) })?;
+            offset += count as u64;
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,80 @@
+//! Every file that a user can read, as the permission bits decide it. Access control lists are not consulted.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{FileType, Stat};
+
+use super::Tree;
+use super::walk::{self, Next, Node};
+use crate::wire::messages;
+
+messages! {
+    struct User {
+        uid: u32,
+        gid: u32,
+        groups: Vec<u32>,
+        home: String,
+    }
+
+    /// A name in a folder that the user can list.
+    struct Sight {
+        path: PathBuf,
+        is_dir: bool,
+        size: u64,
+        /// In whole seconds.
+        modified: i64,
+        link_target: Option<PathBuf>,
+        /// It is a regular file that the user may read.
+        readable: bool,
+    }
+}
+
+impl User {
+    pub fn root() -> Self {
+        Self { uid: 0, gid: 0, groups: vec![0], home: "/root".into() }
+    }
+
+    /// An owner can change the mode, and root needs none.
+    fn may(&self, stat: &Stat, wanted: u32) -> bool {
+        let shift = if self.groups.contains(&stat.st_gid) { 3 } else { 0 };
+        self.uid == 0 || self.uid == stat.st_uid || (walk::mode_of(stat) >> shift) & wanted == wanted
+    }
+}
+
+/// Gets each name, parents first, with a way to open it, and says where to go next.
+pub type Surveyor<'a> = dyn FnMut(Sight, &dyn Fn() -> Option<File>) -> io::Result<Next> + 'a;
+
+impl Tree {
+    /// Visits `from` and all below it that the user can reach, calling it `shown`.
+    pub fn survey(&self, from: &Path, shown: &Path, user: &User, visit: &mut Surveyor<'_>) -> io::Result<Next> {
+        let mut each = |node: &Node<'_>| {
+            let readable = node.kind() == FileType::RegularFile && user.may(&node.stat, 0o4);
+            let sight = Sight {
+                path: node.path.into(),
+                is_dir: node.kind() == FileType::Directory,
+                size: node.stat.st_size.cast_unsigned(),
+                modified: node.stat.st_mtime,
+                link_target: (node.kind() == FileType::Symlink).then(|| node.link_target().ok()).flatten(),
+                readable,
+            };
+            let next = visit(sight, &|| readable.then(|| node.open()).flatten())?;
+            Ok(if next == Next::Enter && !user.may(&node.stat, 0o5) { Next::Skip } else { next })
+        };
+        let passable = |dir: &Path| self.dir(dir).and_then(rustix::fs::fstat).is_ok_and(|stat| user.may(&stat, 0o1));
+        match from.parent().zip(from.file_name()) {
+            None => walk::contents(self.as_fd(), shown, &mut each),
+            Some((parent, name)) => match self.dir(parent) {
+                Ok(dir) if parent.ancestors().all(passable) => walk::tree(dir.as_fd(), name, shown, &mut each),
+                _ => Ok(Next::Skip),
+            },
+        }
+    }
+
+    /// The size and time of what is at exactly this path.
+    pub fn stamp(&self, path: &Path) -> Option<(u64, i64)> {
+        self.literal(path).map(|stat| (stat.st_size.cast_unsigned(), stat.st_mtime))
+    }
+}

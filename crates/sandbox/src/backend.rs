@@ -1,0 +1,241 @@
+//! A back end: it makes sandboxes, and says what it cannot enforce.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+#[cfg(target_os = "linux")]
+use crate::local::Local;
+use crate::provider::{Abilities, Outbound, Provider};
+use crate::remote::Remote;
+use crate::{Cancel, Error, Host, Sandbox};
+
+/// Where an agent's own program appears. `/dev` is a tmpfs, so the mount point leaves no trace in the sandbox's files.
+pub const PROGRAM_FOLDER: &str = "/dev/sealrun";
+
+/// Which user ids a sandbox can use.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Privilege {
+    Root,
+    /// An ordinary user, with ids from 0 up to this count.
+    Mapped(u32),
+    /// An ordinary user with no range of subordinate ids: a sandbox has only root.
+    SingleId,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Limits {
+    pub cpus: Option<f64>,
+    pub memory_bytes: Option<u64>,
+    pub storage_bytes: u64,
+    /// Threads count too.
+    pub processes: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { cpus: None, memory_bytes: None, storage_bytes: 10 << 30, processes: 4096 }
+    }
+}
+
+/// What a trial will ask of the back end.
+#[derive(Debug, Clone, Copy)]
+pub struct Needs {
+    pub limits: Limits,
+    pub shared_grader: bool,
+}
+
+/// A protection that will not hold on this machine.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Gap {
+    /// `memory`, `cpu`, `processes`, `users`, `network`, `grader-signals`, or another that docs/backends.md names.
+    pub protection: String,
+    pub reason: String,
+    pub fix: String,
+}
+
+/// An image, as each kind of back end needs it.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Root<'a> {
+    /// Unpacked on this machine, bottom first.
+    pub layers: &'a [PathBuf],
+    /// The name by which a provider knows it.
+    pub name: &'a str,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct AgentSpec<'a> {
+    pub root: Root<'a>,
+    pub limits: Limits,
+    pub joiner: Joiner<'a>,
+    /// A folder of the host to show at [`PROGRAM_FOLDER`]. No grader sees it.
+    pub program: Option<&'a Path>,
+    /// What it and a grader that joins it will be asked.
+    pub outbound: Outbound,
+    /// Its commands may run as another user than root, and so need `sudo`.
+    pub needs_setuid: bool,
+    pub services: Option<&'a serde_json::Value>,
+}
+
+/// The grader that will join an agent's sandbox. A pod cannot gain a container later.
+#[derive(Debug, Clone, Copy, Default)]
+pub enum Joiner<'a> {
+    #[default]
+    None,
+    Shared,
+    Live {
+        root: Root<'a>,
+        limits: Limits,
+    },
+}
+
+pub struct GraderSpec<'a> {
+    pub placement: Placement<'a>,
+    /// The host's folder to show at `/tests`, over what the image has there. It is never changed.
+    pub tests: Option<&'a Path>,
+    pub limits: Limits,
+    /// For one with a network of its own.
+    pub outbound: Outbound,
+}
+
+pub enum Placement<'a> {
+    /// On the files, and among the processes and sockets, of a sandbox made for a shared grader.
+    Inside(&'a mut Sandbox),
+    /// On a clean image, and if given on another sandbox's network.
+    Apart { root: Root<'a>, network_of: Option<&'a mut Sandbox> },
+}
+
+#[derive(Debug, Clone)]
+pub struct Backend {
+    kind: Kind,
+    tools: Vec<(PathBuf, &'static str)>,
+}
+
+#[derive(Debug, Clone)]
+enum Kind {
+    #[cfg(target_os = "linux")]
+    Local(Local),
+    Remote(Arc<Remote>),
+}
+
+impl Backend {
+    /// Also removes what killed processes left in `home`. `SEALRUN_RUNTIME` names another OCI runtime than runc.
+    #[cfg(target_os = "linux")]
+    pub fn local(host: &Host, home: &Path) -> Result<Self, Error> {
+        Ok(Self { kind: Kind::Local(Local::new(host, home)?), tools: Vec::new() })
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn local(_: &Host, _: &Path) -> Result<Self, Error> {
+        Err(Error::NotLinux)
+    }
+
+    /// It needs no privilege on this machine. Whatever waits for one of its sandboxes gives up on `cancel`.
+    pub fn remote(provider: Arc<dyn Provider>, home: &Path, cancel: Cancel) -> Result<Self, Error> {
+        Ok(Self { kind: Kind::Remote(Arc::new(Remote::new(provider, home, cancel)?)), tools: Vec::new() })
+    }
+
+    /// The same back end, whose sandboxes also have the host's `file` at the path `at`.
+    #[must_use]
+    pub fn with_tool(&self, file: &Path, at: &'static str) -> Self {
+        let mut backend = self.clone();
+        backend.tools.push((file.into(), at));
+        backend
+    }
+
+    fn provider(&self) -> Option<&dyn Provider> {
+        match &self.kind {
+            #[cfg(target_os = "linux")]
+            Kind::Local(_) => None,
+            Kind::Remote(remote) => Some(&*remote.provider),
+        }
+    }
+
+    /// For the record. Nothing is decided by it.
+    pub fn name(&self) -> &'static str {
+        self.provider().map_or("local", Provider::name)
+    }
+
+    pub fn settings(&self) -> serde_json::Value {
+        self.provider().map(Provider::settings).unwrap_or_default()
+    }
+
+    pub fn abilities(&self) -> Abilities {
+        let local = Abilities { privileged_guests: true, late_grader: true, switches_network: true, ..Abilities::default() };
+        self.provider().map_or(local, Provider::abilities)
+    }
+
+    /// The program that starts its containers.
+    pub fn runtime(&self) -> &Path {
+        match &self.kind {
+            #[cfg(target_os = "linux")]
+            Kind::Local(local) => local.runtime(),
+            Kind::Remote(remote) => Path::new(remote.provider.name()),
+        }
+    }
+
+    /// A folder for the caller's temporary files, which goes when the back end does, or with the next sweep.
+    pub fn temporary_folder(&self) -> PathBuf {
+        match &self.kind {
+            #[cfg(target_os = "linux")]
+            Kind::Local(local) => local.temporary_folder(),
+            Kind::Remote(remote) => remote.scratch.temporary_folder(),
+        }
+    }
+
+    /// Fails if sandboxes could not be given outbound traffic.
+    pub fn check_outbound(&self) -> Result<(), Error> {
+        match &self.kind {
+            #[cfg(target_os = "linux")]
+            Kind::Local(_) => Local::check_outbound(),
+            Kind::Remote(_) => Ok(()),
+        }
+    }
+
+    pub fn gaps(&self, needs: &Needs) -> Vec<Gap> {
+        match &self.kind {
+            #[cfg(target_os = "linux")]
+            Kind::Local(local) => local.gaps(needs),
+            Kind::Remote(remote) => remote.gaps(needs),
+        }
+    }
+
+    /// Starts a sandbox for an agent. It returns before the container is up.
+    pub fn agent(&self, spec: &AgentSpec<'_>) -> Result<Sandbox, Error> {
+        match &self.kind {
+            #[cfg(target_os = "linux")]
+            Kind::Local(local) => local.agent(spec, &self.tools).map(Sandbox::from),
+            Kind::Remote(remote) => remote.agent(spec, &self.tools).map(Sandbox::from),
+        }
+    }
+
+    /// Starts a sandbox with `/tests` and `/logs/verifier`, which no other sandbox can see.
+    pub fn grader(&self, spec: GraderSpec<'_>) -> Result<Sandbox, Error> {
+        match &self.kind {
+            #[cfg(target_os = "linux")]
+            Kind::Local(local) => local.grader(spec, &self.tools).map(Sandbox::from),
+            Kind::Remote(remote) => remote.grader(spec, &self.tools).map(Sandbox::from),
+        }
+    }
+}
+
+impl Gap {
+    pub(crate) fn new(protection: &str, reason: &str, fix: &str) -> Self {
+        Self { protection: protection.into(), reason: reason.into(), fix: fix.into() }
+    }
+
+    pub(crate) fn grader_signals() -> Self {
+        let reason = "a process that the agent leaves behind can kill a shared grader, or reach the verdict through a \
+            program that the grader runs as another user";
+        Self::new("grader-signals", reason, "grade in separate mode, or use Linux 6.12 or later with Landlock")
+    }
+}
+
+/// Looks in `PATH`, and in the `sbin` folders, which Debian leaves out of an ordinary user's.
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).chain(["/usr/local/sbin", "/usr/sbin", "/sbin"].map(PathBuf::from));
+    folders.map(|dir| dir.join(name)).find(|file| file.is_absolute() && file.is_file())
+}
+

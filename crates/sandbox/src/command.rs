@@ -1,0 +1,66 @@
+//! A command, and how it ends.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use crate::{Error, User};
+
+/// How often a running command's limits are checked.
+pub(crate) const TICK: Duration = Duration::from_millis(20);
+
+#[derive(Debug, Clone)]
+pub struct Command {
+    /// The program is looked up in the `PATH` of `env`.
+    pub argv: Vec<String>,
+    /// The whole environment; nothing is inherited.
+    pub env: BTreeMap<String, String>,
+    pub workdir: String,
+    pub user: User,
+    pub timeout: Option<Duration>,
+}
+
+/// How a command ended. Unless it exited or was signalled, all that it started is dead too.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Exited(i32),
+    Signalled(i32),
+    TimedOut,
+    /// The sandbox reached its storage limit.
+    StorageFull,
+    /// Its [`Leash`] asked for it.
+    Stopped,
+}
+
+/// What the caller gives a command, and how it ends one early.
+#[derive(Clone, Copy)]
+pub struct Leash<'a> {
+    /// The command's whole input. It need not read it.
+    pub input: &'a [u8],
+    /// Asked many times a second. Once it says yes, the command is ended as by a timeout.
+    pub stop: &'a dyn Fn() -> bool,
+}
+
+impl Ending {
+    pub(crate) fn from_status(status: i32) -> Self {
+        let status = ExitStatus::from_raw(status);
+        status.code().map_or_else(|| Self::Signalled(status.signal().unwrap_or(0)), Self::Exited)
+    }
+}
+
+impl Command {
+    /// Its variables as `NAME=value`, if no text of its holds a NUL byte.
+    pub(crate) fn checked_env(&self) -> Result<Vec<String>, Error> {
+        let env: Vec<String> = self.env.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        if self.argv.iter().chain(&env).chain([&self.workdir]).any(|text| text.contains('\0')) {
+            return Err(self.not_started(io::Error::other("an argument or a variable holds a NUL byte")));
+        }
+        Ok(env)
+    }
+
+    pub(crate) fn not_started(&self, source: io::Error) -> Error {
+        Error::Launch { program: self.argv.first().cloned().unwrap_or_default(), source }
+    }
+}

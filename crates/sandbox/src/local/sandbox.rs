@@ -1,0 +1,222 @@
+//! A running sandbox.
+
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rustix::mount::MountFlags;
+use sealrun_guest::tree::{CopyFolder, Selection, Tree, walk};
+use sealrun_init::protocol::{Event, Request};
+
+use super::container::{Container, failure};
+use super::network::{self, Uplink};
+use super::overlay::{self, Overlay};
+use super::{Shared, changes};
+use crate::error::{Doing, Error};
+use crate::scratch::Folder;
+use crate::{Baseline, Budget, Changes, Export, Exported, Files, Limits, Privilege, Surveyor, User};
+
+/// Dropping it ends its processes and removes its files, and waits for both.
+#[derive(Debug)]
+pub(crate) struct Sandbox {
+    // Fields are dropped in this order: processes first, then what they used.
+    pub(crate) container: Container,
+    /// Shared with any sandbox on the same network.
+    pub(crate) uplink: Arc<Mutex<Option<Uplink>>>,
+    pub(crate) grading: Option<Grading>,
+    pub(crate) watched: Option<Watched>,
+    pub(crate) memory_files: Arc<MemoryFiles>,
+    pub(crate) root: Arc<Overlay>,
+    pub(crate) limits: Limits,
+    /// Whether running out of memory ended the whole sandbox.
+    pub(crate) collapsed: bool,
+    pub(crate) shared: Arc<Shared>,
+}
+
+/// What only a grader has.
+#[derive(Debug)]
+pub(crate) struct Grading {
+    pub(crate) verdict: Tree,
+    pub(crate) tests: Overlay,
+}
+
+/// The agent's sandbox, as held by a grader while its processes run on.
+#[derive(Debug)]
+pub(crate) struct Watched {
+    pub(crate) control: Option<OwnedFd>,
+    /// Its files and storage limit, unless the grader shares them.
+    pub(crate) apart: Option<(Arc<Overlay>, u64)>,
+    pub(crate) killed: bool,
+}
+
+impl Watched {
+    /// Ends the agent's processes, unless that has been done or cannot be done without the grader's.
+    pub(crate) fn kill_once(&mut self) -> bool {
+        let Some(control) = self.control.take() else { return false };
+        self.killed = true;
+        rustix::net::send(&control, &[Request::KillAll.encode()], rustix::net::SendFlags::NOSIGNAL).is_ok()
+            && super::container::is_readable(&control, std::time::Duration::from_secs(30))
+    }
+}
+
+/// The sandbox's `/dev/shm`, mounted on the host so that a grader can share it.
+#[derive(Debug)]
+pub(crate) struct MemoryFiles(Folder);
+
+impl MemoryFiles {
+    pub(crate) fn mount(folder: Folder) -> Result<Self, Error> {
+        let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+        rustix::mount::mount("shm", &folder.0, "tmpfs", flags, c"mode=1777,size=65536k").doing("mount /dev/shm")?;
+        Ok(Self(folder))
+    }
+
+    pub(crate) fn path(&self) -> PathBuf {
+        self.0.0.clone()
+    }
+}
+
+impl Drop for MemoryFiles {
+    fn drop(&mut self) {
+        overlay::unmount(&self.0.0);
+    }
+}
+
+impl Sandbox {
+    pub(crate) fn wait_until_up(&mut self) -> Result<(), Error> {
+        self.container.ready().map(drop)
+    }
+
+    /// The root, and a grader's `/tests`.
+    pub(crate) fn files(&self) -> (Files, Option<Files>) {
+        (self.root.files.clone().into(), self.grading.as_ref().map(|grading| grading.tests.files.clone().into()))
+    }
+
+    /// The user with only those groups that this machine can map.
+    pub(crate) fn admit(&self, mut user: User) -> Result<User, Error> {
+        let mapped = match self.shared.host.privilege {
+            Privilege::Root => u32::MAX,
+            Privilege::Mapped(count) => count,
+            Privilege::SingleId => 1,
+        };
+        if user.uid.max(user.gid) >= mapped {
+            return Err(Error::UnmappedUser(user.uid.max(user.gid)));
+        }
+        user.groups.retain(|group| *group < mapped);
+        Ok(user)
+    }
+
+    pub(crate) fn set_outbound(&mut self, open: bool) -> Result<(), Error> {
+        let mut uplink = self.uplink.lock().unwrap_or_else(PoisonError::into_inner);
+        if !open {
+            *uplink = None;
+        } else if uplink.is_none() {
+            let (_, namespace) = self.container.ready()?.namespace("network");
+            *uplink = Some(Uplink::connect(&namespace, &self.container.folder.0.join("network.log"))?);
+        }
+        Ok(())
+    }
+
+    /// A command that lost its network through no fault of its own has no fair result.
+    pub(crate) fn check_network(&self) -> Result<(), Error> {
+        let mut uplink = self.uplink.lock().unwrap_or_else(PoisonError::into_inner);
+        if uplink.as_mut().is_none_or(Uplink::is_up) {
+            return Ok(());
+        }
+        Err(failure(network::PROGRAM, &self.container.folder.0.join("network.log")))
+    }
+
+    pub(crate) fn is_alive(&mut self) -> bool {
+        self.container.ready().is_ok_and(super::container::Started::is_alive)
+    }
+
+    pub(crate) fn processes(&mut self) -> Result<usize, Error> {
+        self.ask_count(Request::Count)
+    }
+
+    pub(crate) fn kill_processes(&mut self) -> Result<(), Error> {
+        if self.ask_count(Request::KillAll)? > 0 {
+            self.container.stop();
+        }
+        Ok(())
+    }
+
+    fn ask_count(&mut self, request: Request) -> Result<usize, Error> {
+        if !self.container.ready()?.is_alive() {
+            return Ok(0);
+        }
+        match self.container.ask(request, &[])? {
+            Event::Running { count } => Ok(usize::try_from(count).unwrap_or(0)),
+            _ => Err(Error::Lost),
+        }
+    }
+
+    pub(crate) fn has_memory_files(&self) -> bool {
+        std::fs::read_dir(self.memory_files.path()).is_ok_and(|mut names| names.next().is_some())
+    }
+
+    pub(crate) fn ran_out_of_memory(&self) -> bool {
+        self.collapsed || self.shared.host.cgroups.memory_kills(&self.container.name) > 0
+    }
+
+    pub(crate) fn stopped_the_agent(&self) -> bool {
+        self.watched.as_ref().is_some_and(|watched| watched.killed)
+    }
+
+    pub(crate) fn is_running(&mut self, argv: &[&str]) -> Result<bool, Error> {
+        let processes = format!("/proc/{}/root/proc", self.container.ready()?.pid.as_raw_nonzero());
+        Ok(sealrun_guest::is_running(&processes, argv))
+    }
+
+    pub(crate) fn baseline(&self) -> Result<Baseline, Error> {
+        Ok(Baseline { stamps: changes::baseline(&self.root)?, kept_as: None })
+    }
+
+    pub(crate) fn changes(&self, baseline: &Baseline, copies: &Path, budget: Budget) -> Result<Changes, Error> {
+        changes::record(&self.root, &baseline.stamps, copies, budget)
+    }
+
+    pub(crate) fn export(&self, request: &Export<'_>, budget: &mut Budget) -> Result<Exported, Error> {
+        export(&self.root.files, &self.root.upper, request, budget)
+    }
+
+    pub(crate) fn survey_memory_files(&self, user: &User, visit: &mut Surveyor<'_>) -> Result<(), Error> {
+        let tree = crate::files::open_tree(&self.memory_files.path())?;
+        crate::files::survey(&tree, Path::new("/"), Path::new("/dev/shm"), user, visit)
+    }
+
+    pub(crate) fn give_verdict_folder_to(&self, user: &User) -> Result<(), Error> {
+        let give = |grading: &Grading| grading.verdict.give(Path::new("/"), user).doing("hand a folder to the grader");
+        self.grading.as_ref().map_or(Ok(()), give)
+    }
+
+    pub(crate) fn export_verdict_folder(
+        &self,
+        copy: &Path,
+        first: &dyn Fn(&Path) -> bool,
+        mut budget: Budget,
+    ) -> Result<Exported, Error> {
+        let Some(Grading { verdict, .. }) = &self.grading else { return Ok(Exported::default()) };
+        let mut pass = |exclude: &dyn Fn(&Path) -> bool| {
+            export(verdict, verdict, &Export { source: Path::new("/"), copy, exclude, link_targets: &[] }, &mut budget)
+        };
+        let mut exported = pass(&|path| !first(path) && !verdict.is_folder(path))?;
+        exported.entries.extend(pass(&|path| first(path) && !verdict.is_folder(path))?.entries);
+        Ok(exported)
+    }
+
+    pub(crate) fn storage_used(&self) -> u64 {
+        walk::disk_usage(&self.root.upper)
+    }
+
+    pub(crate) fn hang_up(&self) {
+        self.container.hang_up();
+    }
+}
+
+/// `upper` holds all that was written in the sandbox.
+fn export(files: &Tree, upper: &Tree, request: &Export<'_>, budget: &mut Budget) -> Result<Exported, Error> {
+    let Export { source, copy, exclude, link_targets } = *request;
+    let selection = Selection { source, exclude, link_targets, made_here: &|path| upper.literal(path).is_some() };
+    let exported = files.export(&selection, budget, &mut CopyFolder { from: source, copies: copy });
+    exported.doing(format_args!("store {}", source.display()))
+}
