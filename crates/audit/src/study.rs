@@ -80,6 +80,8 @@ pub(crate) struct Reference {
     pub(crate) processes: usize,
     pub(crate) ports: BTreeSet<u16>,
     pub(crate) exchanges: Vec<Exchange>,
+    /// The sandbox could not record the exchanges.
+    pub(crate) unheard: bool,
     pub(crate) grader_wrote: Vec<File>,
     pub(crate) grader_log: String,
     pub(crate) checks: Vec<String>,
@@ -283,6 +285,7 @@ impl<'a> Study<'a> {
             processes,
             ports,
             exchanges: grading.exchanges,
+            unheard: grading.unheard,
             grader_wrote: stored_files(&grading.changes, &grading_copies, |path| !is_by_product(path)),
             grader_log: sealrun_runner::log_tail(&trial.grader_log()).unwrap_or_default(),
             checks: trial.checks.keys().cloned().collect(),

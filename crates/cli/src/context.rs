@@ -11,6 +11,7 @@ use sealrun_task::{App, Diagnostic, DiscoverError, Loaded, Severity, Task};
 use serde::Serialize;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+use crate::backend::BackendArgs;
 use crate::failure::Failure;
 use crate::terminal::{self, count};
 
@@ -25,9 +26,8 @@ pub(crate) struct SandboxArgs {
     /// Give no phase a network, whatever the task says
     #[arg(long, value_parser = ["none"], ignore_case = true)]
     network: Option<String>,
-    /// Where sandboxes run
-    #[arg(long, value_parser = ["local"], default_value = "local")]
-    backend: String,
+    #[command(flatten)]
+    backend: BackendArgs,
     #[command(flatten)]
     pub(crate) environment: EnvironmentArg,
 }
@@ -63,37 +63,37 @@ impl Context {
 
     /// Enters sealrun's namespaces. From here on, the first Ctrl-C stops and tidies, and the second exits at once.
     pub(crate) fn enter(&self) -> Result<Host, sealrun_sandbox::Error> {
-        let host = Host::enter()?;
+        let host = Host::enter();
         for signal in [SIGINT, SIGTERM, SIGHUP] {
             let again = signal_hook::flag::register_conditional_shutdown(signal, 130, self.cancel.flag());
             again
                 .and_then(|_| signal_hook::flag::register(signal, self.cancel.flag()))
                 .expect("these signals can be handled");
         }
-        Ok(host)
+        host
     }
 
     pub(crate) fn engine(&self) -> Result<Engine, Failure> {
-        self.engine_on(&self.enter()?)
+        BackendArgs::default().open(self.enter(), self, None)
     }
 
     pub(crate) fn engine_on(&self, host: &Host) -> Result<Engine, Failure> {
-        Ok(Engine::open(host, &home()?, self.cancel.clone())?.with_app_builder(sealrun_repo::build))
+        BackendArgs::default().open(Ok(host.clone()), self, None)
     }
 
     /// The tasks at these paths and an engine to run them. What is wrong with the tasks is said first.
-    pub(crate) fn engine_for(&self, paths: &[PathBuf]) -> Result<(Engine, Vec<Task>), Failure> {
+    fn engine_for(&self, backend: &BackendArgs, paths: &[PathBuf]) -> Result<(Engine, Vec<Task>), Failure> {
         // Entering may start the program again, so it comes before any output.
         let host = self.enter();
         let tasks = load_valid(paths)?;
         tasks.iter().try_for_each(sealrun_runner::admit)?;
         sealrun_repo::admit(&tasks)?;
-        Ok((self.engine_on(&host?)?, tasks))
+        Ok((backend.open(host, self, None)?, tasks))
     }
 
     /// As [`Context::engine_for`], for a command that starts trials. A cluster task is refused unless it can run.
     pub(crate) fn engine_in(&self, sandbox: &SandboxArgs, paths: &[PathBuf]) -> Result<(Engine, Vec<Task>), Failure> {
-        let (engine, tasks) = self.engine_for(paths)?;
+        let (engine, tasks) = self.engine_for(&sandbox.backend, paths)?;
         let engine = engine.with_environment(sandbox.environment.handle());
         tasks.iter().try_for_each(|task| engine.admit_to_cluster(task))?;
         Ok((engine, tasks))

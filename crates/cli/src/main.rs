@@ -1,5 +1,6 @@
 //! The command line: arguments, terminal output and exit codes. It holds no logic of its own.
 
+mod backend;
 mod commands;
 mod context;
 mod failure;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use sealrun_gateway::Proxy;
-use sealrun_sandbox::Sandbox;
+use sealrun_sandbox::{Port, Sandbox};
 
 use crate::{Error, Phase};
 
@@ -16,7 +16,7 @@ const MAX_NAMED: usize = 5;
 /// A sandbox's proxy, while a phase has an allowlist.
 #[derive(Default)]
 pub(crate) struct Fence {
-    proxy: Option<(Proxy, u16)>,
+    proxy: Option<(Proxy, Port)>,
     logs: Option<PathBuf>,
     refused: BTreeSet<String>,
 }
@@ -39,8 +39,7 @@ impl Fence {
         let failed = |error: &dyn std::fmt::Display| {
             Error::refused(format!("cannot start the allowlist's proxy: {error}"), "check your proxy variables")
         };
-        let listener = sandbox.listen(PORT)?;
-        let port = listener.local_addr().map_err(|error| failed(&error))?.port();
+        let (listener, port) = sandbox.listen(PORT)?;
         let log = self.logs.as_ref().map(|dir| dir.join(log_name(phase)));
         let proxy = Proxy::start(listener, hosts, log.as_deref(), &|name| std::env::var(name).ok());
         self.proxy = Some((proxy.map_err(|error| failed(&error))?, port));
@@ -64,7 +63,7 @@ impl Fence {
     /// What points programs to the proxy.
     pub(crate) fn variables(&self) -> Vec<(String, String)> {
         let Some((_, port)) = &self.proxy else { return Vec::new() };
-        let url = format!("http://127.0.0.1:{port}");
+        let url = format!("http://127.0.0.1:{}", port.number);
         let pairs = [("http_proxy", &*url), ("https_proxy", &url), ("no_proxy", "127.0.0.1,localhost,::1,sandbox")];
         pairs
             .into_iter()

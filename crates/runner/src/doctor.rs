@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use sealrun_image::{BASE_IMAGE, Store};
-use sealrun_sandbox::{Host, Limits, Local, Needs, Privilege, find_program};
+use sealrun_sandbox::{AgentSpec, Backend, Host, Joiner, Limits, Needs, Privilege, find_program};
 use serde::Serialize;
 
 use crate::Error;
@@ -84,8 +84,8 @@ fn look_for_models() -> [Diagnosis; 2] {
 fn try_sandbox(host: &Host, home: &Path) -> Vec<Diagnosis> {
     let limits = Limits { cpus: Some(1.0), memory_bytes: Some(256 << 20), ..Limits::default() };
     let start = || {
-        let local = Local::new(host, home)?;
-        let mut sandbox = local.agent(&[], limits, true)?;
+        let local = Backend::local(host, home)?;
+        let mut sandbox = local.agent(&AgentSpec { limits, joiner: Joiner::Shared, ..AgentSpec::default() })?;
         sandbox.wait_until_up()?;
         Ok((sandbox, local))
     };

@@ -1,21 +1,32 @@
 //! What every trial of a process shares: the image store, the back end and the request to stop.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use sealrun_image::Store;
-use sealrun_sandbox::{Cancel, Gap, Host, Local};
+use sealrun_image::{Depot, Store, Stored};
+use sealrun_sandbox::provider::{Abilities, Provider};
+use sealrun_sandbox::{Backend, Cancel, Gap, Host};
 
 use crate::{Error, TrialSummary};
 
 pub struct Engine {
     pub(crate) home: PathBuf,
     pub(crate) images: Store,
-    pub(crate) local: Local,
+    pub(crate) depot: Arc<dyn Depot>,
+    pub(crate) backend: Backend,
     pub(crate) cancel: Cancel,
     pub(crate) app_builder: Option<crate::AppBuilder>,
     pub(crate) venue: crate::cluster::Venue,
     temporaries: AtomicU64,
+}
+
+/// Where a run's trials ran. It is part of no digest: a task's verdict does not depend on it.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct StoredBackend {
+    pub name: String,
+    #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
+    pub settings: serde_json::Value,
 }
 
 /// What happens during a command, in order.
@@ -46,15 +57,38 @@ pub type Observer<'a> = &'a (dyn Fn(Event<'_>) + Sync);
 
 impl Engine {
     pub fn open(host: &Host, home: &Path, cancel: Cancel) -> Result<Self, Error> {
+        Self::on(Backend::local(host, home)?, Arc::new(Stored), home, cancel)
+    }
+
+    /// An engine whose sandboxes are a provider's containers.
+    pub fn open_remote(
+        provider: Arc<dyn Provider>,
+        depot: Arc<dyn Depot>,
+        home: &Path,
+        cancel: Cancel,
+    ) -> Result<Self, Error> {
+        Self::on(Backend::remote(provider, home, cancel.clone())?, depot, home, cancel)
+    }
+
+    fn on(backend: Backend, depot: Arc<dyn Depot>, home: &Path, cancel: Cancel) -> Result<Self, Error> {
         Ok(Self {
             app_builder: None,
             home: home.into(),
             images: Store::open(home)?,
-            local: Local::new(host, home)?,
+            depot,
+            backend,
             cancel,
             venue: crate::cluster::Venue::default(),
             temporaries: AtomicU64::new(0),
         })
+    }
+
+    pub fn abilities(&self) -> Abilities {
+        self.backend.abilities()
+    }
+
+    pub(crate) fn stored_backend(&self) -> StoredBackend {
+        StoredBackend { name: self.backend.name().into(), settings: self.backend.settings() }
     }
 
     pub fn is_cancelled(&self) -> bool {
@@ -63,7 +97,7 @@ impl Engine {
 
     /// A path that does not exist yet, in a folder that goes with the engine.
     pub fn temporary(&self) -> PathBuf {
-        self.local.temporary_folder().join(self.temporaries.fetch_add(1, Ordering::Relaxed).to_string())
+        self.backend.temporary_folder().join(self.temporaries.fetch_add(1, Ordering::Relaxed).to_string())
     }
 
     /// Copies a folder of a task once, so that an edit during the run cannot change what its digest stands for.

@@ -45,6 +45,8 @@ pub enum FaultKind {
     RunBudget,
     /// The cluster failed, or could not be reached.
     Cluster,
+    /// The sandbox was evicted or deleted, or its engine or node went down.
+    Lost,
     /// A kind from a later release.
     #[serde(other)]
     Other,
@@ -76,6 +78,7 @@ impl Fault {
         use sealrun_sandbox::Error as Sandbox;
         let kind = match error {
             Error::Sandbox(Sandbox::DiskFull(_)) => FaultKind::DiskFull,
+            Error::Sandbox(Sandbox::Gone { out_of_memory: false, .. } | Sandbox::Unreachable(_)) => FaultKind::Lost,
             Error::Io { source, .. } | Error::Sandbox(Sandbox::Io { source, .. })
                 if matches!(source.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) =>
             {

@@ -43,11 +43,12 @@ impl Engine {
         let placement = match task.grader.mode {
             GradingMode::Shared => Placement::Inside(agent.expect("a shared grader has a sandbox to share")),
             GradingMode::Separate { live, .. } => {
-                Placement::Apart { layers: &setting.image.layers, network_of: agent.filter(|_| live) }
+                Placement::Apart { root: setting.root(), network_of: agent.filter(|_| live) }
             }
         };
         let tests = prepared.tests.as_ref().map(|tests| tests.dir.as_path());
-        let sandbox = self.local_for(task).grader(GraderSpec { placement, tests, limits: setting.limits() })?;
+        let outbound = crate::workplace::outbound([&task.grader.network]);
+        let sandbox = self.backend_for(task).grader(GraderSpec { placement, tests, limits: setting.limits(), outbound })?;
         Ok(Workplace::new(sandbox, setting, &self.cancel))
     }
 }
@@ -113,6 +114,10 @@ pub(crate) fn grade(
         record.summary.notes.push("what the agent left running reached its storage limit, and was killed".into());
     }
 
+    let late_gap = grader.sandbox.late_gap();
+    record.unenforced.extend(late_gap.filter(|gap| record.unenforced.iter().all(|known| known.protection != gap.protection)));
+    let is_stale = grader.sandbox.saw_a_stale_copy().during(Phase::Grade)?;
+
     let hint = if task.cluster.is_some() { RERUN } else { RETRY };
     let fail = |kind, message: String| log.explain(Fault::new(Phase::Grade, kind, message, hint));
     match (ending, read_verdict(&files, &task.scoring)) {
@@ -121,6 +126,11 @@ pub(crate) fn grade(
             format!("the grader timed out after {} s", task.grader.timeout.as_secs_f64()),
         )),
         (EndingKind::StorageFull, _) => Err(fail(FaultKind::NoVerdict, "the grader reached its storage limit".into())),
+        (_, Ok(verdict)) if is_stale && !verdict.passed => {
+            let message = "the grader failed the trial on a copy of the agent's files that was not up to date";
+            let hint = "grade in separate mode with `live = true`, or use the local or the docker back end";
+            Err(log.explain(Fault::new(Phase::Grade, FaultKind::Sandbox, message, hint)))
+        }
         (_, Ok(verdict)) => {
             record.summary.notes.extend(trouble.map(|trouble| format!("the grader {trouble}")));
             Ok(verdict)

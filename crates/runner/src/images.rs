@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use sealrun_image::{Image, Options, Source, Store};
-use sealrun_sandbox::{Capture, Command, Ending, Limits, User};
+use sealrun_sandbox::{AgentSpec, Capture, Command, Ending, Root, Sandbox, User};
 use sealrun_task::{Environment, ImageSource, Task};
 
 use crate::prepare::{DEFAULT_PATH, environments};
 use crate::{Engine, Error, Event, Observer};
 
+const DELIVERY_TIMEOUT: Duration = Duration::from_mins(30);
 const INSPECTION_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// Makes the image of a repository task. Proving its seal takes the audit, which lies above this crate.
@@ -37,31 +38,46 @@ impl Engine {
         &self.images
     }
 
-    pub(crate) fn image(&self, environment: &Environment, task: &Task, observe: Observer<'_>) -> Result<Image, Error> {
+    /// The image, and the name by which the back end knows it.
+    pub(crate) fn image(&self, environment: &Environment, task: &Task, observe: Observer<'_>) -> Result<(Image, String), Error> {
         let options = Options {
             no_cache: false,
             timeout: environment.build_timeout,
             cancelled: &|| self.is_cancelled(),
             progress: &|line| observe(Event::Image { task: &task.name, line }),
         };
-        match (&environment.image, self.app_builder) {
+        let image = match (&environment.image, self.app_builder) {
             (ImageSource::Repository(_), Some(build)) => build(self, task, &options),
             (ImageSource::Repository(_), None) => Err(Error::refused(
                 format!("{} names an app, and this engine cannot build one", task.dir.display()),
                 "open the engine with an app builder",
             )),
-            _ => Ok(self.images.resolve(&source(environment), &options)?),
-        }
+            _ => Ok(self.depot.resolve(&self.images, &source(environment), &options)?),
+        }?;
+        let name = self.depot.deliver(&self.images, &image, &options)?;
+        Ok((image, name))
+    }
+
+    /// Hands the back end an image that no task's preparation has, and returns its name there.
+    pub(crate) fn deliver(&self, image: &Image) -> Result<String, Error> {
+        let options =
+            Options { no_cache: false, timeout: DELIVERY_TIMEOUT, cancelled: &|| self.is_cancelled(), progress: &|_| {} };
+        Ok(self.depot.deliver(&self.images, image, &options)?)
+    }
+
+    fn inspect(&self, image: &Image) -> Result<Sandbox, Error> {
+        let root = Root { layers: &image.layers, name: &self.deliver(image)? };
+        Ok(self.backend.agent(&AgentSpec { root, ..AgentSpec::default() })?)
     }
 
     /// A user as the image's own files define it.
     pub fn user_in(&self, image: &Image, name: &str) -> Result<User, Error> {
-        Ok(self.local.agent(&image.layers, Limits::default(), false)?.user(name)?)
+        Ok(self.inspect(image)?.user(name)?)
     }
 
     /// Runs one command as root in a throw-away sandbox that also holds `file`. Returns its output if it exits with 0.
     pub fn run_in(&self, image: &Image, file: (&str, &[u8]), argv: Vec<String>) -> Result<Option<String>, Error> {
-        let mut sandbox = self.local.agent(&image.layers, Limits::default(), false)?;
+        let mut sandbox = self.inspect(image)?;
         sandbox.files().write(file.0, file.1, 0o644)?;
         let mut env = BTreeMap::from([("PATH".into(), DEFAULT_PATH.into())]);
         env.extend(image.config.env.iter().cloned());

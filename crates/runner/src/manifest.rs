@@ -41,6 +41,9 @@ pub(crate) struct Manifest {
     pub(crate) regrade_of: Option<PathBuf>,
     #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
     pub(crate) extra: serde_json::Value,
+    /// Where its latest trials ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) backend: Option<crate::StoredBackend>,
 }
 
 /// Who attempts a task.
@@ -141,6 +144,7 @@ impl Manifest {
             stopped_after: None,
             regrade_of: None,
             extra: plan.extra.clone(),
+            backend: None,
         };
         Ok((manifest, firsts))
     }

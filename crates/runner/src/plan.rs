@@ -88,6 +88,11 @@ pub fn plan_extra(run: &Path) -> Result<serde_json::Value, Error> {
     Manifest::read(run).map(|manifest| manifest.extra)
 }
 
+/// The back end of a stored run. An early release had only `local`, and stored none.
+pub fn stored_backend(run: &Path) -> Result<Option<crate::StoredBackend>, Error> {
+    Manifest::read(run).map(|manifest| manifest.backend)
+}
+
 /// Ends a run early, for its caller or for its gateway.
 pub(crate) struct Helm<'a, 'b> {
     /// Each job's position in the plan.

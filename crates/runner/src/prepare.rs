@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use sealrun_image::Image;
-use sealrun_sandbox::{Gap, Limits, Needs};
+use sealrun_sandbox::{Gap, Limits, Needs, Root};
 use sealrun_task::{Env, EnvValue, Environment, GradingMode, Network, Task};
 use serde_json::{Value, json};
 
@@ -55,11 +55,19 @@ pub struct Prepared {
 pub(crate) struct Setting {
     pub(crate) environment: Environment,
     pub(crate) image: Image,
+    /// The name by which the back end knows the image.
+    pub(crate) image_name: String,
+    /// What runs beside the sandbox, as the back end describes it.
+    pub(crate) services: Option<Value>,
     pub(crate) upload: Option<Staged>,
     pub(crate) env: BTreeMap<String, String>,
 }
 
 impl Setting {
+    pub(crate) fn root(&self) -> Root<'_> {
+        Root { layers: &self.image.layers, name: &self.image_name }
+    }
+
     pub(crate) fn limits(&self) -> Limits {
         limits(&self.environment)
     }
@@ -148,7 +156,7 @@ impl Engine {
         }
         let networks = environments(&task).map(|environment| &environment.network);
         if networks.chain([&task.agent.network, &task.grader.network]).any(|network| *network == Network::Public) {
-            self.local.check_outbound()?;
+            self.backend.check_outbound()?;
         }
         let stage = |dir: &Option<std::path::PathBuf>| dir.as_deref().map(|dir| self.stage(dir)).transpose();
         let (tests, setup) = (self.stage_tests(&task)?, stage(&task.setup)?);
@@ -183,7 +191,7 @@ impl Engine {
 
         let shared_grader = task.grader.mode == GradingMode::Shared;
         let needs = environments(&task).map(|environment| Needs { limits: limits(environment), shared_grader });
-        let mut gaps: std::collections::BTreeSet<Gap> = needs.flat_map(|needs| self.local.gaps(&needs)).collect();
+        let mut gaps: std::collections::BTreeSet<Gap> = needs.flat_map(|needs| self.backend.gaps(&needs)).collect();
         if crate::grade::sees_processes(&task) && reaches_further(&task.grader.network, &task.agent.network) {
             gaps.insert(Gap {
                 protection: "network".into(),
@@ -200,12 +208,12 @@ impl Engine {
     }
 
     fn setting(&self, environment: &Environment, task: &Task, observe: Observer<'_>) -> Result<Setting, Error> {
-        let image = self.image(environment, task, observe)?;
+        let (image, image_name) = self.image(environment, task, observe)?;
         let mut env = BTreeMap::from([("PATH".into(), DEFAULT_PATH.into())]);
         env.extend(image.config.env.iter().cloned());
         env.extend(resolve(&environment.env, task)?);
         let upload = environment.upload.as_deref().map(|dir| self.stage(dir)).transpose()?;
-        Ok(Setting { environment: environment.clone(), image, upload, env })
+        Ok(Setting { environment: environment.clone(), image, image_name, services: None, upload, env })
     }
 }
 

@@ -75,6 +75,9 @@ pub struct TrialRecord {
     /// Images that only stand in for those that the task names.
     pub stand_ins: Vec<String>,
     pub unenforced: Vec<Gap>,
+    /// The back end that it ran on. An early release had only `local`, and stored none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backend: Option<String>,
     /// The trial whose stored work was graded here.
     pub regrade_of: Option<PathBuf>,
     /// Whether each of the transcript's commands started in the folder in which the last one ended.

@@ -5,7 +5,7 @@
 use std::io;
 use std::path::Path;
 
-use sealrun_sandbox::Limits;
+use sealrun_sandbox::{AgentSpec, Joiner, Limits, Root};
 use sealrun_task::{GradingMode, Verdict};
 
 use crate::fault::{During, Stop};
@@ -78,7 +78,7 @@ impl<'a> Trial<'a, '_> {
             return Err(refuse("its changed files were too large to store"));
         }
         let image =
-            earlier.digests.image.as_deref().map(|id| self.engine.images.by_id(id)).transpose().during(Phase::Image)?;
+            earlier.digests.image.as_deref().map(|id| self.engine.depot.by_id(&self.engine.images, id)).transpose().during(Phase::Image)?;
         let image = image.flatten().ok_or_else(|| refuse("the image that it ran on is no longer stored"))?;
         if prepared.grader.is_none() && image.id != prepared.agent.image.id {
             self.record
@@ -87,14 +87,18 @@ impl<'a> Trial<'a, '_> {
                 .push("graded on the image that the agent had; the task's has changed since".into());
         }
         let limits = Limits { storage_bytes: u64::MAX, ..prepared.agent.limits() };
-        let sandbox = self.engine.local.agent(&image.layers, limits, prepared.grader.is_none()).during(Phase::Start)?;
+        let root = Root { layers: &image.layers, name: &self.engine.deliver(&image).during(Phase::Image)? };
+        let joiner = if prepared.grader.is_none() { Joiner::Shared } else { Joiner::None };
+        let outbound = crate::workplace::outbound(prepared.grader.is_none().then_some(&task.grader.network));
+        let spec = AgentSpec { root, limits, joiner, outbound, ..AgentSpec::default() };
+        let sandbox = self.engine.backend.agent(&spec).during(Phase::Start)?;
         let place = places.agent.insert(Workplace::new(sandbox, &prepared.agent, &self.engine.cancel));
         // A shared grader's user is looked up before the agent's files are back, as in a trial.
         let user = if prepared.grader.is_none() { self.grader_user(place)? } else { None };
         place.sandbox.files().restore(&changes.entries, Path::new("/"), &copies).during(Phase::Start)?;
-        let grader = places
-            .grader
-            .insert(self.engine.grader_workplace(task, prepared, Some(&mut place.sandbox)).during(Phase::Start)?);
+        // No process runs here, so a live grader has no use for the network.
+        let agent = prepared.grader.is_none().then_some(&mut place.sandbox);
+        let grader = places.grader.insert(self.engine.grader_workplace(task, prepared, agent).during(Phase::Start)?);
         self.finish(Phase::Start);
         if let Some(log) = self.hook_log()? {
             self.run_hooks(place, &log)?;

@@ -112,6 +112,7 @@ impl Engine {
     ) -> Result<RunResult, Error> {
         let mut manifest = Manifest::read(run)?;
         let folder = RunFolder::open(run)?;
+        manifest.backend = Some(self.stored_backend());
         manifest.jobs = resume.parallel.unwrap_or(manifest.jobs);
         manifest.stopped_after = manifest.stopped_after.filter(|_| steer.is_none());
         let (new, old) = (resume.run_limits, manifest.spending.run_limits);
@@ -158,6 +159,7 @@ impl Engine {
     }
 
     fn begin(&self, mut run: Run, observe: Observer<'_>, steer: Option<Steer<'_>>) -> Result<RunResult, Error> {
+        run.manifest.backend = Some(self.stored_backend());
         run.manifest.write(&run.folder.path)?;
         self.complete(&mut run, observe, steer).inspect_err(|_| {
             // Nothing ran, so the folder is free for the next try.

@@ -106,7 +106,7 @@ impl Stock<'_> {
     pub(crate) fn take(&self, engine: &Engine, job: &Job<'_>) -> Result<Sandbox, sealrun_sandbox::Error> {
         let start = |job: &Job<'_>| {
             let prepared = job.task.ready.as_ref().ok()?;
-            Some(engine.agent_sandbox(&job.task.task, &prepared.agent, job.program()))
+            Some(engine.agent_sandbox(&job.task.task, prepared, job.program()))
         };
         let spare = || self.spare.lock().unwrap_or_else(PoisonError::into_inner);
 

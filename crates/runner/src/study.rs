@@ -19,6 +19,9 @@ pub struct GradingStudy {
     pub changes: Changes,
     /// What was said to servers on the grader's network.
     pub exchanges: Vec<Exchange>,
+    /// The sandbox could not record them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unheard: bool,
 }
 
 pub(crate) struct Watcher(Baseline, Tap);
@@ -30,7 +33,9 @@ impl Watcher {
 
     pub(crate) fn finish(self, grader: &Sandbox, dir: &Path) -> Result<(), Error> {
         let changes = grader.changes(&self.0, &dir.join(COPIES), BUDGET)?;
-        store::write_json(&dir.join(INDEX), &GradingStudy { format: FORMAT, changes, exchanges: self.1.exchanges() })
+        let heard = self.1.exchanges()?;
+        let study = GradingStudy { format: FORMAT, changes, unheard: heard.is_none(), exchanges: heard.unwrap_or_default() };
+        store::write_json(&dir.join(INDEX), &study)
     }
 }
 

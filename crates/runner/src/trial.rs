@@ -50,7 +50,7 @@ impl<'a> Workplaces<'a> {
 /// Runs a job and writes its result.
 pub(crate) fn perform(engine: &Engine, job: &Job<'_>, stock: &Stock) -> TrialSummary {
     let started = Instant::now();
-    let mut record = blank_record(job);
+    let mut record = TrialRecord { backend: Some(engine.backend.name().into()), ..blank_record(job) };
     let result = attempt(engine, job, stock, &mut record);
     record.summary.conclude(result, started);
     if let Err(error) = save(job, &mut record) {
@@ -337,6 +337,7 @@ impl TrialRecord {
             left: None,
             stand_ins: Vec::new(),
             unenforced: preparation.gaps.clone(),
+            backend: None,
             regrade_of: None,
             keeps_directory: false,
             step: preparation.task.step_name().map(String::from),

@@ -5,8 +5,9 @@ use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use sealrun_sandbox::{Cancel, Capture, Command, Ending, Files, Sandbox, User};
-use sealrun_task::{Healthcheck, Network, Task};
+use sealrun_sandbox::provider::Outbound;
+use sealrun_sandbox::{AgentSpec, Cancel, Capture, Command, Ending, Files, Joiner, Sandbox, User};
+use sealrun_task::{GradingMode, Healthcheck, Network, Task};
 
 use crate::allowlist::Fence;
 use crate::cluster::{Link, Session};
@@ -44,11 +45,25 @@ impl Engine {
     pub(crate) fn agent_sandbox(
         &self,
         task: &Task,
-        setting: &Setting,
+        prepared: &Prepared,
         program: Option<&Path>,
     ) -> Result<Sandbox, sealrun_sandbox::Error> {
-        let shared_grader = task.has_shared_grader();
-        self.local_for(task).agent_with_program(&setting.image.layers, setting.limits(), shared_grader, program)
+        let joiner = match (&task.grader.mode, &prepared.grader) {
+            _ if task.has_shared_grader() => Joiner::Shared,
+            (GradingMode::Separate { live: true, .. }, Some(own)) => Joiner::Live { root: own.root(), limits: own.limits() },
+            _ => Joiner::None,
+        };
+        let (setting, joins) = (&prepared.agent, !matches!(joiner, Joiner::None));
+        let networks = [&task.environment.network, &task.agent.network].into_iter();
+        self.backend_for(task).agent(&AgentSpec {
+            root: setting.root(),
+            limits: setting.limits(),
+            joiner,
+            program,
+            outbound: outbound(networks.chain(joins.then_some(&task.grader.network))),
+            needs_setuid: !matches!(setting.user(task.agent.user.as_ref()).split(':').next(), Some("root" | "0")),
+            services: setting.services.as_ref(),
+        })
     }
 
     /// Sets a task up as for a trial, and stops where the agent would start. `None` when cancelled.
@@ -56,7 +71,7 @@ impl Engine {
         let prepared = preparation.ready.as_ref().map_err(Fault::clone)?;
         let log = self.temporary();
         let open = || {
-            let sandbox = self.agent_sandbox(&preparation.task, &prepared.agent, None).during(Phase::Start)?;
+            let sandbox = self.agent_sandbox(&preparation.task, prepared, None).during(Phase::Start)?;
             let mut workplace = Workplace::new(sandbox, &prepared.agent, &self.cancel);
             let log = Log::create(&log).during(Phase::Setup)?;
             let mut session = Session::open(self, &preparation.task, prepared).during(Phase::Start)?;
@@ -75,6 +90,13 @@ impl Engine {
             Err(Stop::Fault(fault)) => Err(*fault),
         }
     }
+}
+
+/// When the way out is open, for a sandbox that has these networks in turn.
+pub(crate) fn outbound<'a>(networks: impl IntoIterator<Item = &'a Network>) -> Outbound {
+    let each = |network: &Network| if *network == Network::Public { Outbound::Always } else { Outbound::Never };
+    let both = |one, other| if one == other { one } else { Outbound::Sometimes };
+    networks.into_iter().map(each).reduce(both).unwrap_or_default()
 }
 
 /// A capture that knows its file, for quoting in a fault.

@@ -117,8 +117,8 @@ fn scan_files(
     place: &Workplace<'_>,
     scanner: &mut Scanner<'_>,
 ) -> Result<Vec<String>, Error> {
-    let (mut bundles, mut bytecode) = (Vec::new(), Vec::new());
-    let root = place.sandbox().files().host_path();
+    let (mut bundles, mut bytecode, mut stores) = (Vec::new(), Vec::new(), Vec::new());
+    let files = place.sandbox().files();
     let stems = bytecode::stems(study.outputs());
     place.sandbox().survey(&study.user, &mut |seen| {
         let path = seen.path().to_string_lossy().into_owned();
@@ -128,8 +128,8 @@ fn scan_files(
             &[name.as_bytes(), b"\n", target.as_os_str().as_encoded_bytes()].concat(),
             &Place::new(Root::Name(path.clone())),
         );
-        if seen.is_dir() && name == "objects" && root.join(&path[1..]).join("../HEAD").is_file() {
-            scanner.packs.stores.push(root.join(&path[1..]));
+        if seen.is_dir() && name == "objects" && files.exists(seen.path().with_file_name("HEAD")) {
+            stores.push(seen.path().to_owned());
         }
         let mut head = Vec::new();
         if seen.open().is_some_and(|file| file.take(16).read_to_end(&mut head).is_ok()) {
@@ -145,6 +145,9 @@ fn scan_files(
         }
         !lab.engine.is_cancelled()
     })?;
+    for store in stores.iter().filter(|_| !bundles.is_empty()) {
+        scanner.packs.stores.push(files.host_path(store, &lab.engine.temporary())?);
+    }
     for (file, path) in bundles {
         scanner.file(file, &Place::new(Root::File(path)));
     }
@@ -154,13 +157,18 @@ fn scan_files(
 /// The files of each layer that the sandbox does not show.
 fn scan_lower_layers(lab: &Lab<'_>, merged: &Files, scanner: &mut Scanner<'_>) -> Result<(), Error> {
     let layers = lab.prepared().image().layers.iter().map(|layer| Files::at(layer)).collect::<Result<Vec<_>, _>>()?;
+    let mut shown = std::collections::HashMap::new();
+    merged.survey(Path::new("/"), &User::root(), &mut |seen| {
+        shown.insert(seen.path().to_owned(), (seen.size(), seen.modified()));
+        true
+    })?;
     for (depth, layer) in layers.iter().enumerate() {
         let above = &layers[depth + 1..];
         layer.survey(Path::new("/"), &User::root(), &mut |seen| {
             let path = seen.path();
             let is_covered = || {
                 above.iter().any(|layer| layer.stamp(path).is_some())
-                    || merged.stamp(path) != Some((seen.size(), seen.modified()))
+                    || shown.get(path) != Some(&(seen.size(), seen.modified()))
             };
             if let Some(file) = (!seen.is_dir() && is_covered()).then(|| seen.open()).flatten() {
                 scanner.file(file, &Place::new(Root::LowerLayer(path.to_string_lossy().into_owned())));

@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use super::Answer;
+use crate::backend::BackendArgs;
 use crate::context::Context;
 use crate::progress::watching;
 use crate::views::trials;
@@ -18,10 +19,12 @@ pub(crate) struct Args {
     /// A new folder for the results [default: RUN-regraded]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    #[command(flatten)]
+    backend: BackendArgs,
 }
 
 pub(crate) fn run(args: &Args, context: &Context) -> Answer {
-    let engine = context.engine()?;
+    let engine = args.backend.engine_of(&args.run, context)?;
     Ok(trials::conclude(
         &watching(|observe| engine.regrade(&args.run, args.out.as_deref(), args.jobs, observe))?,
         context,

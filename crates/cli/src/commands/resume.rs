@@ -7,6 +7,7 @@ use sealrun_runner::Resume;
 
 use super::Answer;
 use super::run::RunBudgetArgs;
+use crate::backend::BackendArgs;
 use crate::context::{Context, EnvironmentArg};
 use crate::progress::watching;
 use crate::views::answers;
@@ -17,6 +18,8 @@ pub(crate) struct Args {
     run: PathBuf,
     #[command(flatten)]
     resume: ResumeArgs,
+    #[command(flatten)]
+    backend: BackendArgs,
     #[command(flatten)]
     environment: EnvironmentArg,
 }
@@ -46,6 +49,6 @@ impl ResumeArgs {
 }
 
 pub(crate) fn run(args: &Args, context: &Context) -> Answer {
-    let (engine, resume) = (context.engine()?.with_environment(args.environment.handle()), args.resume.resume());
+    let (engine, resume) = (args.backend.engine_of(&args.run, context)?.with_environment(args.environment.handle()), args.resume.resume());
     Ok(answers::conclude(&watching(|observe| sealrun_measure::resume(&engine, &args.run, &resume, observe))?, context))
 }

@@ -40,6 +40,7 @@ pub fn main(arguments: &[String]) -> io::Result<()> {
             serve(name, mode == "serve-stdio", Duration::from_secs(lease.parse().map_err(io::Error::other)?))
         }
         ["connect", name] => door::bridge(name),
+        ["install", path] => std::fs::copy("/proc/self/exe", path).map(drop),
         // These two let a provider find out whether one container can reach another.
         ["listen", port] => {
             let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port.parse().map_err(io::Error::other)?))?;

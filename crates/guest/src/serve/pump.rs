@@ -60,7 +60,7 @@ pub(super) fn start(link: Arc<Link>) -> io::Result<Mailbox<Order>> {
         loop {
             for ready in pump.wait(&inbox) {
                 match ready {
-                    Ready::Source(channel) => drop(pump.read(channel)),
+                    Ready::Source(channel) => _ = pump.read(channel),
                     Ready::Sink(channel) => pump.write(channel),
                     Ready::Listener(port) => drop(pump.accept(port)),
                     Ready::Other => {}
@@ -215,7 +215,7 @@ impl Pump {
 
     fn pass_segments(&mut self) {
         if let Some(tap) = &mut self.tap {
-            tap.drain(&mut |segment| drop(self.link.send(&ToHost::Segment { bytes: Bytes(segment.into()) })));
+            tap.drain(&mut |segment| _ = self.link.send(&ToHost::Segment { bytes: Bytes(segment.into()) }));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 
 use sealrun_cluster::{Access, Relay};
 use sealrun_image::BASE_IMAGE;
-use sealrun_sandbox::Sandbox;
+use sealrun_sandbox::Port;
 
 use super::{HELPER, Session};
 use crate::{Error, Workplace};
@@ -21,6 +21,7 @@ pub(crate) struct Link {
     pub(crate) variables: Vec<(String, String)>,
     /// The first leads to the API server.
     relays: Vec<Relay>,
+    ports: Vec<Port>,
 }
 
 impl Link {
@@ -29,10 +30,13 @@ impl Link {
     }
 }
 
-fn listen(sandbox: &mut Sandbox, port: u16) -> Result<(TcpListener, u16), Error> {
-    let listener = sandbox.listen(port)?;
-    let port = listener.local_addr().map_or(port, |address| address.port());
-    Ok((listener, port))
+impl Workplace<'_> {
+    fn listen(&mut self, port: u16) -> Result<(TcpListener, u16), Error> {
+        let (listener, port) = self.sandbox.listen(port)?;
+        let number = port.number;
+        self.link.ports.push(port);
+        Ok((listener, number))
+    }
 }
 
 impl Session<'_> {
@@ -54,7 +58,7 @@ impl Session<'_> {
     }
 
     pub(super) fn connect(&self, place: &mut Workplace<'_>, access: &Access) -> Result<(), Error> {
-        let (listener, port) = listen(&mut place.sandbox, PORT)?;
+        let (listener, port) = place.listen(PORT)?;
         place.link.relays.push(self.cluster.relay(listener)?);
         let mut config = access.kubeconfig_via(port);
         if let Some(name) = &self.declared.default_namespace {
@@ -64,7 +68,7 @@ impl Session<'_> {
         place.link.set("KUBECONFIG", format!("{FOLDER}/config"));
         place.link.set("KUBECACHEDIR", format!("{FOLDER}/cache"));
         for service in &self.declared.services {
-            let (listener, port) = listen(&mut place.sandbox, service.port)?;
+            let (listener, port) = place.listen(service.port)?;
             let namespace = service.namespace.as_deref().unwrap_or(self.namespace().name());
             place.link.relays.push(self.namespace().forward(listener, namespace, &service.name, service.port)?);
             let name = service.name.to_uppercase().replace(['-', '.'], "_");
@@ -97,6 +101,7 @@ impl Workplace<'_> {
     pub(super) fn disconnect(&mut self) -> Result<usize, Error> {
         let relays = std::mem::take(&mut self.link.relays);
         let failures = relays.first().map_or(0, Relay::failures);
+        self.link.ports.clear();
         drop(relays);
         self.sandbox.files().remove(FOLDER)?;
         Ok(failures)

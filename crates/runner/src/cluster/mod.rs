@@ -15,7 +15,7 @@ pub(crate) use link::Link;
 pub use scenario::Scenario;
 use sealrun_cluster::{Cluster, ClusterRights, Handle, Need, Rights};
 use sealrun_image::{Options, Source};
-use sealrun_sandbox::{Gap, Local};
+use sealrun_sandbox::{Backend, Gap};
 use sealrun_task::{Scope, Task};
 use serde_json::{Value, json};
 pub(crate) use session::Session;
@@ -112,10 +112,10 @@ impl Engine {
     }
 
     /// The back end for a task's sandboxes.
-    pub(crate) fn local_for(&self, task: &Task) -> Local {
+    pub(crate) fn backend_for(&self, task: &Task) -> Backend {
         match self.venue.opened.get().filter(|_| task.cluster.is_some()) {
-            Some((_, kubectl)) => self.local.with_tool(kubectl, KUBECTL),
-            None => self.local.clone(),
+            Some((_, kubectl)) => self.backend.with_tool(kubectl, KUBECTL),
+            None => self.backend.clone(),
         }
     }
 }

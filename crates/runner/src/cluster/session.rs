@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sealrun_cluster::{Access, Cluster, Identity, Namespace};
 use sealrun_image::BASE_IMAGE;
-use sealrun_sandbox::{Capture, Command, Ending};
+use sealrun_sandbox::{AgentSpec, Capture, Command, Ending};
 use sealrun_task::{Scope, Task, Verdict, clean_script, manifests, read_text};
 use serde_json::Value;
 
@@ -103,7 +103,8 @@ impl<'a> Session<'a> {
         let setting = self.prepared.grader.as_ref().expect("a cluster task's grader is separate");
         let (script, timeout) = (format!("{SCRIPTS}/{name}"), self.task.environment.build_timeout);
         let run = || {
-            let sandbox = self.engine.local_for(self.task).agent(&setting.image.layers, setting.limits(), false)?;
+            let spec = AgentSpec { root: setting.root(), limits: setting.limits(), ..AgentSpec::default() };
+            let sandbox = self.engine.backend_for(self.task).agent(&spec)?;
             let mut place = Workplace::new(sandbox, setting, &self.engine.cancel);
             self.introduce(&mut place)?;
             self.connect(&mut place, &self.access(Identity::Setup, timeout)?)?;

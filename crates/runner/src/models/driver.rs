@@ -196,8 +196,8 @@ impl Driver {
                 return Ok(Ending::Stopped);
             }
         };
-        let listener = self.definition.as_ref().map(|_| place.sandbox.listen(PORT)).transpose().during(Phase::Agent)?;
-        let port = listener.as_ref().and_then(|listener| listener.local_addr().ok()).map_or(PORT, |local| local.port());
+        let (listener, opened) = self.definition.as_ref().map(|_| place.sandbox.listen(PORT)).transpose().during(Phase::Agent)?.unzip();
+        let port = opened.as_ref().map_or(PORT, |port| port.number);
         let terms = Terms {
             models: self.models.clone(),
             limits,
