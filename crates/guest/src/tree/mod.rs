@@ -247,3 +247,25 @@ pub fn free_bytes(tree: &Tree) -> Option<u64> {
     let is_full = (disk.f_blocks > 0 && free < RESERVE_BYTES) || (disk.f_files > 0 && disk.f_favail < 100);
     (!is_full).then_some(free)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn resolving_by_steps_agrees_with_the_kernel() {
+        let folder = tempfile::tempdir().unwrap();
+        let tree = Tree::open(folder.path()).unwrap();
+        tree.write("/a/b/file".as_ref(), b"", 0o644).unwrap();
+        for (link, target) in [("/up", "../../.."), ("/a/abs", "/a/b"), ("/a/rel", "b/file"), ("/loop", "loop"), ("/out", "/etc")] {
+            tree.link(link.as_ref(), target.as_ref()).unwrap();
+        }
+        let identity = |opened: Result<OwnedFd, Errno>| opened.and_then(rustix::fs::fstat).map(|stat| stat.st_ino);
+        for path in ["/", "a/b", "/up/a/rel", "/a/abs/../abs/file", "/../..", "/loop", "/out/passwd", "/a/b/file/x"] {
+            for follow in [true, false] {
+                let by_steps = identity(tree.resolve_by_steps(path.as_ref(), OFlags::RDONLY, follow));
+                assert_eq!(by_steps, identity(tree.resolve(path.as_ref(), OFlags::RDONLY, follow)), "{path} {follow}");
+            }
+        }
+    }
+}

@@ -112,3 +112,54 @@ impl<'a> Intake<'a> {
         require(self.sizes.len() < self.max_entries && self.sizes.insert(path.into(), size).is_none())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use sealrun_guest::wire::Bytes;
+
+    use super::*;
+
+    fn file(path: &str, size: u64) -> Piece {
+        Piece::File { path: path.into(), size, mode: 0o644 }
+    }
+
+    fn data(offset: u64, length: usize) -> Piece {
+        Piece::Data { offset, bytes: Bytes(vec![b'x'; length]) }
+    }
+
+    fn entry(path: &str, kind: EntryKind) -> Piece {
+        let (path, xattrs) = (RawPath(path.into()), std::collections::BTreeMap::new());
+        Piece::Entry { entry: Entry { path, kind, mode: 0o644, uid: 0, gid: 0, mtime: (0, 0), xattrs } }
+    }
+
+    #[test]
+    fn a_guest_is_refused_at_its_first_piece_that_was_not_asked_for() {
+        let cases = [
+            vec![file("/app/../outside", 1)],
+            vec![file("/etc/passwd", 1)],
+            vec![file("app/a", 1)],
+            vec![file("/app//a", 1)],
+            vec![data(0, 1)],
+            vec![file("/app/a", 1), data(1, 1)],
+            vec![file("/app/a", 1), data(u64::MAX, 2)],
+            vec![file("/app/a", 1), file("/app/a", 1)],
+            vec![file("/app/a", 1), file("/app/b", 1), file("/app/c", 1)],
+            vec![file("/app/a", 1 << 20), data(0, 1 << 20)],
+            vec![file("/app/a", 1), entry("/app/a", EntryKind::File { size: 2 })],
+            vec![entry("/app/a", EntryKind::HardLink { target: RawPath("/tests/expected".into()) })],
+            vec![Piece::Twin { first: "/../../etc/passwd".into(), path: "/app/a".into() }],
+            vec![Piece::Link { path: "/app/a".into(), target: "/etc".into() }],
+        ];
+        for mut pieces in cases {
+            let folder = tempfile::tempdir().unwrap();
+            let copies = folder.path().join("copies");
+            let mut intake = Intake::new(Path::new("/app"), &copies, Budget { bytes: 1000, entries: 2 });
+            let last = pieces.pop().unwrap();
+            for piece in pieces {
+                intake.take(piece).unwrap();
+            }
+            assert_eq!(intake.take(last.clone()).map_err(|error| error.kind()), Err(io::ErrorKind::InvalidData), "{last:?}");
+            assert!(std::fs::read_dir(folder.path()).unwrap().all(|name| name.unwrap().path() == copies));
+        }
+    }
+}

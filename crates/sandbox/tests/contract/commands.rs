@@ -124,6 +124,9 @@ fn cancelling_and_dropping_leaves_no_process(world: &World) -> Outcome {
         ));
     });
     drop(sandbox);
+    if !world.is_local() {
+        crate::link::wait_until(|| processes_with(&marker).is_empty());
+    }
     assert_eq!(processes_with(&marker), [""; 0]);
     Ok(())
 }

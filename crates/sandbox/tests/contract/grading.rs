@@ -1,6 +1,6 @@
 //! The grader's sandbox, and its verdict's safety from the agent.
 
-use sealrun_sandbox::{Budget, Placement, Sandbox};
+use sealrun_sandbox::{AgentSpec, Budget, Joiner, Limits, Placement, Sandbox};
 
 use crate::Outcome;
 use crate::world::{World, read};
@@ -11,6 +11,10 @@ crate::cases![
     the_verdict_folder_belongs_to_the_graders_user_alone,
     a_leftover_process_cannot_kill_the_grader,
     a_live_grader_shares_only_the_network,
+    a_shared_grader_sees_every_kind_of_change,
+    a_copy_that_came_late_is_reported,
+    a_later_grader_gets_nothing_of_an_earlier_ones_but_the_agents_files,
+    a_tap_hears_what_the_grader_asks,
 ];
 
 fn reward(world: &World, grader: &Sandbox) -> String {
@@ -55,7 +59,7 @@ fn the_verdict_folder_belongs_to_the_graders_user_alone(world: &World) -> Outcom
         assert!(agent.user("worker").is_err());
         return Ok(());
     }
-    for placement in [Placement::Inside(&mut agent), Placement::Apart { layers: &world.layers, network_of: None }] {
+    for placement in [Placement::Inside(&mut agent), Placement::Apart { root: world.root(), network_of: None }] {
         let mut grader = world.grader(placement);
         world.sh(
             &mut grader,
@@ -78,11 +82,59 @@ fn a_leftover_process_cannot_kill_the_grader(world: &World) -> Outcome {
 }
 
 fn a_live_grader_shares_only_the_network(world: &World) -> Outcome {
-    let mut agent = world.local.agent(&world.layers, sealrun_sandbox::Limits::default(), false).unwrap();
+    let joiner = Joiner::Live { root: world.root(), limits: Limits::default() };
+    let mut agent = world.backend.agent(&AgentSpec { joiner, ..world.spec() }).unwrap();
     world.sh(&mut agent, "[ ! -e /tests -a ! -e /logs/verifier ] && echo page > /app/page && httpd -p 80 -h /app");
     let text = "wget -qO- http://localhost/page 2>/dev/null; ! pidof httpd && [ ! -e /app/page ]";
     for (network_of, seen) in [(Some(&mut agent), "page"), (None, "")] {
-        assert_eq!(world.sh(&mut world.grader(Placement::Apart { layers: &world.layers, network_of }), text), seen);
+        assert_eq!(world.sh(&mut world.grader(Placement::Apart { root: world.root(), network_of }), text), seen);
     }
+    Ok(())
+}
+
+fn a_shared_grader_sees_every_kind_of_change(world: &World) -> Outcome {
+    let mut agent = world.agent();
+    let text = "cd /app; mv old older; rm kept /bin/vi; mkdir -m 700 kept; echo x > kept/b; chmod 4711 kept/b; ln kept/b twin
+        mkfifo fifo; ln -s /etc/passwd link; truncate -s 1G sparse; chown 7:8 sparse || true";
+    world.sh(&mut agent, text);
+    let describe = "find /app /bin/v* -exec stat -c '%N %F %a %u:%g %y' {} + | sort; stat -c '%h %s' /app/twin /app/sparse";
+    let described = world.sh(&mut agent, describe);
+    assert_eq!(world.sh(&mut world.grader(Placement::Inside(&mut agent)), describe), described);
+    Ok(())
+}
+
+fn a_copy_that_came_late_is_reported(world: &World) -> Outcome {
+    let is_copy = world.disclaims("shared-files");
+    for (name, is_stale) in [("unread", false), ("read", is_copy)] {
+        let mut agent = world.agent();
+        let text = format!("touch /app/read /app/unread; (until [ -e /tmp/go ]; do usleep 1000; done; echo late >> /app/{name}) &");
+        world.sh(&mut agent, &text);
+        let mut grader = world.grader(Placement::Inside(&mut agent));
+        world.sh(&mut grader, &format!("cat /app/read; touch /tmp/go; until [ -s /app/{name} ]; do usleep 1000; done"));
+        assert_eq!(grader.saw_a_stale_copy().unwrap(), is_stale, "{name}");
+    }
+    Ok(())
+}
+
+fn a_later_grader_gets_nothing_of_an_earlier_ones_but_the_agents_files(world: &World) -> Outcome {
+    let mut agent = world.agent();
+    let text = "echo 1 > /logs/verifier/reward.txt; echo > /tests/extra; echo graded > /app/trace";
+    world.sh(&mut world.grader(Placement::Inside(&mut agent)), text);
+    let seen = world.sh(&mut agent, "cat /app/trace; ls /logs/verifier /tests | xargs; echo again > /app/trace");
+    assert_eq!(seen, "graded\n/logs/verifier: /tests:");
+    let seen = world.sh(&mut world.grader(Placement::Inside(&mut agent)), "cat /app/trace; ls /logs/verifier /tests | xargs");
+    assert_eq!(seen, "again\n/logs/verifier: /tests: expected");
+    Ok(())
+}
+
+fn a_tap_hears_what_the_grader_asks(world: &World) -> Outcome {
+    let mut agent = world.agent();
+    world.sh(&mut agent, "httpd -p 80 -h /app");
+    assert_eq!(Vec::from_iter(agent.listening_ports().unwrap()), [80]);
+    let mut grader = world.grader(Placement::Inside(&mut agent));
+    let tap = grader.tap().unwrap();
+    world.sh(&mut grader, "wget -qO- http://127.0.0.1/kept");
+    let exchanges = tap.exchanges().unwrap().ok_or("a runtime that grants NET_RAW")?;
+    assert!(exchanges[0].request.starts_with("GET /kept") && exchanges[0].response.ends_with("kept"), "{exchanges:?}");
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::TcpListener;
 
-use sealrun_sandbox::{Budget, Cancel, Capture, Ending, Leash, Limits, PROGRAM_FOLDER, Placement};
+use sealrun_sandbox::{AgentSpec, Budget, Cancel, Capture, Ending, Leash, PROGRAM_FOLDER, Placement};
 
 use crate::Outcome;
 use crate::world::{OUTSIDE, World, script};
@@ -13,14 +13,14 @@ crate::cases![
     two_sandboxes_share_no_port_file_or_process,
     the_network_is_closed_until_opened_and_never_reaches_the_hosts_loopback,
     a_closed_sandbox_reaches_a_listener_of_the_hosts_and_no_other_sandbox_does,
-    a_program_folder_is_read_only_and_no_change,
+    a_program_folder_is_the_agents_alone_and_no_change,
     a_leashed_command_gets_its_input_and_can_be_stopped,
 ];
 
 fn a_closed_sandbox_reaches_a_listener_of_the_hosts_and_no_other_sandbox_does(world: &World) -> Outcome {
     let mut sandbox = world.agent();
-    let listener = sandbox.listen(61000).unwrap();
-    assert_ne!(sandbox.listen(61000).unwrap().local_addr().unwrap().port(), 61000);
+    let (listener, _port) = sandbox.listen(61000).unwrap();
+    assert_ne!(sandbox.listen(61000).unwrap().1.number, 61000);
     std::thread::spawn(move || listener.accept().unwrap().0.write_all(b"reached"));
     let ask = "sleep 0.3 | nc -w 5 127.0.0.1 61000 2>/dev/null || true";
     assert_eq!(world.sh(&mut world.agent(), ask), "");
@@ -28,16 +28,18 @@ fn a_closed_sandbox_reaches_a_listener_of_the_hosts_and_no_other_sandbox_does(wo
     Ok(())
 }
 
-fn a_program_folder_is_read_only_and_no_change(world: &World) -> Outcome {
+fn a_program_folder_is_the_agents_alone_and_no_change(world: &World) -> Outcome {
     let program = world.folder();
     std::fs::copy("/bin/busybox", program.join("echo")).unwrap();
-    let mut sandbox = world.local.agent_with_program(&world.layers, Limits::default(), true, Some(&program)).unwrap();
+    let mut sandbox = world.backend.agent(&AgentSpec { program: Some(&program), ..world.spec() }).unwrap();
     let baseline = sandbox.baseline().unwrap();
-    let text = format!("cd {PROGRAM_FOLDER}; ./echo ran; touch new 2>/dev/null || rm echo 2>/dev/null || echo kept");
-    assert_eq!(world.sh(&mut sandbox, &text), "ran\nkept");
+    let text = format!("cd {PROGRAM_FOLDER}; ./echo ran; touch new 2>/dev/null; rm echo 2>/dev/null; ls");
+    // Elsewhere than on `local`, each sandbox has a copy of its own.
+    assert_eq!(world.sh(&mut sandbox, &text), if world.is_local() { "ran\necho" } else { "ran\nnew" });
+    assert!(program.join("echo").exists() && !program.join("new").exists());
     let changes = sandbox.changes(&baseline, &world.folder(), Budget { bytes: 1 << 20, entries: 100 }).unwrap();
     assert_eq!(changes.changed, []);
-    world.sh(&mut world.grader(Placement::Inside(&mut sandbox)), &format!("test ! -e {PROGRAM_FOLDER}"));
+    world.sh(&mut world.grader(Placement::Inside(&mut sandbox)), &format!("! ls {PROGRAM_FOLDER}/*"));
     Ok(())
 }
 
@@ -77,7 +79,11 @@ fn two_sandboxes_share_no_port_file_or_process(world: &World) -> Outcome {
 }
 
 fn the_network_is_closed_until_opened_and_never_reaches_the_hosts_loopback(world: &World) -> Outcome {
-    if world.local.check_outbound().is_err() || std::fs::File::options().write(true).open("/dev/net/tun").is_err() {
+    // A provider's own tests know an address outside its network.
+    if !world.is_local() {
+        return Err(crate::OTHER_BACKEND);
+    }
+    if world.backend.check_outbound().is_err() || std::fs::File::options().write(true).open("/dev/net/tun").is_err() {
         return Err("slirp4netns and /dev/net/tun");
     }
     let serve = |address: &str| {

@@ -26,6 +26,9 @@ fn the_memory_limit_kills_and_is_reported(world: &World) -> Outcome {
 }
 
 fn a_grader_runs_after_memory_ran_out_in_files(world: &World) -> Outcome {
+    if world.disclaims("memory-files") {
+        return Err(crate::OTHER_BACKEND);
+    }
     let mut sandbox = world.limited(Limits { memory_bytes: Some(32 << 20), ..Limits::default() });
     world
         .try_run(&mut sandbox, &script("echo work > /app/out; cat /dev/zero > /dev/shm/x; cat /dev/zero > /dev/x"))

@@ -1,11 +1,13 @@
-//! The sandbox contract, against the real runtime. As root it then runs again as an ordinary user.
+//! The sandbox contract, on a real back end. On `local`, as root, it then runs again as an ordinary user.
 #![expect(clippy::unnecessary_wraps, reason = "every case has the same signature")]
 
+mod backends;
 mod commands;
 mod files;
 mod grading;
 mod isolation;
 mod limits;
+mod link;
 mod world;
 
 use std::process::{Command, ExitCode};
@@ -17,6 +19,8 @@ use world::World;
 
 /// `Err` names what this machine lacks for the case.
 type Outcome = Result<(), &'static str>;
+/// For a case that has no meaning on this back end, however the machine is set up.
+const OTHER_BACKEND: &str = "another kind of back end";
 type Case = (&'static str, fn(&World) -> Outcome);
 
 #[macro_export]
@@ -26,16 +30,21 @@ macro_rules! cases {
 
 fn main() -> ExitCode {
     let arguments = Arguments::from_args();
-    let world = Arc::new(World::enter());
-    let is_root = world.host.privilege == Privilege::Root;
-    let all = [commands::CASES, files::CASES, grading::CASES, isolation::CASES, limits::CASES].concat();
+    let chosen = backends::chosen();
+    let world = Arc::new(World::enter(&chosen));
+    let is_root = world.privilege == Some(Privilege::Root);
+    let all = [commands::CASES, files::CASES, grading::CASES, isolation::CASES, limits::CASES, link::CASES].concat();
     let mut trials = Vec::new();
     for (name, case) in all {
         let world = world.clone();
         trials
             .push(Trial::ignorable_test(name, move || case(&world).map_or_else(skip, |()| Ok(Completion::Completed))));
     }
-    if std::env::var_os("CONTRACT_NESTED").is_none() {
+    if chosen == "local" && std::env::var_os("CONTRACT_NESTED").is_none() {
+        for (name, target) in backends::REMOTE {
+            let elsewhere = move || Ok(Completion::ignored_with(format!("`make {target}` runs them")));
+            trials.push(Trial::ignorable_test(format!("all_on_{name}"), elsewhere));
+        }
         for (name, flags) in [("all_as_an_ordinary_user", &[][..]), ("all_as_a_user_with_one_id", &["--single-id"])] {
             trials.push(Trial::ignorable_test(name, move || if is_root { as_user(flags) } else { skip("root") }));
         }
@@ -45,7 +54,7 @@ fn main() -> ExitCode {
 
 fn skip(lacking: &str) -> Result<Completion, Failed> {
     let reason = format!("cannot run without {lacking}");
-    if std::env::var("CI").is_ok_and(|value| value == "true") {
+    if lacking != OTHER_BACKEND && std::env::var("CI").is_ok_and(|value| value == "true") {
         Err(reason.into())
     } else {
         Ok(Completion::ignored_with(reason))

@@ -2,27 +2,35 @@
 
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
+use sealrun_image::{Options, Source, Store};
+use sealrun_sandbox::provider::{Outbound, Provider};
 use sealrun_sandbox::{
-    Cancel, Capture, Command, Ending, Error, GraderSpec, Host, Limits, Local, Needs, Placement, Privilege, Sandbox,
+    AgentSpec, Backend, Cancel, Capture, Command, Ending, Error, GraderSpec, Host, Joiner, Limits, Needs, Placement,
+    Privilege, Root, Sandbox,
 };
 use tempfile::TempDir;
+
+use crate::backends::{self, Saboteur};
 
 /// An address from the range kept for documentation, which stands for the outside world.
 pub(crate) const OUTSIDE: &str = "198.51.100.1";
 
 pub(crate) struct World {
-    pub(crate) host: Host,
-    pub(crate) local: Local,
-    pub(crate) layers: Vec<PathBuf>,
+    /// This process's, on `local`.
+    pub(crate) privilege: Option<Privilege>,
+    pub(crate) backend: Backend,
+    provider: Option<Arc<dyn Provider>>,
+    layers: Vec<PathBuf>,
+    image_name: String,
     home: TempDir,
 }
 
 impl World {
-    pub(crate) fn enter() -> Self {
-        let host = Host::enter().unwrap();
-        own_network();
+    pub(crate) fn enter(name: &str) -> Self {
+        let host = (name == "local").then(|| Host::enter().unwrap()).inspect(|_| own_network());
         let home = tempfile::tempdir_in("/var/tmp").unwrap();
         let image = home.path().join("image");
         for dir in ["bin", "etc", "tmp", "root", "app/old"] {
@@ -41,7 +49,38 @@ impl World {
         }
         symlink("/app", image.join("project")).unwrap();
         std::fs::set_permissions(image.join("tmp"), PermissionsExt::from_mode(0o1777)).unwrap();
-        Self { local: Local::new(&host, home.path()).unwrap(), host, layers: vec![image], home }
+        let (backend, provider, image_name) = if let Some(host) = &host {
+            (Backend::local(host, home.path()).unwrap(), None, String::new())
+        } else {
+            let (provider, depot) = backends::open(name, home.path());
+            let (store, tar) = (Store::open(home.path()).unwrap(), home.path().join("image.tar"));
+            let mut pack = std::process::Command::new("tar");
+            assert!(pack.args(["--owner=0", "--group=0", "-cf"]).arg(&tar).arg("-C").arg(&image).arg(".").status().unwrap().success());
+            store.import(&tar, "contract", false).unwrap();
+            let stored = store.resolve(&Source::Named("contract".into()), &Options::default()).unwrap();
+            let image_name = depot.deliver(&store, &stored, &Options::default()).unwrap();
+            (Backend::remote(provider.clone(), home.path(), Cancel::default()).unwrap(), Some(provider), image_name)
+        };
+        Self { privilege: host.map(|host| host.privilege), backend, provider, layers: vec![image], image_name, home }
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        self.provider.is_none()
+    }
+
+    pub(crate) fn root(&self) -> Root<'_> {
+        Root { layers: &self.layers, name: &self.image_name }
+    }
+
+    pub(crate) fn spec(&self) -> AgentSpec<'_> {
+        AgentSpec { root: self.root(), joiner: Joiner::Shared, ..AgentSpec::default() }
+    }
+
+    /// A sandbox whose streams can be cut without harm to other cases.
+    pub(crate) fn sabotaged(&self) -> Result<(Sandbox, Arc<Saboteur>), &'static str> {
+        let saboteur = Saboteur::new(self.provider.clone().ok_or(crate::OTHER_BACKEND)?);
+        let backend = Backend::remote(saboteur.clone(), self.home.path(), Cancel::default()).unwrap();
+        Ok((backend.agent(&AgentSpec { joiner: Joiner::None, ..self.spec() }).unwrap(), saboteur))
     }
 
     pub(crate) fn folder(&self) -> PathBuf {
@@ -49,7 +88,7 @@ impl World {
     }
 
     pub(crate) fn limited(&self, limits: Limits) -> Sandbox {
-        self.local.agent(&self.layers, limits, true).unwrap()
+        self.backend.agent(&AgentSpec { limits, ..self.spec() }).unwrap()
     }
 
     pub(crate) fn agent(&self) -> Sandbox {
@@ -59,16 +98,17 @@ impl World {
     pub(crate) fn grader(&self, placement: Placement<'_>) -> Sandbox {
         let tests = self.folder();
         std::fs::write(tests.join("expected"), "secret").unwrap();
-        self.local.grader(GraderSpec { placement, tests: Some(&tests), limits: Limits::default() }).unwrap()
+        let (limits, outbound) = (Limits::default(), Outbound::Never);
+        self.backend.grader(GraderSpec { placement, tests: Some(&tests), limits, outbound }).unwrap()
     }
 
     /// Whether the back end says beforehand that this protection will not hold. That is the contract's other half.
     pub(crate) fn disclaims(&self, protection: &str) -> bool {
-        let limits = Limits { cpus: Some(1.0), memory_bytes: Some(1 << 30), ..Limits::default() };
+        let limits = Limits { cpus: Some(1.0), memory_bytes: Some(32 << 20), ..Limits::default() };
         let disclaimed =
-            self.local.gaps(&Needs { limits, shared_grader: true }).iter().any(|gap| gap.protection == protection);
+            self.backend.gaps(&Needs { limits, shared_grader: true }).iter().any(|gap| gap.protection == protection);
         assert!(
-            !disclaimed || self.host.privilege != Privilege::Root || protection == "grader-signals",
+            !disclaimed || self.privilege != Some(Privilege::Root) || protection == "grader-signals",
             "root has {protection}"
         );
         disclaimed
