@@ -56,7 +56,8 @@ fn guest(out: &Path, target: &str, own_linker: bool) -> PathBuf {
     // Beside `build`, so that check, clippy and test builds share it.
     let folder = out.ancestors().nth(3).unwrap_or(out).join("guest");
     let linker = if own_linker { env::var("RUSTC_LINKER").ok() } else { Some("rust-lld".into()) };
-    let flags = ["-Ctarget-feature=+crt-static".into()].into_iter().chain(linker.map(|name| format!("-Clinker={name}")));
+    let flags =
+        ["-Ctarget-feature=+crt-static".into()].into_iter().chain(linker.map(|name| format!("-Clinker={name}")));
     let mut cargo = Command::new(variable("CARGO"));
     cargo.args(["build", "--manifest-path=../guest/Cargo.toml", "--profile=guest", "--target", target]);
     cargo.arg("--target-dir").arg(&folder).env("CARGO_BUILD_BUILD_DIR", &folder);

@@ -16,7 +16,8 @@ impl Tap {
     /// It has no sockets where this thread lacks `CAP_NET_RAW`.
     pub fn open() -> Self {
         let socket = |family| {
-            let socket = net::socket_with(family, SocketType::RAW, SocketFlags::CLOEXEC, Some(net::ipproto::TCP)).ok()?;
+            let socket =
+                net::socket_with(family, SocketType::RAW, SocketFlags::CLOEXEC, Some(net::ipproto::TCP)).ok()?;
             let _ = net::sockopt::set_socket_recv_buffer_size_force(&socket, BUFFER_BYTES)
                 .or_else(|_| net::sockopt::set_socket_recv_buffer_size(&socket, BUFFER_BYTES));
             Some((family, socket))

@@ -48,7 +48,8 @@ impl Engine {
         };
         let tests = prepared.tests.as_ref().map(|tests| tests.dir.as_path());
         let outbound = crate::workplace::outbound([&task.grader.network]);
-        let sandbox = self.backend_for(task).grader(GraderSpec { placement, tests, limits: setting.limits(), outbound })?;
+        let sandbox =
+            self.backend_for(task).grader(GraderSpec { placement, tests, limits: setting.limits(), outbound })?;
         Ok(Workplace::new(sandbox, setting, &self.cancel))
     }
 }
@@ -115,7 +116,9 @@ pub(crate) fn grade(
     }
 
     let late_gap = grader.sandbox.late_gap();
-    record.unenforced.extend(late_gap.filter(|gap| record.unenforced.iter().all(|known| known.protection != gap.protection)));
+    record
+        .unenforced
+        .extend(late_gap.filter(|gap| record.unenforced.iter().all(|known| known.protection != gap.protection)));
     let is_stale = grader.sandbox.saw_a_stale_copy().during(Phase::Grade)?;
 
     let hint = if task.cluster.is_some() { RERUN } else { RETRY };

@@ -39,7 +39,12 @@ impl Engine {
     }
 
     /// The image, and the name by which the back end knows it.
-    pub(crate) fn image(&self, environment: &Environment, task: &Task, observe: Observer<'_>) -> Result<(Image, String), Error> {
+    pub(crate) fn image(
+        &self,
+        environment: &Environment,
+        task: &Task,
+        observe: Observer<'_>,
+    ) -> Result<(Image, String), Error> {
         let options = Options {
             no_cache: false,
             timeout: environment.build_timeout,
@@ -60,8 +65,12 @@ impl Engine {
 
     /// Hands the back end an image that no task's preparation has, and returns its name there.
     pub(crate) fn deliver(&self, image: &Image) -> Result<String, Error> {
-        let options =
-            Options { no_cache: false, timeout: DELIVERY_TIMEOUT, cancelled: &|| self.is_cancelled(), progress: &|_| {} };
+        let options = Options {
+            no_cache: false,
+            timeout: DELIVERY_TIMEOUT,
+            cancelled: &|| self.is_cancelled(),
+            progress: &|_| {},
+        };
         Ok(self.depot.deliver(&self.images, image, &options)?)
     }
 

@@ -77,8 +77,13 @@ impl<'a> Trial<'a, '_> {
         if !changes.complete {
             return Err(refuse("its changed files were too large to store"));
         }
-        let image =
-            earlier.digests.image.as_deref().map(|id| self.engine.depot.by_id(&self.engine.images, id)).transpose().during(Phase::Image)?;
+        let image = earlier
+            .digests
+            .image
+            .as_deref()
+            .map(|id| self.engine.depot.by_id(&self.engine.images, id))
+            .transpose()
+            .during(Phase::Image)?;
         let image = image.flatten().ok_or_else(|| refuse("the image that it ran on is no longer stored"))?;
         if prepared.grader.is_none() && image.id != prepared.agent.image.id {
             self.record

@@ -34,7 +34,8 @@ impl Watcher {
     pub(crate) fn finish(self, grader: &Sandbox, dir: &Path) -> Result<(), Error> {
         let changes = grader.changes(&self.0, &dir.join(COPIES), BUDGET)?;
         let heard = self.1.exchanges()?;
-        let study = GradingStudy { format: FORMAT, changes, unheard: heard.is_none(), exchanges: heard.unwrap_or_default() };
+        let study =
+            GradingStudy { format: FORMAT, changes, unheard: heard.is_none(), exchanges: heard.unwrap_or_default() };
         store::write_json(&dir.join(INDEX), &study)
     }
 }

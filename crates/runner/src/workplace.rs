@@ -50,7 +50,9 @@ impl Engine {
     ) -> Result<Sandbox, sealrun_sandbox::Error> {
         let joiner = match (&task.grader.mode, &prepared.grader) {
             _ if task.has_shared_grader() => Joiner::Shared,
-            (GradingMode::Separate { live: true, .. }, Some(own)) => Joiner::Live { root: own.root(), limits: own.limits() },
+            (GradingMode::Separate { live: true, .. }, Some(own)) => {
+                Joiner::Live { root: own.root(), limits: own.limits() }
+            }
             _ => Joiner::None,
         };
         let (setting, joins) = (&prepared.agent, !matches!(joiner, Joiner::None));

@@ -162,7 +162,8 @@ impl Backend {
     }
 
     pub fn abilities(&self) -> Abilities {
-        let local = Abilities { privileged_guests: true, late_grader: true, switches_network: true, ..Abilities::default() };
+        let local =
+            Abilities { privileged_guests: true, late_grader: true, switches_network: true, ..Abilities::default() };
         self.provider().map_or(local, Provider::abilities)
     }
 
@@ -238,4 +239,3 @@ pub fn find_program(name: &str) -> Option<PathBuf> {
     let folders = std::env::split_paths(&path).chain(["/usr/local/sbin", "/usr/sbin", "/sbin"].map(PathBuf::from));
     folders.map(|dir| dir.join(name)).find(|file| file.is_absolute() && file.is_file())
 }
-

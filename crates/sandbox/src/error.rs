@@ -47,7 +47,9 @@ impl Error {
     /// The same failure, for another caller that was waiting on it.
     pub(crate) fn again(&self) -> Self {
         match self {
-            Self::Gone { reason, out_of_memory } => Self::Gone { reason: reason.clone(), out_of_memory: *out_of_memory },
+            Self::Gone { reason, out_of_memory } => {
+                Self::Gone { reason: reason.clone(), out_of_memory: *out_of_memory }
+            }
             Self::Unreachable(reason) => Self::Unreachable(reason.clone()),
             Self::Lost => Self::Lost,
             Self::Cancelled => Self::Cancelled,
@@ -105,6 +107,8 @@ pub(crate) trait Doing<T> {
 impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
     fn doing(self, action: impl std::fmt::Display) -> Result<T, Error> {
         // One of this crate's own may have passed through code that knows only I/O errors.
-        self.map_err(|source| source.into().downcast().unwrap_or_else(|source| Error::Io { action: action.to_string(), source }))
+        self.map_err(|source| {
+            source.into().downcast().unwrap_or_else(|source| Error::Io { action: action.to_string(), source })
+        })
     }
 }

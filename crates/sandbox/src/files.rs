@@ -82,7 +82,13 @@ pub(crate) fn open_tree(root: &Path) -> Result<Tree, Error> {
     Tree::open(root).doing(format_args!("open {}", root.display()))
 }
 
-pub(crate) fn survey(tree: &Tree, from: &Path, shown: &Path, user: &User, visit: &mut Surveyor<'_>) -> Result<(), Error> {
+pub(crate) fn survey(
+    tree: &Tree,
+    from: &Path,
+    shown: &Path,
+    user: &User,
+    visit: &mut Surveyor<'_>,
+) -> Result<(), Error> {
     let walked = tree.survey(from, shown, user, &mut |sight, open| {
         Ok(if visit(&Seen { sight: &sight, open }) { Next::Enter } else { Next::Skip })
     });
@@ -117,14 +123,17 @@ impl Files {
     pub(crate) fn try_read(&self, path: &Path, limit: u64) -> Result<Option<Vec<u8>>, Error> {
         match &self.0 {
             Place::Here(tree) => Ok(tree.read(path, limit)),
-            Place::There(files) => files.read(path, limit).doing(format_args!("read {} in the sandbox", path.display())),
+            Place::There(files) => {
+                files.read(path, limit).doing(format_args!("read {} in the sandbox", path.display()))
+            }
         }
     }
 
     /// Replaces whatever is at the path with a file that belongs to root.
     pub fn write(&self, path: impl AsRef<Path>, bytes: &[u8], mode: u32) -> Result<(), Error> {
         let path = path.as_ref();
-        either!(self, files => files.write(path, bytes, mode)).doing(format_args!("write {} in the sandbox", path.display()))
+        either!(self, files => files.write(path, bytes, mode))
+            .doing(format_args!("write {} in the sandbox", path.display()))
     }
 
     /// Makes a folder and its parents, unless it exists.
@@ -135,7 +144,8 @@ impl Files {
 
     /// Copies the contents of a trusted folder of the host into a folder of the sandbox. They belong to root.
     pub fn upload(&self, from: &Path, to: impl AsRef<Path>) -> Result<(), Error> {
-        either!(self, files => files.upload(from, to.as_ref())).doing(format_args!("copy {} into the sandbox", from.display()))
+        either!(self, files => files.upload(from, to.as_ref()))
+            .doing(format_args!("copy {} into the sandbox", from.display()))
     }
 
     /// Removes a file or a tree, if it exists.
@@ -145,13 +155,15 @@ impl Files {
 
     /// Removes a file or a tree, but for the paths that `keep` picks and the folders that lead to them.
     pub fn remove_except(&self, path: &Path, keep: &dyn Fn(&Path) -> bool) -> Result<(), Error> {
-        either!(self, files => files.remove_except(path, keep)).doing(format_args!("remove {} in the sandbox", path.display()))
+        either!(self, files => files.remove_except(path, keep))
+            .doing(format_args!("remove {} in the sandbox", path.display()))
     }
 
     /// Makes a file or a folder, but not what is in it, this user's.
     pub fn give(&self, path: impl AsRef<Path>, user: &User) -> Result<(), Error> {
         let path = path.as_ref();
-        either!(self, files => files.give(path, user)).doing(format_args!("hand over {} in the sandbox", path.display()))
+        either!(self, files => files.give(path, user))
+            .doing(format_args!("hand over {} in the sandbox", path.display()))
     }
 
     /// Puts entries back. The contents of those at or under `from` are in the host's file or folder `copies`.

@@ -29,7 +29,8 @@ pub fn guest_program(architecture: &str) -> Result<Cow<'static, [u8]>, Error> {
     );
     let installed = || {
         let own = std::env::current_exe().and_then(std::fs::canonicalize).ok()?;
-        let files = [".", "../lib/sealrun"].map(|folder| own.with_file_name(folder).join(format!("sealrun-guest-{name}")));
+        let files =
+            [".", "../lib/sealrun"].map(|folder| own.with_file_name(folder).join(format!("sealrun-guest-{name}")));
         files.into_iter().find(|file| file.is_file())
     };
     let Some(file) = named.or_else(installed) else {

@@ -25,7 +25,8 @@ mod traffic;
 mod users;
 
 pub use backend::{
-    AgentSpec, Backend, Gap, GraderSpec, Joiner, Limits, Needs, PROGRAM_FOLDER, Placement, Privilege, Root, find_program,
+    AgentSpec, Backend, Gap, GraderSpec, Joiner, Limits, Needs, PROGRAM_FOLDER, Placement, Privilege, Root,
+    find_program,
 };
 pub use cancel::Cancel;
 pub use capture::{Capture, Captured};

@@ -163,10 +163,14 @@ impl Container {
 
     /// The seccomp profile of a `local` sandbox, in a form that Docker takes too. A shared grader's guest may mount.
     pub fn seccomp(&self) -> serde_json::Value {
-        let mut profile =
-            if self.role == Role::SharedGrader { crate::seccomp::profile_with_mounts() } else { crate::seccomp::profile() };
+        let mut profile = if self.role == Role::SharedGrader {
+            crate::seccomp::profile_with_mounts()
+        } else {
+            crate::seccomp::profile()
+        };
         // The engine's architecture need not be this machine's, and a filter always has its own.
-        profile["architectures"] = serde_json::json!(["SCMP_ARCH_X86_64", "SCMP_ARCH_X86", "SCMP_ARCH_AARCH64", "SCMP_ARCH_ARM"]);
+        profile["architectures"] =
+            serde_json::json!(["SCMP_ARCH_X86_64", "SCMP_ARCH_X86", "SCMP_ARCH_AARCH64", "SCMP_ARCH_ARM"]);
         profile
     }
 }

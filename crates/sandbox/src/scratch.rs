@@ -14,7 +14,6 @@ use sealrun_guest::tree::walk;
 
 use crate::error::{Doing, Error};
 
-
 #[derive(Debug)]
 pub(crate) struct Scratch {
     pub(crate) dir: Folder,

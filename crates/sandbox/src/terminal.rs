@@ -36,4 +36,3 @@ pub(crate) fn relay<R: Read>(mut from: R, to: &mut dyn Write, mut more: impl FnM
     }
     Ok(true)
 }
-

@@ -49,6 +49,7 @@ impl ResumeArgs {
 }
 
 pub(crate) fn run(args: &Args, context: &Context) -> Answer {
-    let (engine, resume) = (args.backend.engine_of(&args.run, context)?.with_environment(args.environment.handle()), args.resume.resume());
+    let (engine, resume) =
+        (args.backend.engine_of(&args.run, context)?.with_environment(args.environment.handle()), args.resume.resume());
     Ok(answers::conclude(&watching(|observe| sealrun_measure::resume(&engine, &args.run, &resume, observe))?, context))
 }

@@ -73,7 +73,12 @@ pub(super) fn start(
 }
 
 impl Desk {
-    fn open(link: Arc<Link>, launcher: Mailbox<launcher::Order>, watch: Arc<Watch>, terms: Terms) -> io::Result<(Self, bool)> {
+    fn open(
+        link: Arc<Link>,
+        launcher: Mailbox<launcher::Order>,
+        watch: Arc<Watch>,
+        terms: Terms,
+    ) -> io::Result<(Self, bool)> {
         let root = Arc::new(Tree::open(Path::new("/"))?);
         let (part, for_launcher) = (terms.part, terms.clone());
         let confined = launcher.run(|launcher| launcher.settle(for_launcher))?;
@@ -94,8 +99,22 @@ impl Desk {
         let terms = Terms { storage_bytes: terms.storage_bytes.saturating_mul(allowance), ..terms };
         watch.cover(root.clone(), terms.storage_bytes);
         let (filling, picked, meeting, agent, mirror, pause) = Default::default();
-        let desk =
-            Self { link, launcher, watch, terms, started, root, own, ledger, filling, picked, meeting, agent, mirror, pause };
+        let desk = Self {
+            link,
+            launcher,
+            watch,
+            terms,
+            started,
+            root,
+            own,
+            ledger,
+            filling,
+            picked,
+            meeting,
+            agent,
+            mirror,
+            pause,
+        };
         Ok((desk, confined))
     }
 
@@ -235,7 +254,10 @@ impl Desk {
         let Recorder { entries, overflowed, .. } = recorder;
         entries.into_iter().try_for_each(|entry| out.push(&Piece::Entry { entry }))?;
         let complete = !overflowed && changed.len() <= MAX_LISTED;
-        changed.into_iter().take(MAX_LISTED).try_for_each(|(path, change)| out.push(&Piece::Change { path, change }))?;
+        changed
+            .into_iter()
+            .take(MAX_LISTED)
+            .try_for_each(|(path, change)| out.push(&Piece::Change { path, change }))?;
         Ok(complete)
     }
 
@@ -282,7 +304,8 @@ impl Desk {
 fn furnish(root: &Tree, part: Part) -> io::Result<()> {
     let verdict_mode = if part == Part::WatchedAgent { 0o777 } else { 0o700 };
     let graded = [(VERDICT, verdict_mode), (TESTS, 0o755)].into_iter().filter(|_| part != Part::Agent);
-    for (path, mode) in [("/logs", 0o755), ("/logs/agent", 0o777), ("/logs/artifacts", 0o777)].into_iter().chain(graded) {
+    for (path, mode) in [("/logs", 0o755), ("/logs/agent", 0o777), ("/logs/artifacts", 0o777)].into_iter().chain(graded)
+    {
         let path = Path::new(path);
         if !root.is_folder(path) {
             root.remove_except(path, &|_| false)?;
@@ -292,8 +315,12 @@ fn furnish(root: &Tree, part: Part) -> io::Result<()> {
         rustix::fs::fchmod(root.dir(path)?, walk::permissions(mode))?;
     }
     // An engine leaves the name out where there is no network.
-    if std::fs::read_to_string("/etc/hosts").is_ok_and(|hosts| !hosts.split_whitespace().any(|name| name == "sandbox")) {
-        let _ = File::options().append(true).open("/etc/hosts").and_then(|mut hosts| hosts.write_all(b"127.0.0.1 sandbox\n"));
+    if std::fs::read_to_string("/etc/hosts").is_ok_and(|hosts| !hosts.split_whitespace().any(|name| name == "sandbox"))
+    {
+        let _ = File::options()
+            .append(true)
+            .open("/etc/hosts")
+            .and_then(|mut hosts| hosts.write_all(b"127.0.0.1 sandbox\n"));
     }
     Ok(())
 }

@@ -58,7 +58,8 @@ pub(super) fn accept(listener: &UnixListener, token: u128) -> io::Result<(Tree, 
 
 /// Moves this thread into a private copy of the agent's mounts, with this container's `/tests` and `/logs/verifier`.
 pub(super) fn enter(mounts: &OwnedFd) -> io::Result<()> {
-    let clone = |path| rustix::mount::open_tree(CWD, path, OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC);
+    let clone =
+        |path| rustix::mount::open_tree(CWD, path, OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC);
     let own = [(clone(TESTS)?, TESTS), (clone(VERDICT)?, VERDICT)];
     unshare(UnshareFlags::FS)?;
     rustix::thread::move_into_link_name_space(mounts.as_fd(), Some(LinkNameSpaceType::Mount))?;

@@ -108,7 +108,8 @@ impl Launcher {
     /// Gives up what commands must not have. Returns whether they are confined to their own processes.
     pub(super) fn settle(&mut self, terms: Terms) -> io::Result<bool> {
         let (part, privileged) = (terms.part, terms.privileged);
-        let may_confine = part == Part::WatchedAgent && sealrun_init::can_scope() && (privileged || !terms.needs_setuid);
+        let may_confine =
+            part == Part::WatchedAgent && sealrun_init::can_scope() && (privileged || !terms.needs_setuid);
         // Else a setuid file of the agent's would give root back to a program that the grader runs as another user.
         if part == Part::SharedGrader || (may_confine && !privileged) {
             rustix::thread::set_no_new_privs(true)?;
@@ -126,7 +127,8 @@ impl Launcher {
         }
         let kept = if part == Part::SharedGrader { CAPABILITIES | shield } else { CAPABILITIES };
         for capability in (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit)) {
-            match (!kept.contains(capability)).then(|| rustix::thread::remove_capability_from_bounding_set(capability)) {
+            match (!kept.contains(capability)).then(|| rustix::thread::remove_capability_from_bounding_set(capability))
+            {
                 Some(Err(errno)) if errno != Errno::INVAL => return Err(errno.into()),
                 _ => {}
             }
@@ -141,7 +143,9 @@ impl Launcher {
             Request::Launch { command } => match self.launch(id, command) {
                 Ok(None) => return,
                 Ok(Some(ended)) => ended.encode(),
-                Err(error) => Ended::NotStarted { errno: error.raw_os_error().unwrap_or(Errno::INVAL.raw_os_error()) }.encode(),
+                Err(error) => {
+                    Ended::NotStarted { errno: error.raw_os_error().unwrap_or(Errno::INVAL.raw_os_error()) }.encode()
+                }
             },
             Request::Count => processes::count().encode(),
             Request::KillAll => kill_all().encode(),
@@ -195,7 +199,8 @@ impl Launcher {
     fn reap(&mut self) {
         while let Some((pid, status)) = sealrun_init::reap() {
             let Some(running) = self.running.as_ref().filter(|running| running.pid == pid) else { continue };
-            let is_grader = self.terms.as_ref().is_some_and(|terms| matches!(terms.part, Part::Grader | Part::SharedGrader));
+            let is_grader =
+                self.terms.as_ref().is_some_and(|terms| matches!(terms.part, Part::Grader | Part::SharedGrader));
             match running.limited.then(|| self.watch.conclude()).flatten() {
                 Some(ended) if ended == Ended::DiskFull || !is_grader => self.cut_short(ended),
                 _ => self.finish(Ended::Status { status }),

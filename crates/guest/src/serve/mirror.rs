@@ -75,7 +75,8 @@ impl Mirror {
     pub(super) fn round(&mut self) -> io::Result<()> {
         let now = [stamps(&self.trees[AGENT])?, stamps(&self.trees[OWN])?];
         let paths: BTreeSet<&PathBuf> = now.iter().chain(&self.known).flat_map(Stamps::keys).collect();
-        let source = |path: &PathBuf| [AGENT, OWN].into_iter().find(|side| now[*side].get(path) != self.known[*side].get(path));
+        let source =
+            |path: &PathBuf| [AGENT, OWN].into_iter().find(|side| now[*side].get(path) != self.known[*side].get(path));
         let due: Vec<_> = paths.into_iter().filter_map(|path| Some((path.clone(), source(path)?))).collect();
         self.known = now;
         let (mut first_names, mut folders) = (HashMap::new(), Vec::new());
@@ -119,10 +120,17 @@ impl Mirror {
         let tree = &self.trees[OWN];
         rustix::fs::fstatvfs(tree).is_ok_and(|disk| !disk.f_flag.contains(StatVfsMountFlags::NOATIME))
             && self.known[AGENT].contains_key(path)
-            && tree.literal(path).is_some_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file() && stat.st_atime == 0)
+            && tree
+                .literal(path)
+                .is_some_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file() && stat.st_atime == 0)
     }
 
-    fn carry(&mut self, path: &Path, from: usize, first_names: &mut HashMap<(usize, u64), PathBuf>) -> io::Result<Option<Entry>> {
+    fn carry(
+        &mut self,
+        path: &Path,
+        from: usize,
+        first_names: &mut HashMap<(usize, u64), PathBuf>,
+    ) -> io::Result<Option<Entry>> {
         let (source, target) = (self.trees[from].clone(), self.trees[1 - from].clone());
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
         let Some(target_dir) = target.literal_dir(parent) else { return Ok(None) };

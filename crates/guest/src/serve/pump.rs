@@ -18,7 +18,12 @@ use crate::wire::{Bytes, Wire};
 
 pub(super) enum Order {
     /// Output that is not `metered` goes to a file, and needs no credit.
-    Open { channel: u64, source: OwnedFd, sink: Option<OwnedFd>, metered: bool },
+    Open {
+        channel: u64,
+        source: OwnedFd,
+        sink: Option<OwnedFd>,
+        metered: bool,
+    },
     /// Ends a command's call, after what it has written so far.
     Finish(u64, Ended),
     Flow(u64, Flow),

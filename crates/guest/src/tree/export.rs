@@ -9,9 +9,9 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::FileType;
 
-use super::{MAX_LINKS, Tree, reversed_parts};
 use super::snapshot::{Budget, Copies, Entry, EntryKind, RawPath, Recorder, copy_of, kind_of};
 use super::walk::{self, Next, Node};
+use super::{MAX_LINKS, Tree, reversed_parts};
 
 const MAX_REPORTED: usize = 100;
 
@@ -55,54 +55,64 @@ impl Exported {
 }
 
 impl Tree {
-    pub fn export(&self, request: &Selection<'_>, budget: &mut Budget, copies: &mut dyn Copies) -> io::Result<Exported> {
-    let mut skipped = Vec::new();
-    let mut skip = |path: &Path, reason: String| {
-        if skipped.len() < MAX_REPORTED {
-            skipped.push(Skipped { path: RawPath(path.into()), reason });
-        }
-    };
-    let real = match follow_image_links(self, request.made_here, request.source) {
-        Ok(real) => real,
-        Err(link) => {
-            skip(request.source, format!("its path goes through the link {}, which was not followed", link.display()));
-            return Ok(Exported { entries: Vec::new(), skipped, complete: true });
-        }
-    };
-    let mut recorder = Recorder::new(budget, copies);
-    let mut take = |node: &Node<'_>| {
-        if (request.exclude)(node.path) {
-            return Ok(Next::Skip);
-        }
-        let made_here = || (request.made_here)(&copy_of(node.path, request.source, &real));
-        match kind_of(node) {
-            _ if node.too_long() => skip(node.path, format!("its path is over {} bytes long", walk::MAX_PATH_BYTES)),
-            Some(EntryKind::Link { target })
-                if !stays_inside(node.path, &target.0, request.link_targets) && made_here() =>
-            {
-                skip(
-                    node.path,
-                    format!("it is a link to {}, outside the artifacts, and was not followed", target.0.display()),
-                );
+    pub fn export(
+        &self,
+        request: &Selection<'_>,
+        budget: &mut Budget,
+        copies: &mut dyn Copies,
+    ) -> io::Result<Exported> {
+        let mut skipped = Vec::new();
+        let mut skip = |path: &Path, reason: String| {
+            if skipped.len() < MAX_REPORTED {
+                skipped.push(Skipped { path: RawPath(path.into()), reason });
             }
-            Some(EntryKind::Fifo | EntryKind::Socket) | None => skip(node.path, "it is a special file".into()),
-            Some(kind) => recorder.record(node, kind)?,
-        }
-        Ok(if recorder.overflowed && recorder.is_full() { Next::Stop } else { Next::Enter })
-    };
-    let walked = match real.parent().zip(real.file_name()) {
-        None => walk::contents(self.as_fd(), request.source, &mut take),
-        Some((parent, name)) => match self.literal_dir(parent) {
-            Some(dir) => walk::tree(dir.as_fd(), name, request.source, &mut take),
-            None => Ok(Next::Skip),
-        },
-    };
-    walked?;
+        };
+        let real = match follow_image_links(self, request.made_here, request.source) {
+            Ok(real) => real,
+            Err(link) => {
+                skip(
+                    request.source,
+                    format!("its path goes through the link {}, which was not followed", link.display()),
+                );
+                return Ok(Exported { entries: Vec::new(), skipped, complete: true });
+            }
+        };
+        let mut recorder = Recorder::new(budget, copies);
+        let mut take = |node: &Node<'_>| {
+            if (request.exclude)(node.path) {
+                return Ok(Next::Skip);
+            }
+            let made_here = || (request.made_here)(&copy_of(node.path, request.source, &real));
+            match kind_of(node) {
+                _ if node.too_long() => {
+                    skip(node.path, format!("its path is over {} bytes long", walk::MAX_PATH_BYTES))
+                }
+                Some(EntryKind::Link { target })
+                    if !stays_inside(node.path, &target.0, request.link_targets) && made_here() =>
+                {
+                    skip(
+                        node.path,
+                        format!("it is a link to {}, outside the artifacts, and was not followed", target.0.display()),
+                    );
+                }
+                Some(EntryKind::Fifo | EntryKind::Socket) | None => skip(node.path, "it is a special file".into()),
+                Some(kind) => recorder.record(node, kind)?,
+            }
+            Ok(if recorder.overflowed && recorder.is_full() { Next::Stop } else { Next::Enter })
+        };
+        let walked = match real.parent().zip(real.file_name()) {
+            None => walk::contents(self.as_fd(), request.source, &mut take),
+            Some((parent, name)) => match self.literal_dir(parent) {
+                Some(dir) => walk::tree(dir.as_fd(), name, request.source, &mut take),
+                None => Ok(Next::Skip),
+            },
+        };
+        walked?;
 
-    let mut exported = Exported { entries: recorder.entries, skipped, complete: !recorder.overflowed };
-    exported.disarm();
-    Ok(exported)
-}
+        let mut exported = Exported { entries: recorder.entries, skipped, complete: !recorder.overflowed };
+        exported.disarm();
+        Ok(exported)
+    }
 }
 
 /// The path with the image's links resolved, or the first other link on the way to its last name.

@@ -257,7 +257,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let tree = Tree::open(folder.path()).unwrap();
         tree.write("/a/b/file".as_ref(), b"", 0o644).unwrap();
-        for (link, target) in [("/up", "../../.."), ("/a/abs", "/a/b"), ("/a/rel", "b/file"), ("/loop", "loop"), ("/out", "/etc")] {
+        for (link, target) in
+            [("/up", "../../.."), ("/a/abs", "/a/b"), ("/a/rel", "b/file"), ("/loop", "loop"), ("/out", "/etc")]
+        {
             tree.link(link.as_ref(), target.as_ref()).unwrap();
         }
         let identity = |opened: Result<OwnedFd, Errno>| opened.and_then(rustix::fs::fstat).map(|stat| stat.st_ino);

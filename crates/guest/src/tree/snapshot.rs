@@ -106,7 +106,13 @@ pub struct Budget {
 wire!(struct RawPath { 0 });
 wire!(struct Entry { path, kind, mode, uid, gid, mtime, xattrs });
 wire!(enum EntryKind { File { size }, Directory { replaces }, Link { target }, HardLink { target }, Fifo, Socket, Deleted });
-wire!(enum ChangeKind { Added, Modified, Deleted });
+wire!(
+    enum ChangeKind {
+        Added,
+        Modified,
+        Deleted,
+    }
+);
 wire!(struct Budget { bytes, entries });
 
 /// Where the contents of recorded files go.

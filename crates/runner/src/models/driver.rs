@@ -196,7 +196,8 @@ impl Driver {
                 return Ok(Ending::Stopped);
             }
         };
-        let (listener, opened) = self.definition.as_ref().map(|_| place.sandbox.listen(PORT)).transpose().during(Phase::Agent)?.unzip();
+        let (listener, opened) =
+            self.definition.as_ref().map(|_| place.sandbox.listen(PORT)).transpose().during(Phase::Agent)?.unzip();
         let port = opened.as_ref().map_or(PORT, |port| port.number);
         let terms = Terms {
             models: self.models.clone(),

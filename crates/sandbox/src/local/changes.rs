@@ -8,8 +8,8 @@ use rustix::fs::{FileType, Stat};
 use rustix::time::ClockId;
 use sealrun_guest::tree::{CopyFolder, Recorder, Tree, kind_of};
 
-use crate::error::{Doing, Error};
 use super::overlay::{Overlay, is_opaque};
+use crate::error::{Doing, Error};
 use crate::files::open_tree;
 use crate::{Budget, Change, ChangeKind, Changes, EntryKind, RawPath};
 use sealrun_guest::tree::walk::{self, Next, Node};

@@ -14,11 +14,11 @@ use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillary
 use rustix::process::{Pid, PidfdFlags, Signal};
 use sealrun_init::protocol::{Event, Request};
 
-use crate::error::{Doing, Error};
 use super::Shared;
-use crate::scratch::Folder;
 use super::spec::{self, Blueprint};
 use super::sys;
+use crate::error::{Doing, Error};
+use crate::scratch::Folder;
 
 /// How long the runtime, or the first process, may take to answer on a machine under load.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);

@@ -184,16 +184,8 @@ impl Local {
             grading = Some(Grading { verdict: open_tree(&verdict)?, tests });
         }
         let Parts { role, root, memory_files, binds, joins, uplink } = parts;
-        let blueprint = Blueprint {
-            name: &name,
-            root: &root.mount_point,
-            role,
-            limits: &limits,
-            binds,
-            program,
-            tools,
-            joins,
-        };
+        let blueprint =
+            Blueprint { name: &name, root: &root.mount_point, role, limits: &limits, binds, program, tools, joins };
         let container = Container::start(&self.0, folder, &blueprint)?;
         let shared = self.0.clone();
         Ok(Sandbox { container, uplink, grading, watched: None, memory_files, root, limits, collapsed: false, shared })

@@ -8,8 +8,8 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use super::container::{failure, is_readable};
-use crate::error::{Doing, Error};
 use super::sys;
+use crate::error::{Doing, Error};
 
 pub(crate) const PROGRAM: &str = "slirp4netns";
 /// Where slirp4netns answers name queries.

@@ -11,9 +11,9 @@ use std::sync::Arc;
 use rustix::mount::{MountFlags, UnmountFlags};
 
 use crate::error::{Doing, Error};
-use sealrun_guest::tree::Tree;
 use crate::files::open_tree;
 use crate::scratch::Folder;
+use sealrun_guest::tree::Tree;
 
 #[derive(Debug)]
 pub(crate) struct Overlay {

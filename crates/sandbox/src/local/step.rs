@@ -9,12 +9,12 @@ use rustix::fs::MemfdFlags;
 use sealrun_guest::tree::walk;
 use sealrun_init::protocol::{Event, Launch, Request};
 
+use super::Sandbox;
 use super::container::{is_readable, wait_readable};
-use crate::error::{Doing, Error};
 use super::sandbox::Watched;
 use super::storage::Watch;
-use super::Sandbox;
 use crate::command::TICK;
+use crate::error::{Doing, Error};
 use crate::{Cancel, Capture, Command, Ending, Leash};
 
 const CHUNK_BYTES: usize = 64 << 10;

@@ -10,15 +10,20 @@ use rustix::pty::OpenptFlags;
 use rustix::termios;
 use sealrun_init::protocol::Event;
 
-use super::container::{is_readable, wait_readable};
-use crate::error::{Doing, Error};
 use super::Sandbox;
+use super::container::{is_readable, wait_readable};
 use crate::command::TICK;
+use crate::error::{Doing, Error};
 use crate::terminal::{RawMode, relay};
 use crate::{Cancel, Command, Ending};
 
 impl Sandbox {
-    pub(crate) fn interact(&mut self, command: &Command, screen: &mut dyn Write, cancel: &Cancel) -> Result<Ending, Error> {
+    pub(crate) fn interact(
+        &mut self,
+        command: &Command,
+        screen: &mut dyn Write,
+        cancel: &Cancel,
+    ) -> Result<Ending, Error> {
         let action = "connect the terminal";
         let terminal = io::stdin().is_terminal();
         let (pid, keys, mut output): (_, OwnedFd, File) = if terminal {

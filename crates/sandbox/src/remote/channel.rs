@@ -54,7 +54,9 @@ impl Channels {
 
     pub(super) fn deliver(&self, channel: u64, flow: Flow) -> io::Result<()> {
         match flow {
-            Flow::Data { bytes } if bytes.0.len() > CHUNK_BYTES => return Err(broken("it sent a chunk that is too long")),
+            Flow::Data { bytes } if bytes.0.len() > CHUNK_BYTES => {
+                return Err(broken("it sent a chunk that is too long"));
+            }
             Flow::Data { bytes } => match lock(&self.sinks).get(&channel) {
                 Some(Sink::File(capture)) => capture.push(&bytes.0),
                 Some(Sink::Queue(queue)) => {
@@ -162,7 +164,9 @@ impl Peer {
                     let _ = stream.set_nodelay(true);
                     let back = move || io::copy(&mut io::BufReader::with_capacity(CHUNK_BYTES, stream), &mut outlet);
                     std::thread::Builder::new().spawn_scoped(scope, back).is_ok()
-                        && chunks.iter().all(|chunk| stream.write_all(&chunk).and_then(|()| peer.flow(channel, Flow::Taken)).is_ok())
+                        && chunks.iter().all(|chunk| {
+                            stream.write_all(&chunk).and_then(|()| peer.flow(channel, Flow::Taken)).is_ok()
+                        })
                 });
                 if !passed {
                     lock(&peer.channels.sinks).remove(&channel);

@@ -80,9 +80,12 @@ impl Files {
         let too_much = || broken("its guest sent more than was asked for");
         let found: bool = self.ask_for(Work::Read { path: path.into(), limit }, &mut |piece| {
             match piece {
-                Piece::File { size, .. } if size <= limit => contents.resize(usize::try_from(size).map_err(|_| too_much())?, 0),
+                Piece::File { size, .. } if size <= limit => {
+                    contents.resize(usize::try_from(size).map_err(|_| too_much())?, 0)
+                }
                 Piece::Data { offset, bytes } => {
-                    let place = usize::try_from(offset).ok().and_then(|at| contents.get_mut(at..)?.get_mut(..bytes.0.len()));
+                    let place =
+                        usize::try_from(offset).ok().and_then(|at| contents.get_mut(at..)?.get_mut(..bytes.0.len()));
                     place.ok_or_else(too_much)?.copy_from_slice(&bytes.0);
                 }
                 _ => return Err(too_much()),
@@ -144,7 +147,9 @@ impl Files {
         self.put(|send| {
             for entry in entries {
                 match entry.kind {
-                    EntryKind::File { size } => send_file(&entry.path.0, &entry.open_copy(size, from, copies)?, 0o600, send)?,
+                    EntryKind::File { size } => {
+                        send_file(&entry.path.0, &entry.open_copy(size, from, copies)?, 0o600, send)?
+                    }
                     _ => send(Piece::Entry { entry: entry.clone() })?,
                 }
             }
@@ -192,14 +197,16 @@ impl Files {
         *budget = Budget { bytes: left.bytes.min(budget.bytes), entries: left.entries.min(budget.entries) };
         let mut exported = Exported { entries: intake.entries, skipped: intake.skipped, complete };
         // A running process may have made more since the paths were picked.
-        let is_excluded = |path: &Path| path.ancestors().take_while(|above| above.starts_with(request.source)).any(request.exclude);
+        let is_excluded =
+            |path: &Path| path.ancestors().take_while(|above| above.starts_with(request.source)).any(request.exclude);
         exported.entries.retain(|entry| !is_excluded(&entry.path.0));
         exported.disarm();
         Ok(exported)
     }
 
     pub(crate) fn copy_out(&self, source: &Path, copy: &Path) -> Result<(), Error> {
-        let exported = self.export(&Export { source, copy, exclude: &|_| false, link_targets: &[] }, false, &mut { ROOMY });
+        let exported =
+            self.export(&Export { source, copy, exclude: &|_| false, link_targets: &[] }, false, &mut { ROOMY });
         exported.map(drop).doing(format_args!("copy {} out of the sandbox", source.display()))
     }
 
@@ -236,7 +243,8 @@ impl Files {
         let (mut files, mut bytes, mut end) = (Vec::new(), 0_u64, first);
         for sight in &sights[first..] {
             if sight.readable {
-                if !files.is_empty() && (bytes.saturating_add(sight.size) > FETCH.bytes || files.len() == FETCH.entries) {
+                if !files.is_empty() && (bytes.saturating_add(sight.size) > FETCH.bytes || files.len() == FETCH.entries)
+                {
                     break;
                 }
                 bytes = bytes.saturating_add(sight.size);
@@ -245,7 +253,8 @@ impl Files {
             end += 1;
         }
         let folder = self.scratch.folder()?.0;
-        let mut intake = Intake::new(Path::new("/"), &folder.0, Budget { bytes: bytes.min(ROOMY.bytes), entries: files.len() });
+        let mut intake =
+            Intake::new(Path::new("/"), &folder.0, Budget { bytes: bytes.min(ROOMY.bytes), entries: files.len() });
         let fetched = self.ask_for::<()>(Work::Fetch { files }, &mut |piece| intake.take(piece));
         fetched.doing(format_args!("read {} in the sandbox", sights[first].path.display()))?;
         Ok((first..end, folder))

@@ -158,7 +158,11 @@ mod tests {
             for piece in pieces {
                 intake.take(piece).unwrap();
             }
-            assert_eq!(intake.take(last.clone()).map_err(|error| error.kind()), Err(io::ErrorKind::InvalidData), "{last:?}");
+            assert_eq!(
+                intake.take(last.clone()).map_err(|error| error.kind()),
+                Err(io::ErrorKind::InvalidData),
+                "{last:?}"
+            );
             assert!(std::fs::read_dir(folder.path()).unwrap().all(|name| name.unwrap().path() == copies));
         }
     }

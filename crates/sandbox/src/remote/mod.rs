@@ -71,7 +71,8 @@ impl Remote {
     }
 
     pub(crate) fn agent(&self, spec: &AgentSpec<'_>, tools: Tools<'_>) -> Result<Sandbox, Error> {
-        let container = |role, image: &str, limits| Container { role, image: image.into(), limits, volumes: Vec::new() };
+        let container =
+            |role, image: &str, limits| Container { role, image: image.into(), limits, volumes: Vec::new() };
         let (role, grader) = match spec.joiner {
             Joiner::None => (Role::Agent, None),
             Joiner::Shared => (Role::WatchedAgent, Some(container(Role::SharedGrader, spec.root.name, spec.limits))),
@@ -88,13 +89,18 @@ impl Remote {
         let sandbox = Sandbox::start(site.clone(), &Member::Main, move |files| {
             // Whoever greets a guest first owns it, so that must happen before the agent runs.
             grader.filter(|_| !abilities.late_grader).map(|grader| grader.greet()).transpose()?;
-            program.map(|folder| files.upload(&folder, PROGRAM_FOLDER.as_ref())).transpose().doing("copy in the agent's program")?;
+            program
+                .map(|folder| files.upload(&folder, PROGRAM_FOLDER.as_ref()))
+                .transpose()
+                .doing("copy in the agent's program")?;
             files.install(&tools)
         })?;
         if let Some(grader) = early.filter(|_| abilities.late_grader) {
             let main = site.main.clone();
             // It starts while the agent works, unless the agent could kill it meanwhile.
-            site.spawn(move || drop(main.greet().map(|confined| (confined || role == Role::Agent).then(|| grader.greet()))))?;
+            site.spawn(move || {
+                drop(main.greet().map(|confined| (confined || role == Role::Agent).then(|| grader.greet())))
+            })?;
         }
         Ok(sandbox)
     }
@@ -102,9 +108,12 @@ impl Remote {
     pub(crate) fn grader(&self, spec: GraderSpec<'_>, tools: Tools<'_>) -> Result<Sandbox, Error> {
         let (site, member) = match spec.placement {
             Placement::Inside(agent) => (joined(agent, Role::SharedGrader, None)?, Member::Grader),
-            Placement::Apart { root, network_of: Some(agent) } => (joined(agent, Role::Grader, Some(root.name))?, Member::Grader),
+            Placement::Apart { root, network_of: Some(agent) } => {
+                (joined(agent, Role::Grader, Some(root.name))?, Member::Grader)
+            }
             Placement::Apart { root, network_of: None } => {
-                let main = Container { role: Role::Grader, image: root.name.into(), limits: spec.limits, volumes: Vec::new() };
+                let main =
+                    Container { role: Role::Grader, image: root.name.into(), limits: spec.limits, volumes: Vec::new() };
                 let request = GroupRequest { main, grader: None, outbound: spec.outbound, services: None };
                 (Site::open(self, request, false)?, Member::Main)
             }

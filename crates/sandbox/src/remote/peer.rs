@@ -71,7 +71,21 @@ impl Peer {
     pub(super) fn new(terms: Terms, cancel: Cancel) -> Result<Arc<Self>, Error> {
         let (channels, heard, wanted, next_id, calls, unanswered, reached, greeted, fate) = Default::default();
         let (link, secret) = (Link::new(lease()), scratch::random()?);
-        Ok(Arc::new(Self { link, channels, heard, wanted, terms, secret, cancel, next_id, calls, unanswered, reached, greeted, fate }))
+        Ok(Arc::new(Self {
+            link,
+            channels,
+            heard,
+            wanted,
+            terms,
+            secret,
+            cancel,
+            next_id,
+            calls,
+            unanswered,
+            reached,
+            greeted,
+            fate,
+        }))
     }
 
     /// Waits until the guest is ready. Returns whether its commands are confined to their own processes.
@@ -92,7 +106,11 @@ impl Peer {
         self.ask_for(request, &mut |_| Err(broken("it sent what was not asked for")))
     }
 
-    pub(super) fn ask_for<T: Wire>(&self, request: Request, each: &mut dyn FnMut(Piece) -> io::Result<()>) -> io::Result<T> {
+    pub(super) fn ask_for<T: Wire>(
+        &self,
+        request: Request,
+        each: &mut dyn FnMut(Piece) -> io::Result<()>,
+    ) -> io::Result<T> {
         let mut call = self.call();
         call.send(request);
         loop {
@@ -104,7 +122,8 @@ impl Peer {
 
     /// Reads a stream until it ends, and returns why. It fails if the guest never answered on it.
     pub(super) fn serve(self: &Arc<Self>, stream: Stream) -> io::Result<io::Error> {
-        let (Stream { mut reader, mut writer, .. }, close) = (stream, Closer::from(stream.close));
+        let Stream { mut reader, mut writer, close } = stream;
+        let close = Closer::from(close);
         *lock(&self.unanswered) = Some((Instant::now(), close.clone()));
         let mut exchange = || {
             self.check()?;
@@ -195,7 +214,8 @@ impl Call<'_> {
             Ok(ToHost::Failed { errno, message, .. }) => {
                 // Linux and macOS agree on the lowest numbers.
                 let known = errno.filter(|errno| (1..=34).contains(errno)).map(io::Error::from_raw_os_error);
-                let message: String = message.chars().filter(|letter| !letter.is_control()).take(MAX_MESSAGE_CHARS).collect();
+                let message: String =
+                    message.chars().filter(|letter| !letter.is_control()).take(MAX_MESSAGE_CHARS).collect();
                 return Err(io::Error::new(known.map_or(io::ErrorKind::Other, |known| known.kind()), message));
             }
             Ok(_) | Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => {

@@ -37,7 +37,12 @@ impl Sandbox {
         prepare: impl FnOnce(&Files) -> Result<(), Error> + Send + 'static,
     ) -> Result<Self, Error> {
         let ready = Arc::new(OnceLock::new());
-        let own = Files { peer: site.peer(member)?, area: Area::Root, ready: Some(ready.clone()), scratch: site.scratch.clone() };
+        let own = Files {
+            peer: site.peer(member)?,
+            area: Area::Root,
+            ready: Some(ready.clone()),
+            scratch: site.scratch.clone(),
+        };
         let early = Files { ready: None, ..own.clone() };
         site.spawn(move || drop(ready.set(early.peer.greet().and_then(|_| prepare(&early)))))?;
         let enters = *member == Member::Grader && site.shares_files() && site.abilities.privileged_guests;

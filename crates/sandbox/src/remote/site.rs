@@ -58,11 +58,13 @@ impl Site {
             };
             let Limits { storage_bytes, memory_bytes, .. } = container.limits;
             let memory_bytes = memory_bytes.filter(|_| abilities.watched_memory);
-            let terms = Terms { part, privileged: abilities.privileged_guests, needs_setuid, storage_bytes, memory_bytes };
+            let terms =
+                Terms { part, privileged: abilities.privileged_guests, needs_setuid, storage_bytes, memory_bytes };
             Peer::new(terms, remote.cancel.clone())
         };
         let (main, grader) = (peer(&request.main)?, request.grader.as_ref().map(peer).transpose()?);
-        let ground = Ground { provider: remote.provider.clone(), request, group: OnceLock::new(), closing: Cancel::default() };
+        let ground =
+            Ground { provider: remote.provider.clone(), request, group: OnceLock::new(), closing: Cancel::default() };
         let (services, threads, is_open, gradings) = Default::default();
         let (ground, scratch, cancel) = (Arc::new(ground), remote.scratch.clone(), remote.cancel.clone());
         let site = Self { main, grader, abilities, scratch, services, ground, threads, is_open, gradings, cancel };
@@ -94,8 +96,13 @@ impl Site {
         if let Some(peer) = services.get(name) {
             return Ok(peer.clone());
         }
-        let terms =
-            Terms { part: Part::Service, privileged: false, needs_setuid: true, storage_bytes: u64::MAX, memory_bytes: None };
+        let terms = Terms {
+            part: Part::Service,
+            privileged: false,
+            needs_setuid: true,
+            storage_bytes: u64::MAX,
+            memory_bytes: None,
+        };
         let peer = Peer::new(terms, self.cancel.clone())?;
         self.keep(member.clone(), &peer, false)?;
         services.insert(name.clone(), peer.clone());

@@ -94,10 +94,12 @@ fn a_live_grader_shares_only_the_network(world: &World) -> Outcome {
 
 fn a_shared_grader_sees_every_kind_of_change(world: &World) -> Outcome {
     let mut agent = world.agent();
-    let text = "cd /app; mv old older; rm kept /bin/vi; mkdir -m 700 kept; echo x > kept/b; chmod 4711 kept/b; ln kept/b twin
+    let text =
+        "cd /app; mv old older; rm kept /bin/vi; mkdir -m 700 kept; echo x > kept/b; chmod 4711 kept/b; ln kept/b twin
         mkfifo fifo; ln -s /etc/passwd link; truncate -s 1G sparse; chown 7:8 sparse || true";
     world.sh(&mut agent, text);
-    let describe = "find /app /bin/v* -exec stat -c '%N %F %a %u:%g %y' {} + | sort; stat -c '%h %s' /app/twin /app/sparse";
+    let describe =
+        "find /app /bin/v* -exec stat -c '%N %F %a %u:%g %y' {} + | sort; stat -c '%h %s' /app/twin /app/sparse";
     let described = world.sh(&mut agent, describe);
     assert_eq!(world.sh(&mut world.grader(Placement::Inside(&mut agent)), describe), described);
     Ok(())
@@ -107,7 +109,9 @@ fn a_copy_that_came_late_is_reported(world: &World) -> Outcome {
     let is_copy = world.disclaims("shared-files");
     for (name, is_stale) in [("unread", false), ("read", is_copy)] {
         let mut agent = world.agent();
-        let text = format!("touch /app/read /app/unread; (until [ -e /tmp/go ]; do usleep 1000; done; echo late >> /app/{name}) &");
+        let text = format!(
+            "touch /app/read /app/unread; (until [ -e /tmp/go ]; do usleep 1000; done; echo late >> /app/{name}) &"
+        );
         world.sh(&mut agent, &text);
         let mut grader = world.grader(Placement::Inside(&mut agent));
         world.sh(&mut grader, &format!("cat /app/read; touch /tmp/go; until [ -s /app/{name} ]; do usleep 1000; done"));
@@ -122,7 +126,8 @@ fn a_later_grader_gets_nothing_of_an_earlier_ones_but_the_agents_files(world: &W
     world.sh(&mut world.grader(Placement::Inside(&mut agent)), text);
     let seen = world.sh(&mut agent, "cat /app/trace; ls /logs/verifier /tests | xargs; echo again > /app/trace");
     assert_eq!(seen, "graded\n/logs/verifier: /tests:");
-    let seen = world.sh(&mut world.grader(Placement::Inside(&mut agent)), "cat /app/trace; ls /logs/verifier /tests | xargs");
+    let seen =
+        world.sh(&mut world.grader(Placement::Inside(&mut agent)), "cat /app/trace; ls /logs/verifier /tests | xargs");
     assert_eq!(seen, "again\n/logs/verifier: /tests: expected");
     Ok(())
 }

@@ -55,7 +55,16 @@ impl World {
             let (provider, depot) = backends::open(name, home.path());
             let (store, tar) = (Store::open(home.path()).unwrap(), home.path().join("image.tar"));
             let mut pack = std::process::Command::new("tar");
-            assert!(pack.args(["--owner=0", "--group=0", "-cf"]).arg(&tar).arg("-C").arg(&image).arg(".").status().unwrap().success());
+            assert!(
+                pack.args(["--owner=0", "--group=0", "-cf"])
+                    .arg(&tar)
+                    .arg("-C")
+                    .arg(&image)
+                    .arg(".")
+                    .status()
+                    .unwrap()
+                    .success()
+            );
             store.import(&tar, "contract", false).unwrap();
             let stored = store.resolve(&Source::Named("contract".into()), &Options::default()).unwrap();
             let image_name = depot.deliver(&store, &stored, &Options::default()).unwrap();
