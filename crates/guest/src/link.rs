@@ -176,7 +176,7 @@ impl Link {
         let mut next = || {
             let mut header = [0; HEADER_BYTES];
             from.read_exact(&mut header)?;
-            let (length, count) = <(u32, u64)>::decode(&header).expect("a header is two numbers");
+            let (length, count) = <(u32, u64)>::decode(&header).unwrap_or_default();
             if length as usize > MAX_MESSAGE_BYTES {
                 return Err(broken("it sent a message that is too long"));
             }

@@ -77,7 +77,7 @@ impl Desk {
         link: Arc<Link>,
         launcher: Mailbox<launcher::Order>,
         watch: Arc<Watch>,
-        terms: Terms,
+        mut terms: Terms,
     ) -> io::Result<(Self, bool)> {
         let root = Arc::new(Tree::open(Path::new("/"))?);
         let (part, for_launcher) = (terms.part, terms.clone());
@@ -96,7 +96,7 @@ impl Desk {
         let started = if part == Part::Service { made() } else { ledger::now() };
         // What the agent left running writes to the same files, and is stopped at the first half.
         let allowance = if part == Part::SharedGrader { 2 } else { 1 };
-        let terms = Terms { storage_bytes: terms.storage_bytes.saturating_mul(allowance), ..terms };
+        terms.storage_bytes = terms.storage_bytes.saturating_mul(allowance);
         watch.cover(root.clone(), terms.storage_bytes);
         let (filling, picked, meeting, agent, mirror, pause) = Default::default();
         let desk = Self {

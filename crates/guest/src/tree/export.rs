@@ -85,7 +85,7 @@ impl Tree {
             let made_here = || (request.made_here)(&copy_of(node.path, request.source, &real));
             match kind_of(node) {
                 _ if node.too_long() => {
-                    skip(node.path, format!("its path is over {} bytes long", walk::MAX_PATH_BYTES))
+                    skip(node.path, format!("its path is over {} bytes long", walk::MAX_PATH_BYTES));
                 }
                 Some(EntryKind::Link { target })
                     if !stays_inside(node.path, &target.0, request.link_targets) && made_here() =>

@@ -81,7 +81,7 @@ impl Files {
         let found: bool = self.ask_for(Work::Read { path: path.into(), limit }, &mut |piece| {
             match piece {
                 Piece::File { size, .. } if size <= limit => {
-                    contents.resize(usize::try_from(size).map_err(|_| too_much())?, 0)
+                    contents.resize(usize::try_from(size).map_err(|_| too_much())?, 0);
                 }
                 Piece::Data { offset, bytes } => {
                     let place =
@@ -148,7 +148,7 @@ impl Files {
             for entry in entries {
                 match entry.kind {
                     EntryKind::File { size } => {
-                        send_file(&entry.path.0, &entry.open_copy(size, from, copies)?, 0o600, send)?
+                        send_file(&entry.path.0, &entry.open_copy(size, from, copies)?, 0o600, send)?;
                     }
                     _ => send(Piece::Entry { entry: entry.clone() })?,
                 }

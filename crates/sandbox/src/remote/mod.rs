@@ -99,7 +99,7 @@ impl Remote {
             let main = site.main.clone();
             // It starts while the agent works, unless the agent could kill it meanwhile.
             site.spawn(move || {
-                drop(main.greet().map(|confined| (confined || role == Role::Agent).then(|| grader.greet())))
+                drop(main.greet().map(|confined| (confined || role == Role::Agent).then(|| grader.greet())));
             })?;
         }
         Ok(sandbox)

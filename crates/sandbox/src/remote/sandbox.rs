@@ -147,9 +147,12 @@ impl Sandbox {
     }
 
     pub(crate) fn baseline(&self) -> Result<Baseline, Error> {
-        let mut baseline = Baseline::default();
-        baseline.kept_as = Some(self.root.ask(Work::Baseline).doing("list the sandbox's files")?);
-        Ok(baseline)
+        let kept_as = Some(self.root.ask(Work::Baseline).doing("list the sandbox's files")?);
+        Ok(Baseline {
+            #[cfg(target_os = "linux")]
+            stamps: crate::local::Stamps::default(),
+            kept_as,
+        })
     }
 
     pub(crate) fn changes(&self, baseline: &Baseline, copies: &Path, budget: Budget) -> Result<Changes, Error> {
