@@ -23,6 +23,8 @@ BASE = "python:3.11-slim-bookworm"
 COPY_OF_BASE = f"same-scores-base:{os.getpid()}"
 LOAD = "import sys; from harbor.models.task.task import Task; [Task(folder) for folder in sys.argv[1:]]"
 OFFLINE = {"HARBOR_TELEMETRY": "off", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+# buildah would look there for logins.
+WITHOUT_DOCKER = {name: value for name, value in os.environ.items() if name != "DOCKER_CONFIG"}
 Rewards = dict[str, float]
 
 
@@ -38,7 +40,7 @@ def lend_base(sealrun: Path, work: Path) -> None:
     for name, text in files.items():
         (task / name).parent.mkdir(parents=True, exist_ok=True)
         (task / name).write_text(text)
-    run([sealrun, "image", "bootstrap"])
+    run([sealrun, "image", "bootstrap"], env=WITHOUT_DOCKER)
     run([sealrun, "run", task, "--agent", "reference", "--backend", "local", "--out", work / "packed"])
     (work / "packed/trials/base-1/artifacts/logs/artifacts").rename(context)
     lines = ["FROM scratch", "ADD root.tar /", "ENV LANG=C.UTF-8"]
@@ -53,7 +55,7 @@ def lend_base(sealrun: Path, work: Path) -> None:
 def in_sealrun(sealrun: Path, task: Path, agent: str, work: Path) -> Rewards:
     """The score under Harbor's name for it, and the checks."""
     out = tempfile.mkdtemp(dir=work)
-    said = run([sealrun, "run", task, "--agent", agent, "--backend", "local", "--out", out, "--json"])
+    said = run([sealrun, "run", task, "--agent", agent, "--backend", "local", "--out", out, "--json"], env=WITHOUT_DOCKER)
     trial = json.loads(said.stdout)["trials"][0]
     return {"reward": trial["score"], **trial["checks"]}
 

@@ -202,6 +202,8 @@ impl<'a, 'r> Trial<'a, 'r> {
         if agent.folder.is_some() || agent.driver.is_some() {
             place.set_network(&self.task.agent.network, Phase::Agent).during(Phase::Agent)?;
         }
+        // The sandbox cannot tell this step's kills from an earlier one's.
+        let had_run_out = self.task.step.is_some() && place.sandbox.ran_out_of_memory();
         let script = format!("{SOLUTION}/solve.sh");
         let argv = place.script_argv(place.sandbox.files(), &script, &script);
         let mut command = place.agent_command(self.task, argv).during(Phase::Agent)?;
@@ -213,7 +215,7 @@ impl<'a, 'r> Trial<'a, 'r> {
         } else {
             sealrun_sandbox::Ending::Exited(0)
         };
-        let step = StepRecord::new(ending, place.sandbox.ran_out_of_memory());
+        let step = StepRecord::new(ending, !had_run_out && place.sandbox.ran_out_of_memory());
         self.record.summary.notes.extend(step.trouble().map(|trouble| format!("the agent {trouble}")));
         self.record.agent_step = Some(step);
         Ok(())

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use crate::model::{Healthcheck, Scoring};
+use crate::model::{Healthcheck, Scoring, Task};
 use crate::text::quote;
 use crate::verdict::Verdict;
 
-/// What makes a [`Task`](crate::Task) one step of another.
+/// What makes a [`Task`] one step of another.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Step {
     pub name: String,
@@ -44,6 +44,20 @@ impl Step {
                 None => Some(format!("{what} is absent, and `min_reward` asks for {least}")),
             }
         })
+    }
+}
+
+impl Task {
+    /// The first step at which a trial could miss `min_reward`, end, and still have the score of a pass.
+    pub fn step_that_rewards_stopping(&self) -> Option<&str> {
+        let (pass_score, highest) = (self.scoring.pass_score, self.scoring.range.1);
+        let early = self.steps.split_last()?.1.iter().filter_map(|step| step.step.as_ref());
+        let pays = |(before, step): &(usize, &Step)| {
+            let before = if self.strategy == Strategy::Mean { *before } else { 0 };
+            let with = |score: f64| mean(std::iter::repeat_n(highest, before).chain([score]));
+            step.min_reward.iter().any(|(key, least)| key != "reward" || with(*least) > pass_score)
+        };
+        early.enumerate().find(pays).map(|(_, step)| step.name.as_str())
     }
 }
 

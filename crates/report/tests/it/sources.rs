@@ -191,3 +191,16 @@ fn spending_that_no_result_holds_is_told() {
         &json!(["~500 tokens and $12.00"]),
     );
 }
+
+#[test]
+fn a_multi_step_run_of_format_1_and_its_export_still_read_alike() {
+    for source in ["run", "job"] {
+        let sample = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/it/steps-v1").join(source);
+        let options = sealrun_report::sources::Options { pass_score: Some(0.0) };
+        let trial = sealrun_report::sources::load(&[sample], &options).unwrap().trials.remove(0);
+        assert!(
+            trial.steps.iter().map(|step| (&*step.name, step.score)).eq([("balance", Some(0.0)), ("currencies", None)])
+        );
+        assert_eq!((trial.score(), trial.passed(), trial.checks.len()), (Some(0.0), Some(false), 2));
+    }
+}

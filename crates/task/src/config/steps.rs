@@ -6,6 +6,7 @@ use super::phases::{self, AgentConfig, VerifierConfig};
 use super::tree::Table;
 use super::value::Value;
 use super::{Config, DeclaredArtifact, artifacts, environment};
+use crate::diagnostic::Place;
 use crate::model::Healthcheck;
 use crate::steps::Strategy;
 
@@ -15,6 +16,7 @@ const MAX_STEPS: usize = 200;
 pub(crate) struct StepConfig {
     /// `None` when it is absent or was refused.
     pub(crate) name: Option<String>,
+    pub(crate) place: Place,
     pub(crate) agent: AgentConfig,
     pub(crate) verifier: VerifierConfig,
     pub(crate) healthcheck: Option<Healthcheck>,
@@ -44,6 +46,7 @@ pub(super) fn read(root: &Table<'_>) -> Vec<StepConfig> {
     }
     let read = |step: &Table<'_>| StepConfig {
         name: step.require("name", |value| name(value, &mut taken)),
+        place: step.place(),
         agent: phases::agent(&step.table("agent")),
         verifier: phases::verifier(&step.table("verifier")),
         healthcheck: environment::healthcheck(&step.table("healthcheck")),

@@ -84,7 +84,15 @@ pub(crate) fn attach(folder: &Folder<'_>, config: &Config, task: Task, files: Ve
     };
     let steps: Vec<Task> = files.into_iter().map(as_task).collect::<Option<_>>()?;
     let grader = steps.last().map_or_else(|| task.grader.clone(), |last| last.grader.clone());
-    Some(Task { grader, steps, ..task })
+    let task = Task { grader, steps, ..task };
+    if let Some(name) = task.step_that_rewards_stopping() {
+        let place = config.steps.iter().find(|step| step.name.as_deref() == Some(name)).map(|step| &step.place)?;
+        let message =
+            format!("a trial that ends at step {} may get the score of a pass without the later steps", quote(name));
+        let hint = "such a trial does not pass, but its score rewards it: have the step's score fall when it misses `min_reward`";
+        folder.problems.add(place.warning("stopping-pays", message).hint(hint));
+    }
+    Some(task)
 }
 
 fn grader(folder: &Folder<'_>, config: &Config, task: &Task, step: &StepFiles<'_>) -> Grader {

@@ -53,6 +53,20 @@ fn a_steps_own_settings_are_linted() {
     assert_reports(&hidden, &["Warning ignored-file steps/a/tests"]);
 }
 
+#[test]
+fn a_gate_that_can_leave_a_passing_score_is_warned_of() {
+    for (gate, pass_score, is_warned) in
+        [("1", 1.0, false), ("{ lint = 1 }", 1.0, true), ("0.5", 0.6, true), ("0.5", 0.8, false)]
+    {
+        let steps =
+            format!("[[steps]]\nname = 'b'\nmin_reward = {gate}\n[[steps]]\nname = 'c'\nmin_reward = {{ x = 1 }}\n");
+        let steps = format!("{steps}[sealrun]\npass_score = {pass_score}");
+        let [b, c] = [Write("steps/b/instruction.md", "B."), Write("steps/c/instruction.md", "C.")];
+        let expected = is_warned.then_some("Warning stopping-pays task.toml:8");
+        assert_reports(&[ONE_STEP[0], ONE_STEP[1], Append(&steps), b, c], expected.as_slice());
+    }
+}
+
 fn verdicts(scores: &[f64], scoring: &Scoring) -> Vec<Verdict> {
     let verdict =
         |&score| Verdict { score, passed: score >= scoring.pass_score, checks: BTreeMap::new(), notes: Vec::new() };
