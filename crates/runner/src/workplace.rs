@@ -56,14 +56,18 @@ impl Engine {
             _ => Joiner::None,
         };
         let (setting, joins) = (&prepared.agent, !matches!(joiner, Joiner::None));
-        let networks = [&task.environment.network, &task.agent.network].into_iter();
+        let played = || crate::steps::played(task, prepared);
+        let networks = [&task.environment.network].into_iter().chain(played().map(|part| &part.agent.network));
+        let graders = played().filter(|part| joins && crate::grade::sees_processes(part));
+        let is_root =
+            |part: &Task| matches!(setting.user(part.agent.user.as_ref()).split(':').next(), Some("root" | "0"));
         self.backend_for(task).agent(&AgentSpec {
             root: setting.root(),
             limits: setting.limits(),
             joiner,
             program,
-            outbound: outbound(networks.chain(joins.then_some(&task.grader.network))),
-            needs_setuid: !matches!(setting.user(task.agent.user.as_ref()).split(':').next(), Some("root" | "0")),
+            outbound: outbound(networks.chain(graders.map(|part| &part.grader.network))),
+            needs_setuid: !played().all(is_root),
             services: setting.services.as_ref(),
         })
     }

@@ -161,6 +161,11 @@ impl Backend {
         self.provider().map(Provider::settings).unwrap_or_default()
     }
 
+    /// Whether graders of different modes and images can join one agent's sandbox in turn.
+    pub fn joins_any_grader(&self) -> bool {
+        self.provider().is_none()
+    }
+
     pub fn abilities(&self) -> Abilities {
         let local =
             Abilities { privileged_guests: true, late_grader: true, switches_network: true, ..Abilities::default() };

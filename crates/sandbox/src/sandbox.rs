@@ -236,6 +236,15 @@ impl Sandbox {
         either!(&self.kind, sandbox => sandbox.storage_used())
     }
 
+    /// Ends a grader that has run, with all that it started, so that the agent's sandbox can be used again.
+    pub fn dismiss(mut self) {
+        match &mut self.kind {
+            #[cfg(target_os = "linux")]
+            Kind::Local(local) => local.end_strays(),
+            Kind::Remote(remote) => remote.hang_up(),
+        }
+    }
+
     /// Ends every process now, without waiting for the clean-up.
     pub fn hang_up(&self) {
         either!(&self.kind, sandbox => sandbox.hang_up());

@@ -65,6 +65,21 @@ fn a_later_step_finds_nothing_of_an_earlier_ones_tests_verdict_or_solution() {
     }
 }
 
+/// With no cgroup of its own, the runtime cannot find them.
+#[test]
+fn a_shared_graders_processes_end_with_its_step_for_an_ordinary_user_too() {
+    let world = world!("newuidmap");
+    two_steps("", "")
+        .solves("a", "sleep 986 > /dev/null 2>&1 &")
+        .step_grader("a", "setsid sleep 987 > /dev/null 2>&1 & echo 1 > reward.txt")
+        .solves("b", "ps | grep 'sleep 98[6]' && ! ps | grep 'sleep 98[7]' && echo b > /app/b")
+        .write(&world, "task");
+    let steps = "cd; $0/sealrun image import $0/base.tar --tag base >&2 && $0/sealrun run $0/task -a reference --json";
+    let as_user = format!("$REPOSITORY/scripts/as-user /bin/dash -c 'unset SEALRUN_HOME; {steps}' $PWD");
+    let said = world.sh(&format!("cp $SEALRUN sealrun; chmod -R a+rX .; {as_user}"));
+    said.exits(0).shows(json!({"trials": [{"score": 1}]}));
+}
+
 #[test]
 fn min_reward_ends_the_trial_and_a_short_trial_never_passes() {
     let steps = json!([{"outcome": "graded"}, {"outcome": null, "score": null}]);

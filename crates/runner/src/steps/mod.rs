@@ -18,7 +18,7 @@ use crate::workplace::Workplace;
 use crate::{Agent, Engine, Error, Fault, FaultKind, Outcome, Phase, Preparation, Prepared, TrialRecord, TrialSummary};
 use crate::{Usage, secrets, store};
 
-pub(crate) use prepare::shape;
+pub(crate) use prepare::{played, shape};
 
 const FOLDER: &str = "steps";
 
@@ -174,9 +174,8 @@ impl<'a> Trial<'a, '_> {
     fn play_step(&mut self, agent: &Agent, places: &mut Workplaces<'a>, user: Option<User>) -> Result<Verdict, Stop> {
         let log = self.log(SETUP_LOG, Phase::Setup)?;
         let verdict = self.play(agent, places, &log, user);
-        if self.goes_on {
-            // This waits until the grader's processes, tests and verdict are gone.
-            places.grader = None;
+        if let Some(grader) = places.grader.take_if(|_| self.goes_on && verdict.is_ok()) {
+            grader.sandbox.dismiss();
         }
         verdict
     }

@@ -27,6 +27,7 @@ impl Engine {
             whole.ready = Err(fault.clone());
             return Ok(());
         }
+        self.admit_graders(&whole.task, &steps)?;
         whole.task.steps = steps.iter().map(|step| step.task.clone()).collect();
         let each = |part: fn(&Preparation) -> Value| -> Value {
             steps.iter().map(|step| json!([step.task.step_name(), part(step)])).collect()
@@ -49,6 +50,19 @@ impl Engine {
         prepared.secrets.dedup();
         prepared.steps = steps;
         Ok(())
+    }
+
+    /// A provider makes the container of a grader that joins the agent's along with that, so all steps must share it.
+    fn admit_graders(&self, task: &Task, steps: &[Preparation]) -> Result<(), Error> {
+        let joining = steps.iter().filter(|step| crate::grade::sees_processes(&step.task));
+        let mut images: Vec<_> =
+            joining.map(|step| super::ready(step).grader.as_ref().map(|own| &own.image.id)).collect();
+        images.dedup();
+        if images.len() < 2 || self.backend.joins_any_grader() {
+            return Ok(());
+        }
+        let message = format!("the shared and live graders of {} differ in their mode or image", task.dir.display());
+        Err(Error::refused(message, "grade those steps alike, or use `--backend local`"))
     }
 
     /// One step of a prepared task, as a task of its own. In its sandboxes the reference solution has played the steps
@@ -89,6 +103,12 @@ impl Agent {
     pub(super) fn in_step(&self, task: &Task) -> Self {
         task.step_name().and_then(|name| self.steps.get(name)).unwrap_or(self).clone()
     }
+}
+
+/// All that is played in one of the task's sandboxes: its steps, or else itself and the steps that lead up to it.
+pub(crate) fn played<'a>(task: &'a Task, prepared: &'a Prepared) -> impl Iterator<Item = &'a Task> {
+    let lead = prepared.lead.iter().map(|(step, _)| &step.task);
+    task.steps.iter().chain(lead).chain(task.steps.is_empty().then_some(task))
 }
 
 /// What a step adds to the digest of its environment.

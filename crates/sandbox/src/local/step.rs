@@ -152,6 +152,14 @@ impl Sandbox {
         }
     }
 
+    /// The runtime finds a shared grader's processes by their cgroup. With none, they would live on among the agent's.
+    pub(crate) fn end_strays(&mut self) {
+        let is_shared = self.watched.as_ref().is_some_and(|watched| watched.apart.is_none());
+        if is_shared && self.shared.host.cgroups.path(&self.container.name).is_none() {
+            self.kill_latest(Ending::Stopped);
+        }
+    }
+
     fn kill_latest(&mut self, ending: Ending) -> Ending {
         if !matches!(self.container.ask(Request::KillLatest, &[]), Ok(Event::Running { count: 0 })) {
             self.container.stop();
