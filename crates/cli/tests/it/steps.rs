@@ -68,7 +68,7 @@ fn a_later_step_finds_nothing_of_an_earlier_ones_tests_verdict_or_solution() {
 /// With no cgroup of its own, the runtime cannot find them.
 #[test]
 fn a_shared_graders_processes_end_with_its_step_for_an_ordinary_user_too() {
-    let world = world!("newuidmap");
+    let world = world!("newuidmap", "setpriv");
     two_steps("", "")
         .solves("a", "sleep 986 > /dev/null 2>&1 &")
         .step_grader("a", "setsid sleep 987 > /dev/null 2>&1 & echo 1 > reward.txt")
