@@ -1,0 +1,206 @@
+//! The containers of one sandbox: the agent's, a grader's that joins it, and a Compose task's services.
+
+use std::collections::HashSet;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex};
+
+use sealrun_sandbox::provider::{Container, Group, GroupRequest, Member, Stream};
+use sealrun_sandbox::{Cancel, Error as SandboxError};
+use serde_json::json;
+
+use crate::compose::{MAIN, Plan};
+use crate::engine::{Engine, lock};
+use crate::error::{Error, Result};
+use crate::stream;
+
+#[derive(Debug)]
+pub(crate) struct Containers {
+    pub(crate) engine: Arc<Engine>,
+    /// The start of every name.
+    prefix: String,
+    pub(crate) guest: String,
+    plan: Option<Plan>,
+    /// Until it is started.
+    grader: Mutex<Option<Container>>,
+    /// Each thing is written here before it is made, and they are removed in the opposite order.
+    made: Mutex<Vec<String>>,
+    /// Attached before `main` started.
+    pub(crate) first_stream: Mutex<Option<UnixStream>>,
+    entered_services: Mutex<HashSet<String>>,
+    way_out: Mutex<WayOut>,
+}
+
+#[derive(Debug, Default)]
+struct WayOut {
+    network: Option<String>,
+    /// The containers that are on it.
+    joined: Vec<String>,
+    /// A container must leave the network `none` before it can join another.
+    has_left_none: bool,
+}
+
+impl Containers {
+    pub(crate) fn start(engine: Arc<Engine>, request: &GroupRequest, cancel: &Cancel) -> Result<Self> {
+        let plan = request.services.as_ref().map(Plan::from_value).transpose()?;
+        let (made, first_stream, entered_services, way_out) = Default::default();
+        let (prefix, guest) = (engine.owner.name(), engine.guest_volume(&request.main.image)?);
+        let grader = Mutex::new(request.grader.clone());
+        let this = Self { engine, prefix, guest, plan, grader, made, first_stream, entered_services, way_out };
+        let main = this.engine.settings(&request.main, &this.guest, None);
+        if let Some(plan) = &this.plan {
+            plan.start(&this, &main, cancel)?;
+        } else {
+            this.create(&this.container(MAIN), main)?;
+            *lock(&this.first_stream) = Some(this.start_attached(&this.container(MAIN))?);
+        }
+        Ok(this)
+    }
+
+    pub(crate) fn container(&self, service: &str) -> String {
+        format!("{}-{service}", self.prefix)
+    }
+
+    /// The name of a network or a volume. No service's name starts as these do.
+    pub(crate) fn name(&self, what: &str) -> String {
+        format!("{}.{what}", self.prefix)
+    }
+
+    /// Notes the path by which to delete something.
+    pub(crate) fn will_make(&self, path: String) {
+        lock(&self.made).push(path);
+    }
+
+    pub(crate) fn create(&self, name: &str, settings: serde_json::Value) -> Result<()> {
+        self.will_make(format!("/containers/{name}?force=1&v=1"));
+        self.engine.create(name, settings)
+    }
+
+    pub(crate) fn start_attached(&self, name: &str) -> Result<UnixStream> {
+        let stream = self.engine.attach(name)?;
+        self.engine.start(name).map(|()| stream)
+    }
+
+    fn open_stream(&self, member: &Member, name: &str) -> Result<UnixStream> {
+        match member {
+            Member::Main => {
+                if let Some(stream) = lock(&self.first_stream).take() {
+                    return Ok(stream);
+                }
+            }
+            Member::Grader => {
+                let mut waiting = lock(&self.grader);
+                if let Some(grader) = &*waiting {
+                    let settings = self.engine.settings(grader, &self.guest, Some(&self.container(MAIN)));
+                    // An attempt that lost its connection may have left one.
+                    self.create(name, settings.clone()).or_else(|error| {
+                        if !error.has_status(409) {
+                            return Err(error);
+                        }
+                        self.engine.remove(name);
+                        self.engine.create(name, settings)
+                    })?;
+                    return self.start_attached(name).inspect(|_| *waiting = None);
+                }
+            }
+            Member::Service(service) => {
+                if !self.plan.as_ref().is_some_and(|plan| plan.has_sidecar(service)) {
+                    return Err(Error::Service {
+                        name: service.clone(),
+                        what: "is not in the task's Compose file".into(),
+                    });
+                }
+                let mut entered = lock(&self.entered_services);
+                if !entered.contains(service) {
+                    return self
+                        .engine
+                        .exec(name, &member.serve(true))
+                        .inspect(|_| entered.extend([service.clone()]));
+                }
+            }
+        }
+        self.engine.exec(name, &member.connect())
+    }
+
+    /// Why a container cannot be entered, if that is because it has ended.
+    fn ending(&self, name: &str) -> Option<SandboxError> {
+        match self.engine.state(name) {
+            Ok(state) if ["exited", "dead", "removing"].iter().any(|status| state["Status"] == *status) => {
+                let out_of_memory = state["OOMKilled"] == true;
+                let cause = if out_of_memory { ", out of memory" } else { "" };
+                let reason = format!("its container ended with status {}{cause}", state["ExitCode"]);
+                Some(SandboxError::Gone { reason, out_of_memory })
+            }
+            Err(error) if error.has_status(404) => {
+                Some(SandboxError::Gone { reason: "its container was removed".into(), out_of_memory: false })
+            }
+            _ => None,
+        }
+    }
+
+    /// Gives these containers a way out, if they have none.
+    pub(crate) fn open(&self, containers: &[String]) -> Result<()> {
+        let mut way_out = lock(&self.way_out);
+        let network = match &way_out.network {
+            Some(network) => network.clone(),
+            None => way_out.network.insert(self.engine.take_uplink()?).clone(),
+        };
+        for container in containers {
+            if way_out.joined.contains(container) {
+                continue;
+            }
+            if self.plan.is_none() && !way_out.has_left_none {
+                self.engine.leave("none", container)?;
+                way_out.has_left_none = true;
+            }
+            self.engine.join(&network, container, &json!({}))?;
+            way_out.joined.push(container.clone());
+        }
+        Ok(())
+    }
+
+    pub(crate) fn close(&self) -> Result<()> {
+        let mut way_out = lock(&self.way_out);
+        let WayOut { network: Some(network), joined, .. } = &mut *way_out else { return Ok(()) };
+        while let Some(container) = joined.last() {
+            self.engine.leave(network, container)?;
+            joined.pop();
+        }
+        Ok(())
+    }
+}
+
+impl Group for Containers {
+    fn connect(&self, member: &Member, _: &Cancel) -> Result<Stream, SandboxError> {
+        let name = match member {
+            Member::Main => self.container(MAIN),
+            Member::Grader => self.name("grader"),
+            Member::Service(service) => self.container(service),
+        };
+        match self.open_stream(member, &name) {
+            Ok(socket) => Ok(stream::of(socket).map_err(|cause| self.engine.api.unreachable(cause))?),
+            Err(error @ Error::Engine { .. }) => {
+                let is_new = *member == Member::Grader && lock(&self.grader).is_some();
+                Err(self.ending(&if is_new { self.container(MAIN) } else { name }).unwrap_or_else(|| error.into()))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn set_outbound(&self, open: bool) -> Result<(), SandboxError> {
+        let services = self.plan.as_ref().map_or_else(|| vec![MAIN], |plan| plan.outward_services().collect());
+        let containers: Vec<_> = services.into_iter().map(|service| self.container(service)).collect();
+        let changed = if open { self.open(&containers) } else { self.close() };
+        changed.map_err(|error| self.ending(&self.container(MAIN)).unwrap_or_else(|| error.into()))
+    }
+}
+
+impl Drop for Containers {
+    fn drop(&mut self) {
+        // What cannot be removed now goes with its owner.
+        let failures =
+            lock(&self.made).iter().rev().filter(|path| self.engine.api.delete("tidy up", path).is_err()).count();
+        if let Some(network) = lock(&self.way_out).network.take().filter(|_| failures == 0) {
+            lock(&self.engine.idle_uplinks).push(network);
+        }
+    }
+}
