@@ -23,6 +23,7 @@ from rival import loaded_daemon, time_harbor
 from workload import Sealrun, write_task
 
 LEAST_SPEED_UP = 20
+LEAST_DOCKER_SPEED_UP = 2
 HELP_MILLISECONDS = 10
 SCALE_NOISE = 0.10
 PEAK_MEGABYTES = 50
@@ -55,23 +56,42 @@ def peak_meter(work: Path) -> tuple[list[str], Callable[[], float]]:
     return [tools.program("time"), "--format=%M", f"--output={file}"], lambda: int(file.read_text()) * 1024 / 1e6
 
 
-def harbor(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
-    def warm(time: Callable[[int], float]) -> float:
-        time(WARM_UP_TRIALS)
-        # Else writing back the image that was just unpacked would count against the trials.
-        os.sync()
-        return time(options.trials)
+def warm(time: Callable[[int], float], trials: int) -> float:
+    time(WARM_UP_TRIALS)
+    # Else writing back the image that was just unpacked would count against the trials.
+    os.sync()
+    return time(trials)
 
+
+def harbor(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
     sealrun.load_image()
     shared = write_task(sealrun.work / "shared")
     separate = write_task(sealrun.work / "separate", separate=True)
-    ours = warm(lambda trials: sealrun.time(shared, trials))
+    ours = warm(lambda trials: sealrun.time(shared, trials), options.trials)
     yield timing("sealrun", ours, options.trials)
-    yield timing("sealrun, separate grader", warm(lambda trials: sealrun.time(separate, trials)), options.trials)
+    apart = warm(lambda trials: sealrun.time(separate, trials), options.trials)
+    yield timing("sealrun, separate grader", apart, options.trials)
     with loaded_daemon(sealrun.work) as docker:
-        theirs = warm(lambda trials: time_harbor(shared, trials, docker, sealrun.work))
+        theirs = warm(lambda trials: time_harbor(shared, trials, docker, sealrun.work), options.trials)
     yield timing(f"Harbor {tools.HARBOR_VERSION}", theirs, options.trials)
     yield Row("speed-up", f"{theirs / ours:.1f} times", f"at least {LEAST_SPEED_UP}", theirs / ours >= LEAST_SPEED_UP)
+
+
+def on_docker(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
+    sealrun.load_image()
+    shared = write_task(sealrun.work / "shared")
+    separate = write_task(sealrun.work / "separate", separate=True)
+    with loaded_daemon(sealrun.work) as docker:
+        ours = warm(lambda trials: sealrun.time(shared, trials, docker=docker), options.trials)
+        apart = warm(lambda trials: sealrun.time(separate, trials, docker=docker), options.trials)
+        left = run([tools.docker() / "docker", "ps", "--all", "--quiet"], env=docker).stdout.split()
+        theirs = warm(lambda trials: time_harbor(shared, trials, docker, sealrun.work), options.trials)
+    yield timing("sealrun on Docker", ours, options.trials)
+    yield timing("sealrun on Docker, separate grader", apart, options.trials)
+    yield timing(f"Harbor {tools.HARBOR_VERSION}, same engine", theirs, options.trials)
+    least = LEAST_DOCKER_SPEED_UP
+    yield Row("speed-up", f"{theirs / ours:.1f} times", f"at least {least}", theirs / ours >= least)
+    yield Row("containers left", str(len(left)), "0", not left)
 
 
 def help_time(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
@@ -166,6 +186,7 @@ def reset(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
 
 PARTS: dict[str, Callable[[Sealrun, argparse.Namespace], Iterator[Row]]] = {
     "harbor": harbor,
+    "docker": on_docker,
     "help": help_time,
     "scale": scale,
     "audit": audit,
@@ -188,7 +209,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--sealrun", type=Path, required=True, metavar="BINARY", help="a release build")
     add("--only", choices=PARTS, action="append", help="run this part; may be repeated")
-    add("--trials", type=count, default=20, metavar="N", help="for harbor (default: 20)")
+    add("--trials", type=count, default=20, metavar="N", help="for harbor and docker (default: 20)")
     add("--help-runs", type=count, default=200, metavar="N", help="for help (default: 200)")
     add("--scale-trials", type=count, nargs=2, default=[200, 2000], metavar=("FEW", "MANY"), help="(default: 200 2000)")
     add("--scan-megabytes", type=count, default=2000, metavar="N", help="for scan (default: 2000)")

@@ -3,7 +3,7 @@
 import json
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,12 +59,20 @@ class Sealrun:
         tools.program("runc")
         run([self.binary, "image", "import", tools.root_file_system(), "--tag", IMAGE], env=self.env)
 
-    def time(self, task: Path, trials: int, *, under: Argv = (), watch: Callable[[], None] = lambda: None) -> float:
-        """The seconds that one command takes to run the trials in series."""
+    def time(
+        self,
+        task: Path,
+        trials: int,
+        *,
+        under: Argv = (),
+        watch: Callable[[], None] = lambda: None,
+        docker: Mapping[str, str] | None = None,
+    ) -> float:
+        """The seconds that one command takes to run the trials in series, on `local` or on that engine."""
         out = Path(tempfile.mkdtemp(dir=self.work)) / "run"
         options = ["--agent", "reference", "-n", str(trials), "-j", "1", "--network", "none", "--json"]
-        argv = [*under, self.binary, "run", task, *options, "--out", out]
-        finished = run(argv, env=self.env, timeout=60 + 2 * trials, watch=watch)
+        argv = [*under, self.binary, "run", task, *options, "--backend", "docker" if docker else "local", "--out", out]
+        finished = run(argv, env={**self.env, **(docker or {})}, timeout=60 + (10 if docker else 2) * trials, watch=watch)
         require_full_marks("sealrun", [trial["score"] for trial in json.loads(finished.stdout)["trials"]], trials)
         return finished.seconds
 

@@ -21,6 +21,7 @@ pub(crate) struct Engine {
     pub(crate) api: Api,
     pub(crate) facts: Facts,
     pub(crate) owner: Owner,
+    pub(crate) home_id: String,
     swept: usize,
     /// The volume that holds the guest program.
     pub(crate) guest: Mutex<Option<String>>,
@@ -70,8 +71,9 @@ impl Docker {
         let folder = home.join("docker").join(&digest(&facts.id)[..16]);
         let swept = owner::sweep(&api, &folder);
         let owner = Owner::register(&folder)?;
+        let home_id = home_id(&home.join("docker/id"))?;
         let (guest, idle_uplinks, loaded, has_buildkit) = Default::default();
-        Ok(Self(Arc::new(Engine { api, facts, owner, swept, guest, idle_uplinks, loaded, has_buildkit })))
+        Ok(Self(Arc::new(Engine { api, facts, owner, home_id, swept, guest, idle_uplinks, loaded, has_buildkit })))
     }
 
     /// Whether this home has ever used Docker. It contacts no engine.
@@ -95,6 +97,19 @@ impl Drop for Engine {
     fn drop(&mut self) {
         self.owner.retire(&self.api);
     }
+}
+
+/// A random name, made once. The first link to the file wins.
+fn home_id(file: &Path) -> Result<String> {
+    if !file.exists() {
+        let make = || {
+            let new = tempfile::Builder::new().rand_bytes(16).tempfile_in(file.parent().unwrap_or(file))?;
+            std::fs::write(&new, new.path().as_os_str().as_encoded_bytes())?;
+            std::fs::hard_link(&new, file).or_else(|error| if file.exists() { Ok(()) } else { Err(error) })
+        };
+        make().map_err(Error::io("write", file))?;
+    }
+    Ok(digest(std::fs::read(file).map_err(Error::io("read", file))?)[..12].into())
 }
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

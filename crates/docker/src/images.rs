@@ -12,13 +12,12 @@ use crate::error::{Error, Result};
 use crate::program::{self, Clock};
 
 /// No registry can have these names, so nothing is ever pulled in place of them.
-const STORED: &str = "sealrun.invalid/image";
-const BUILDING: &str = "sealrun.invalid/build";
+const REGISTRY: &str = "sealrun.invalid";
 
 impl Docker {
     /// Loads the image unless the engine has it, and returns its name there.
     pub(crate) fn load(&self, image: &StoredImage, clock: &Clock<'_>) -> Result<String> {
-        let name = format!("{STORED}:{}", image.id.trim_start_matches("sha256:"));
+        let name = format!("{}:{}", self.repository(), image.id.trim_start_matches("sha256:"));
         if lock(&self.0.loaded).contains(&name) {
             return Ok(name);
         }
@@ -35,6 +34,11 @@ impl Docker {
         }
         lock(&self.0.loaded).insert(name.clone());
         Ok(name)
+    }
+
+    /// Each home has its own, so that none removes an image that another is about to use.
+    fn repository(&self) -> String {
+        format!("{REGISTRY}/{}", self.0.home_id)
     }
 
     fn send(&self, image: &StoredImage, name: &str, skipped: usize, clock: &Clock<'_>) -> Result<()> {
@@ -83,9 +87,9 @@ impl Docker {
     /// many went. A copy that is needed again is loaded again.
     pub fn remove_images(&self, kept: &[String]) -> Result<usize, Error> {
         let mut removed = 0;
-        for image in self.0.api.list("/images/json?", "reference", &format!("{STORED}:*"))? {
+        for image in self.0.api.list("/images/json?", "reference", &format!("{}:*", self.repository()))? {
             for name in image["RepoTags"].as_array().into_iter().flatten().filter_map(Value::as_str) {
-                let Some(id) = name.strip_prefix(STORED) else { continue };
+                let Some(id) = name.strip_prefix(&self.repository()) else { continue };
                 if !kept.contains(&format!("sha256{id}")) {
                     removed += usize::from(self.0.api.delete("remove an image", &format!("/images/{name}")).is_ok());
                 }
@@ -96,7 +100,7 @@ impl Docker {
 
     /// The name of the image that a build makes, until it is in the store.
     pub(crate) fn build_name(owned: &str) -> String {
-        format!("{BUILDING}:{owned}")
+        format!("{REGISTRY}/build:{owned}")
     }
 }
 

@@ -1,0 +1,109 @@
+//! Compose tasks.
+
+use serde_json::json;
+
+use super::Outside;
+use crate::case::{Case, Mode, task};
+use crate::world::{World, assert_fits, assert_some_fits};
+
+const FILE: &str = "environment/docker-compose.yaml";
+const WEB: &str = "main: {depends_on: {web: {condition: service_healthy}}, environment: {SITE: 'http://web', PRICE: '$$5'}}
+  web:
+    build: {context: web, dockerfile: Web.dockerfile, args: {WHO: built}}
+    depends_on: {job: {condition: service_completed_successfully}}
+    volumes: ['./site:/site:ro', './one.txt:/www/one.txt', 'made:/www/made']
+    ports: ['8080:80']
+  job: {image: base, command: sh -c 'echo job > /made/note', volumes: ['made:/made']}
+volumes: {made: }";
+const WEB_IMAGE: &str = "FROM base\nARG WHO\nRUN mkdir /www; echo $WHO > /www/who; ln -s /site /www/site\n\
+    HEALTHCHECK CMD wget -qO- 127.0.0.1/who\nCMD sleep 1; touch /site/written; exec httpd -f -h /www\n";
+
+pub(super) fn with_services(services: &str) -> Case {
+    task().file(FILE, &format!("services:\n  {services}\n"))
+}
+
+fn web() -> Case {
+    with_services(WEB)
+        .file("environment/web/Web.dockerfile", WEB_IMAGE)
+        .file("environment/site/page", "page\n")
+        .file("environment/one.txt", "one\n")
+        .agent("echo $PRICE $(for path in who site/page site/written one.txt made/note; do wget -qO- $SITE/$path; done) > /app/answer")
+        .wants("test \"$(cat /app/answer)\" = '$5 built page one job' && wget -qO- web/who")
+}
+
+#[test]
+#[ignore = "needs `make test-docker`"]
+fn services_are_ready_with_their_files_and_count_in_the_digest() {
+    let world = World::with_docker();
+    let digest = |case: &Case| {
+        assert_fits(&world.docker_trial(case), json!({"score": 1, "stderr": "~no port is published"}));
+        world.json("run/trials/task-1/result.json")["digests"]["environment"].take()
+    };
+    let first = digest(&web());
+    assert_eq!(digest(&web().modes(&[Mode::Live])), first);
+    assert_ne!(digest(&web().file("environment/site/other", "")), first);
+    assert_ne!(digest(&web().file("environment/web/Web.dockerfile", &format!("{WEB_IMAGE}ENV A=1\n"))), first);
+    world.sealrun("run task -a nop -n 3 -j 3 --json").exits(0).says("using Docker").shows(json!({"trials": [{"score": 0}, {}, {}]}));
+    assert_eq!(world.owners(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs `make test-docker`"]
+fn the_network_policy_covers_the_services() {
+    let world = World::with_docker();
+    let Outside { fetch, .. } = &Outside::start(&world, 8002);
+    let relay = format!("#!/bin/sh\necho; {fetch} && echo open || echo closed\n");
+    let case = with_services("relay: {image: base, command: httpd -f -h /www, volumes: ['./cgi:/www/cgi-bin'], healthcheck: {test: 'nc 127.0.0.1 80 < /dev/null'}}")
+        .file("environment/cgi/try", &relay)
+        .set("verifier.network_mode = 'public'")
+        .agent(&format!("wget -qO /app/answer relay/cgi-bin/try; ! {fetch} || echo open >> /app/answer"))
+        .wants("test \"$(cat /app/answer)\" = closed && test \"$(wget -qO- relay/cgi-bin/try)\" = open");
+    assert_fits(&world.docker_trial(&case), json!({"score": 1}));
+}
+
+#[test]
+#[ignore = "needs `make test-docker`"]
+fn a_service_that_dies_or_stays_unhealthy_is_an_errored_trial() {
+    let world = World::with_docker();
+    for (settings, said) in [
+        ("command: sh -c 'echo no-disk; exit 7', healthcheck: {test: 'false'}", "~ended with status 7; its log ends:\\nno-disk"),
+        ("command: sleep 99, healthcheck: {test: 'echo sick; false', interval: 200ms}", "~sick"),
+        ("command: no-such-program", "~could not start"),
+    ] {
+        let trial = world.docker_trial(&with_services(&format!("db: {{image: base, {settings}}}")));
+        assert_fits(&trial, json!({"outcome": "errored", "score": null, "fault": {"message": said}}));
+    }
+    assert_eq!(world.owners(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs `make test-docker`"]
+fn privileges_and_the_hosts_files_are_refused_together_before_anything_runs() {
+    let world = World::with_docker();
+    with_services("db: {image: base, privileged: true, volumes: ['../../base:/host']}").write(&world, "task");
+    let said = world.sealrun("run task -a nop --out run");
+    said.exits(2).says("services.db.privileged").says("/base is outside");
+    assert!(!world.path("run").exists());
+    world.write(&format!("task/{FILE}"), "services: [");
+    world.sealrun("run task -a nop").exits(2).says("docker-compose.yaml");
+}
+
+#[test]
+#[ignore = "needs `make test-docker`"]
+fn the_file_may_be_saved_as_windows_saves_it() {
+    let world = World::with_docker();
+    with_services("main:\n    command: sh -c 'echo 42 > /app/answer; sleep 99'\n    healthcheck: {test: 'test -s /app/answer'}")
+        .write(&world, "task");
+    let text = format!("\u{feff}{}", world.read(&format!("task/{FILE}")).replace('\n', "\r\n"));
+    std::fs::write(world.path("task").join(FILE), text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
+    world.sealrun("run task -a nop --json").exits(0).shows(json!({"trials": [{"score": 1}]}));
+}
+
+#[test]
+#[ignore = "needs `make test-docker`"]
+fn the_audit_finds_a_grader_that_takes_any_file() {
+    let world = World::with_docker();
+    web().wants("test -e /app/answer").write(&world, "task");
+    let report = world.sealrun("audit task -n 1 --json").exits(1).json();
+    assert_some_fits(&report["tasks"][0]["findings"], &json!({"probe": "hollow-output", "severity": "error"}));
+}
