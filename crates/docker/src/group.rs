@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 
-use sealrun_sandbox::provider::{Container, Group, GroupRequest, Member, Stream};
+use sealrun_sandbox::provider::{Container, Group, GroupRequest, Member, Outbound, Stream};
 use sealrun_sandbox::{Cancel, Error as SandboxError};
 use serde_json::json;
 
@@ -46,10 +46,18 @@ impl Containers {
         let (prefix, guest) = (engine.owner.name(), engine.guest_volume(&request.main.image)?);
         let grader = Mutex::new(request.grader.clone());
         let this = Self { engine, prefix, guest, plan, grader, made, first_stream, entered_services, way_out };
-        let main = this.engine.settings(&request.main, &this.guest, None);
+        let mut main = this.engine.settings(&request.main, &this.guest, None);
         if let Some(plan) = &this.plan {
             plan.start(&this, &main, cancel)?;
+            if request.outbound != Outbound::Always {
+                this.close()?;
+            }
         } else {
+            if request.outbound == Outbound::Always {
+                let network = this.engine.take_uplink()?;
+                main["HostConfig"]["NetworkMode"] = network.as_str().into();
+                *lock(&this.way_out) = WayOut { network: Some(network), joined: vec![this.container(MAIN)], has_left_none: true };
+            }
             this.create(&this.container(MAIN), main)?;
             *lock(&this.first_stream) = Some(this.start_attached(&this.container(MAIN))?);
         }
@@ -158,7 +166,7 @@ impl Containers {
         Ok(())
     }
 
-    pub(crate) fn close(&self) -> Result<()> {
+    fn close(&self) -> Result<()> {
         let mut way_out = lock(&self.way_out);
         let WayOut { network: Some(network), joined, .. } = &mut *way_out else { return Ok(()) };
         while let Some(container) = joined.last() {

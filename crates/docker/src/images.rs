@@ -36,6 +36,14 @@ impl Docker {
         Ok(name)
     }
 
+    /// The name of an image with no files, which is all that the guest needs.
+    pub fn empty_image(&self) -> Result<String, Error> {
+        // A tar ends with two blocks of zeros.
+        let tar = tempfile::NamedTempFile::new().and_then(|mut tar| tar.write_all(&[0; 1024]).map(|()| tar));
+        let tar = tar.map_err(Error::io("write in", &std::env::temp_dir()))?;
+        self.load(&StoredImage::of_tar(tar.path())?, &Clock::start(&Options::default()))
+    }
+
     /// Each home has its own, so that none removes an image that another is about to use.
     fn repository(&self) -> String {
         format!("{REGISTRY}/{}", self.0.home_id)

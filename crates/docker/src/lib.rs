@@ -15,9 +15,11 @@ mod network;
 mod owner;
 mod program;
 mod provider;
+mod standby;
 mod stream;
 mod volume;
 
-pub use compose::{Composition, Health, Main, Opening, Project};
+pub use compose::{Composition, Health, Main, Project};
 pub use engine::Docker;
 pub use error::Error;
+pub use standby::Standby;

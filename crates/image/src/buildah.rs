@@ -80,6 +80,10 @@ impl<'a> Buildah<'a> {
         command.current_dir(self.scratch.path()).env("TMPDIR", self.scratch.path());
         command.env("CONTAINERS_STORAGE_CONF", self.path("storage.conf"));
         command.env_remove("STORAGE_DRIVER").env_remove("STORAGE_OPTS").env_remove("BUILDAH_RUNTIME");
+        // buildah refuses to start if this names a folder with no logins in it.
+        if std::env::var_os("DOCKER_CONFIG").is_some_and(|folder| !Path::new(&folder).join("config.json").exists()) {
+            command.env_remove("DOCKER_CONFIG");
+        }
         if let Some((user, group)) = self.store.ids.rootless() {
             // What `buildah unshare` sets, so that it does not try to enter another user namespace.
             command.env("_CONTAINERS_USERNS_CONFIGURED", "done");

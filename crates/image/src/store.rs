@@ -119,6 +119,7 @@ impl Store {
                         "bring it from another machine with `docker save`, then `sealrun image import FILE --tag {name}`"
                     )),
                 },
+                Error::MissingProgram(_) => Error::MissingProgram("mmdebstrap"),
                 other => other,
             })?
         } else {

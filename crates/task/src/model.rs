@@ -70,6 +70,8 @@ impl Task {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Environment {
     pub image: ImageSource,
+    /// A Compose file, which adds services and may say more about the image.
+    pub compose: Option<PathBuf>,
     /// A folder whose contents go into the working directory: `environment/` beside a `docker_image`.
     pub upload: Option<PathBuf>,
     pub build_timeout: Duration,
@@ -216,7 +218,6 @@ pub struct NamedSolution {
 /// A part of the format that not every back end can run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Feature {
-    Compose,
     Gpus,
     Tpu,
     Windows,
@@ -225,7 +226,6 @@ pub enum Feature {
 impl fmt::Display for Feature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Compose => "Docker Compose (environment/docker-compose.yaml)",
             Self::Gpus => "GPUs ([environment] gpus)",
             Self::Tpu => "a TPU ([environment] tpu)",
             Self::Windows => "Windows ([environment] os)",

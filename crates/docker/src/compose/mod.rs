@@ -16,7 +16,6 @@ use sealrun_image::{Image, Options, Recipe, Source, Store};
 use sealrun_sandbox::Limits;
 use serde_json::{Value, json};
 
-pub use self::plan::Opening;
 pub(crate) use self::plan::Plan;
 use crate::engine::{Docker, digest};
 use crate::error::{Error, Result};
@@ -36,7 +35,8 @@ pub struct Project<'a> {
     /// `[environment.env]`, which the file can refer to.
     pub variables: &'a BTreeMap<String, String>,
     pub limits: Limits,
-    pub opening: Opening,
+    /// Whether the services have a way out until they are all ready.
+    pub starts_open: bool,
     /// An empty folder that lasts as long as the trials.
     pub scratch: &'a Path,
 }
@@ -45,7 +45,7 @@ pub struct Project<'a> {
 #[derive(Debug, Clone)]
 pub struct Composition {
     pub main: Main,
-    /// Of the other services, by name.
+    /// Of the other services, by name, each with the file's settings in its `config`.
     pub images: BTreeMap<String, Image>,
     /// For `GroupRequest::services`.
     pub services: Value,
@@ -97,12 +97,12 @@ impl Docker {
             let mut service = self.0.service(name, &model, &loaded, &image.stored().settings());
             files.add(settings, &mut service)?;
             services.push(service);
-            images.insert(name.to_owned(), image);
+            images.insert(name.to_owned(), service::configured(settings, image));
         }
         let (volumes, contents) = files.finish()?;
         let ids: BTreeMap<_, _> = images.iter().map(|(name, image)| (name, &image.id)).collect();
         let digest = format!("sha256:{}", digest(json!([shape, ids, contents]).to_string()));
-        let plan = Plan { services, volumes, opening: project.opening, patience: options.timeout };
+        let plan = Plan { services, volumes, starts_open: project.starts_open, patience: options.timeout };
         plan.check().map_err(refuse)?;
         let main = images.remove(MAIN).ok_or_else(|| refuse(vec!["it has no service `main`".into()]))?;
         let main = service::main(&model["services"][MAIN], main);

@@ -19,22 +19,12 @@ use crate::group::Containers;
 
 const POLL: Duration = Duration::from_millis(100);
 
-/// When the services have a way out before any phase has asked for one.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Opening {
-    Never,
-    /// Until they are all ready.
-    WhileStarting,
-    /// For a task whose every phase is public.
-    Always,
-}
-
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Plan {
     /// Each comes after those that it needs.
     pub(super) services: Vec<Service>,
     pub(super) volumes: Volumes,
-    pub(super) opening: Opening,
+    pub(super) starts_open: bool,
     /// How long they may take to be ready.
     pub(super) patience: Duration,
 }
@@ -165,7 +155,7 @@ impl Plan {
         for service in &self.services {
             let name = group.container(&service.name);
             service.create(group, main, &volumes)?;
-            if service.outward && self.opening != Opening::Never {
+            if service.outward && self.starts_open {
                 group.open(std::slice::from_ref(&name))?;
             }
             let awaited = service.needs.iter().filter(|(_, condition)| **condition != Condition::Started);
@@ -185,7 +175,7 @@ impl Plan {
             let is_job = self.services.iter().any(|other| other.needs.get(name) == Some(&Condition::Completed));
             wait(name, if is_job { Condition::Completed } else { Condition::Healthy })?;
         }
-        if self.opening == Opening::Always { Ok(()) } else { group.close() }
+        Ok(())
     }
 }
 

@@ -178,7 +178,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::Opening;
 
     /// `TASK` in the model stands for the task's folder.
     fn judge(model: &Value) -> Result<Vec<String>, Vec<String>> {
@@ -191,7 +190,7 @@ mod tests {
             image: None,
             variables: &std::collections::BTreeMap::new(),
             limits: sealrun_sandbox::Limits::default(),
-            opening: Opening::Never,
+            starts_open: false,
             scratch: task.path(),
         };
         check(&model.to_string().replace("TASK", task.path().to_str().unwrap()).parse().unwrap(), &project)

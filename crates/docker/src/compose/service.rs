@@ -102,18 +102,23 @@ impl Engine {
     }
 }
 
-/// sealrun runs the agent's commands itself, so what the file says about them goes to the caller.
-pub(super) fn main(service: &Value, mut image: Image) -> Main {
-    let list =
-        |key: &str| service[key].is_array().then(|| strings(&service[key]).map(String::from).collect::<Vec<_>>());
+/// The image, asking to be run as the service is.
+pub(super) fn configured(service: &Value, mut image: Image) -> Image {
     let text = |key: &str| service[key].as_str().map(String::from);
     let config = &mut image.config;
     config.env.extend(pairs(&service["environment"]));
     config.user = text("user").or(config.user.take());
     config.workdir = text("working_dir").or(config.workdir.take());
-    config.entrypoint = list("entrypoint").unwrap_or(std::mem::take(&mut config.entrypoint));
+    if service["entrypoint"].is_array() {
+        config.entrypoint = strings(&service["entrypoint"]).map(String::from).collect();
+    }
+    image
+}
+
+/// sealrun runs the agent's commands itself, so what the file says about them goes to the caller.
+pub(super) fn main(service: &Value, image: Image) -> Main {
     let Limits { cpus, memory_bytes, .. } = limits(service);
-    let command = list("command").filter(|command| !command.is_empty());
+    let command = Some(strings(&service["command"]).map(String::from).collect::<Vec<_>>()).filter(|all| !all.is_empty());
     Main { image, command, health: health_of_main(&service["healthcheck"]), cpus, memory_bytes }
 }
 

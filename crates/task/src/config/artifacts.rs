@@ -3,7 +3,7 @@
 use super::tree::Table;
 use super::value::Value;
 use crate::diagnostic::Place;
-use crate::model::{Artifact, Feature};
+use crate::model::Artifact;
 
 /// Overlaps are looked for pair by pair.
 const MAX_ARTIFACTS: usize = 1000;
@@ -37,11 +37,8 @@ fn artifact(item: &Value<'_>) -> Option<Artifact> {
     let exclude = table.read("exclude", Value::strings).unwrap_or_default();
     let service = table.read("service", Value::text).filter(|service| service != "main");
     let source = table.require("source", source)?;
-    if service.is_some() {
-        item.needs(Feature::Compose);
-        if !source.starts_with('/') {
-            return table.get("source")?.refuse("an absolute path when `service` is not \"main\"");
-        }
+    if service.is_some() && !source.starts_with('/') {
+        return table.get("source")?.refuse("an absolute path when `service` is not \"main\"");
     }
     Some(Artifact { source, destination, exclude, service })
 }

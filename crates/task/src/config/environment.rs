@@ -37,6 +37,7 @@ impl EnvironmentConfig {
     ) -> Environment {
         Environment {
             image,
+            compose: None,
             upload,
             build_timeout: self.build_timeout,
             resources: Resources { processes, ..self.resources },

@@ -7,7 +7,7 @@ use super::network::{self, NetworkSetting};
 use super::tree::Table;
 use super::value::Value;
 use crate::diagnostic::Place;
-use crate::model::{CollectHook, Env, Feature};
+use crate::model::{CollectHook, Env};
 
 pub(crate) struct AgentConfig {
     pub(crate) timeout: Option<Duration>,
@@ -66,9 +66,7 @@ pub(super) fn verifier(table: &Table<'_>) -> VerifierConfig {
 }
 
 fn hook(table: &Table<'_>) -> Option<CollectHook> {
-    let service = table.read("service", |value| {
-        value.text().filter(|service| service != "main").inspect(|_| value.needs(Feature::Compose))
-    });
+    let service = table.read("service", Value::text).filter(|service| service != "main");
     let timeout = table.read("timeout_sec", Value::timeout).unwrap_or(Duration::from_secs(60));
     let user = table.read("user", Value::user);
     Some(CollectHook { command: table.require("command", Value::text)?, service, timeout, user })

@@ -4,9 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::Folder;
 use crate::config::{Config, EnvironmentConfig};
-use crate::diagnostic::Place;
 use crate::discover::sorted_names;
-use crate::model::{Environment, Feature, GradingMode, ImageSource};
+use crate::model::{Environment, GradingMode, ImageSource};
 
 const COMPOSE: &str = "docker-compose.yaml";
 
@@ -14,9 +13,6 @@ const COMPOSE: &str = "docker-compose.yaml";
 pub(crate) fn definition(folder: &Folder<'_>, dir: &str) -> Option<ImageSource> {
     let compose = Path::new(dir).join(COMPOSE);
     let has_compose = folder.has_file(&compose);
-    if has_compose {
-        folder.problems.needs(Feature::Compose, &Place::file(&compose));
-    }
     if folder.has_file(Path::new(dir).join("Dockerfile")) {
         Some(ImageSource::Dockerfile(folder.path(dir)))
     } else {
@@ -48,7 +44,8 @@ pub(crate) fn agent(folder: &Folder<'_>, config: &Config) -> Option<Environment>
             return None;
         }
     };
-    Some(config.environment.with_image(image, upload, config.sealrun.max_processes))
+    let compose = folder.has_file(dir.join(COMPOSE)).then(|| folder.path(dir.join(COMPOSE)));
+    Some(Environment { compose, ..config.environment.with_image(image, upload, config.sealrun.max_processes) })
 }
 
 fn upload(folder: &Folder<'_>, dir: &Path) -> Option<PathBuf> {
@@ -77,8 +74,14 @@ pub(super) fn separate(
 ) -> GradingMode {
     // The grader's table replaces the agent's as a whole; the two are not merged.
     let settings = settings.unwrap_or(&config.environment);
+    let compose = match &own {
+        None => agent.compose.clone(),
+        Some(ImageSource::Dockerfile(dir)) => Some(dir.join(COMPOSE)).filter(|file| file.is_file()),
+        Some(ImageSource::Compose(file)) => Some(file.clone()),
+        Some(ImageSource::Named(_) | ImageSource::Repository(_)) => None,
+    };
     let (image, upload) = own.map_or_else(|| (agent.image.clone(), agent.upload.clone()), |image| (image, None));
-    let environment = settings.with_image(image, upload, config.sealrun.max_processes);
+    let environment = Environment { compose, ..settings.with_image(image, upload, config.sealrun.max_processes) };
     let environment = Box::new(super::repository::with_services(environment));
     GradingMode::Separate { environment, live: config.sealrun.live }
 }

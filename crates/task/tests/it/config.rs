@@ -113,13 +113,17 @@ fn features_load_with_a_warning() {
     for (edit, feature) in [
         (Append("gpus = 1"), Feature::Gpus),
         (Append("tpu = { type = \"v5\", topology = \"2x4\" }"), Feature::Tpu),
-        (Append("[[verifier.collect]]\ncommand = \"true\"\nservice = \"db\""), Feature::Compose),
-        (Replace("\"/app\"", "\"/app\", { source = \"/data\", service = \"db\" }"), Feature::Compose),
-        (Write("environment/docker-compose.yaml", ""), Feature::Compose),
     ] {
         assert_reports(&[edit], &[&format!("Warning unsupported-feature ~ {feature}")]);
         assert_eq!(Fixture::new(&[edit]).task().features, [feature]);
     }
+}
+
+#[test]
+fn a_compose_file_belongs_to_the_environment() {
+    let edits = [Write("environment/docker-compose.yaml", "")];
+    assert_reports(&edits, &[]);
+    assert!(Fixture::new(&edits).task().environment.compose.unwrap().ends_with("environment/docker-compose.yaml"));
 }
 
 #[test]
