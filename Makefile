@@ -9,7 +9,7 @@ RUNNER := $(if $(SUDO),--config 'target."cfg(unix)".runner="$(AS_ROOT)"')
 FILES = git ls-files --cached --others --exclude-standard
 
 .PHONY: demo demo-cluster test-cluster test test-audit test-agents test-atif lint bench test-cgroup2
-.PHONY: deb test-install check-portable generated
+.PHONY: test-docker deb test-install check-portable generated
 
 # Some machines, such as Ubuntu 24.04 as it comes, give an ordinary user no namespaces. The demo then uses root.
 demo:
@@ -51,6 +51,13 @@ test-cluster:
 	@scripts/install-packages cluster
 	cargo test --package sealrun --test it --locked $(subst $(AS_ROOT)"',$(AS_ROOT) env PATH=$(PATH)"',$(RUNNER)) \
 	  -- cluster:: --include-ignored --test-threads 1
+
+# Each test program gets an engine of its own, in namespaces that go when it ends.
+ON_ENGINE = --config 'target."cfg(unix)".runner="$(strip $(AS_ROOT) env SEALRUN_CONTRACT=docker python3) $(CURDIR)/bench/engine.py"'
+test-docker:
+	@scripts/install-packages docker
+	cargo test --package sealrun-sandbox --test contract --locked $(ON_ENGINE)
+	cargo test --package sealrun --test it --locked $(ON_ENGINE) -- docker:: --include-ignored
 
 # Many tests need root, and drop to an ordinary user themselves. Only the test programs get it, never the build.
 test:

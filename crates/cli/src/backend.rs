@@ -4,10 +4,12 @@ use std::path::Path;
 
 use clap::ValueEnum;
 use sealrun_runner::{Engine, StoredBackend};
-use sealrun_sandbox::Host;
+use sealrun_sandbox::{Cancel, Host};
+use sealrun_task::Task;
 
 use crate::context::{self, Context};
 use crate::failure::Failure;
+use crate::terminal;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Kind {
@@ -21,7 +23,7 @@ pub(crate) enum Kind {
 
 #[derive(clap::Args, Clone, Default)]
 pub(crate) struct BackendArgs {
-    /// Where sandboxes run [default: local; for a stored run, where it ran]
+    /// Where sandboxes run [default: local, or docker where that cannot work or a task needs Compose; for a stored run, where it ran]
     #[arg(long, value_enum, ignore_case = true)]
     pub(crate) backend: Option<Kind>,
 }
@@ -31,7 +33,7 @@ impl BackendArgs {
     pub(crate) fn engine_of(&self, run: &Path, context: &Context) -> Result<Engine, Failure> {
         let host = context.enter();
         // The command itself says what is wrong with a folder that holds no run.
-        self.open(host, context, sealrun_runner::stored_backend(run).ok().flatten())
+        self.open(host, context, sealrun_runner::stored_backend(run).ok().flatten(), &[])
     }
 
     /// Only `local` needs `host`.
@@ -40,6 +42,7 @@ impl BackendArgs {
         host: Result<Host, sealrun_sandbox::Error>,
         context: &Context,
         stored: Option<StoredBackend>,
+        tasks: &[Task],
     ) -> Result<Engine, Failure> {
         let known = |stored: &StoredBackend| {
             Kind::from_str(&stored.name, false).map_err(|_| {
@@ -50,11 +53,45 @@ impl BackendArgs {
         let kind = self.backend.map(Ok).or_else(|| stored.as_ref().map(known)).transpose()?;
         let _settings = stored.filter(|stored| known(stored).ok() == kind).map(|stored| stored.settings);
         let (home, cancel) = (context::home()?, context.cancel.clone());
-        let engine = match kind.unwrap_or(Kind::Local) {
-            Kind::Local => Engine::open(&host?, &home, cancel)?,
-            Kind::Docker => return Err(Failure::new("this build has no docker back end", None)),
-            Kind::Kubernetes => return Err(Failure::new("this build has no kubernetes back end", None)),
+        let engine = match kind {
+            None => pick(host, &home, cancel, tasks)?,
+            Some(Kind::Local) => Engine::open(&host?, &home, cancel)?.or_building_with_docker(true),
+            Some(Kind::Docker) => Engine::open_docker(&home, cancel)?,
+            Some(Kind::Kubernetes) => return Err(Failure::new("this build has no kubernetes back end", None)),
         };
         Ok(engine.with_app_builder(sealrun_repo::build))
+    }
+}
+
+/// `local` if it can run the tasks, else Docker if there is one.
+fn pick(
+    host: Result<Host, sealrun_sandbox::Error>,
+    home: &Path,
+    cancel: Cancel,
+    tasks: &[Task],
+) -> Result<Engine, Failure> {
+    let say = |reason: &str| terminal::note(&terminal::safe_line(&format!("note: using Docker, since {reason}")));
+    if let Some(task) = tasks.iter().find(|task| sealrun_runner::has_services(task)) {
+        say(&format!("{} is a Compose task", task.name));
+        return Ok(Engine::open_docker(home, cancel)?);
+    }
+    let local = host.map_err(Into::into).and_then(|host| Engine::open(&host, home, cancel.clone()));
+    let obstacle = match &local {
+        Ok(engine) => engine.check_outbound().err().map(|error| error.to_string()),
+        Err(error) => Some(error.to_string()),
+    };
+    match obstacle.map(|obstacle| (obstacle, Engine::open_docker(home, cancel))) {
+        Some((obstacle, Ok(engine))) => {
+            say(&format!("the local back end cannot work: {obstacle}"));
+            Ok(engine)
+        }
+        Some((_, Err(error))) if !cfg!(target_os = "linux") => Err(error.into()),
+        Some((_, Err(error))) if local.is_err() => {
+            terminal::note(&terminal::safe_line(&format!(
+                "note: Docker cannot take the local back end's place: {error}"
+            )));
+            Ok(local?)
+        }
+        _ => Ok(local?.or_building_with_docker(true)),
     }
 }

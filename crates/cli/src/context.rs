@@ -74,11 +74,7 @@ impl Context {
     }
 
     pub(crate) fn engine(&self) -> Result<Engine, Failure> {
-        BackendArgs::default().open(self.enter(), self, None)
-    }
-
-    pub(crate) fn engine_on(&self, host: &Host) -> Result<Engine, Failure> {
-        BackendArgs::default().open(Ok(host.clone()), self, None)
+        BackendArgs::default().open(self.enter(), self, None, &[])
     }
 
     /// The tasks at these paths and an engine to run them. What is wrong with the tasks is said first.
@@ -88,7 +84,7 @@ impl Context {
         let tasks = load_valid(paths)?;
         tasks.iter().try_for_each(sealrun_runner::admit)?;
         sealrun_repo::admit(&tasks)?;
-        Ok((backend.open(host, self, None)?, tasks))
+        Ok((backend.open(host, self, None, &tasks)?, tasks))
     }
 
     /// As [`Context::engine_for`], for a command that starts trials. A cluster task is refused unless it can run.
@@ -100,9 +96,13 @@ impl Context {
     }
 
     pub(crate) fn store(&self) -> Result<Store, Failure> {
-        self.enter()?;
-        Ok(Store::open(&home()?)?)
+        store(self.enter().is_ok())
     }
+}
+
+pub(crate) fn store(has_namespaces: bool) -> Result<Store, Failure> {
+    let home = home()?;
+    Ok(sealrun_runner::or_docker(Store::open(&home)?, &home, has_namespaces))
 }
 
 pub(crate) fn home() -> Result<PathBuf, Failure> {

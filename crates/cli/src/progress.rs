@@ -60,6 +60,7 @@ impl Progress {
             Event::Image { task: name, line } | Event::Install { agent: name, line } => return self.image(name, line),
             Event::Unenforced(gap) => return warn_once(format!("{}; to fix that, {}", gap.reason, gap.fix)),
             Event::StandIn(name) => return warn_once(format!("{name} is a stand-in here, not the real image")),
+            Event::Notice(text) => return warn_once(text.into()),
             Event::Queued(count) => self.bar.inc_length(count as u64),
             Event::Started { id } => state.running.push(id.into()),
             Event::Finished(trial) => {

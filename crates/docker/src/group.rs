@@ -56,7 +56,8 @@ impl Containers {
             if request.outbound == Outbound::Always {
                 let network = this.engine.take_uplink()?;
                 main["HostConfig"]["NetworkMode"] = network.as_str().into();
-                *lock(&this.way_out) = WayOut { network: Some(network), joined: vec![this.container(MAIN)], has_left_none: true };
+                *lock(&this.way_out) =
+                    WayOut { network: Some(network), joined: vec![this.container(MAIN)], has_left_none: true };
             }
             this.create(&this.container(MAIN), main)?;
             *lock(&this.first_stream) = Some(this.start_attached(&this.container(MAIN))?);
@@ -119,10 +120,7 @@ impl Containers {
                 }
                 let mut entered = lock(&self.entered_services);
                 if !entered.contains(service) {
-                    return self
-                        .engine
-                        .exec(name, &member.serve(true))
-                        .inspect(|_| entered.extend([service.clone()]));
+                    return self.engine.exec(name, &member.serve(true)).inspect(|_| entered.extend([service.clone()]));
                 }
             }
         }

@@ -6,7 +6,13 @@ use sealrun_sandbox::{Cancel, Error, Gap, Needs};
 use crate::engine::Docker;
 use crate::group::Containers;
 
-pub(crate) const ABILITIES: Abilities = Abilities { privileged_guests: true, late_grader: true, services: true, switches_network: true, watched_memory: false };
+pub(crate) const ABILITIES: Abilities = Abilities {
+    privileged_guests: true,
+    late_grader: true,
+    services: true,
+    switches_network: true,
+    watched_memory: false,
+};
 
 impl Provider for Docker {
     fn name(&self) -> &'static str {

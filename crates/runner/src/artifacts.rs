@@ -61,10 +61,12 @@ pub(crate) fn collect(
         }
         let (patterns, copy) = (patterns(&artifact.exclude), dir.join(ARTIFACTS).join(&destination));
         let exclude = |path: &Path| is_excluded(&patterns, &source, path);
-        let exported = sandbox.export(
-            &Export { source: &source, copy: &copy, exclude: &exclude, link_targets: &link_targets },
-            &mut budget,
-        )?;
+        let request = Export { source: &source, copy: &copy, exclude: &exclude, link_targets: &link_targets };
+        let exported = match &artifact.service {
+            Some(name) => crate::compose::in_service(sandbox, name, |service| service.export(&request, &mut budget))?
+                .unwrap_or(Exported { complete: true, ..Exported::default() }),
+            None => sandbox.export(&request, &mut budget)?,
+        };
         artifacts.push(Stored { source, destination, exclude: artifact.exclude, exported });
     }
     let index = Index { format: FORMAT, artifacts };

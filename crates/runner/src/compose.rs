@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use sealrun_docker::{Composition, Project};
-use sealrun_image::Options;
+use sealrun_image::{Image, Options};
 use sealrun_sandbox::{Command, Sandbox};
 use sealrun_task::{CollectHook, Environment, Healthcheck, ImageSource, Network, Task};
 
@@ -19,16 +19,24 @@ pub fn has_services(task: &Task) -> bool {
 }
 
 /// Refuses a task whose hooks or artifacts name a service that is not among `known`.
-pub(crate) fn require_services(task: &Task, known: &[&str]) -> Result<(), Error> {
+pub(crate) fn require_services(task: &Task, known: Option<&Composition>) -> Result<(), Error> {
     let named = task.artifacts.iter().map(|it| &it.service).chain(task.grader.collect.iter().map(|it| &it.service));
-    let Some(name) = named.flatten().find(|name| !known.contains(&name.as_str())) else { return Ok(()) };
-    let message = format!("{} names the service `{name}`, which the task does not have", task.dir.join("task.toml").display());
+    let Some(name) = named.flatten().find(|name| known.is_none_or(|all| !all.images.contains_key(*name))) else {
+        return Ok(());
+    };
+    let message =
+        format!("{} names the service `{name}`, which the task does not have", task.dir.join("task.toml").display());
     Err(Error::refused(message, "define it in environment/docker-compose.yaml, or remove `service`"))
 }
 
 impl Engine {
     /// Reads the environment's Compose file, if it has one, and builds or pulls the image of each service.
-    pub fn compose(&self, environment: &Environment, task: &Task, options: &Options<'_>) -> Result<Option<Composition>, Error> {
+    pub fn compose(
+        &self,
+        environment: &Environment,
+        task: &Task,
+        options: &Options<'_>,
+    ) -> Result<Option<Composition>, Error> {
         let Some(file) = &environment.compose else { return Ok(None) };
         let Some(docker) = &self.docker else {
             let message = format!("{} is a Compose task, which only the docker back end runs", task.dir.display());
@@ -53,6 +61,15 @@ impl Engine {
 }
 
 impl Setting {
+    pub(crate) fn services(&self) -> Option<&serde_json::Value> {
+        self.composition.as_ref().map(|composition| &composition.services)
+    }
+
+    /// Its own, and those of its services.
+    pub(crate) fn images(&self) -> impl Iterator<Item = &Image> {
+        [&self.image].into_iter().chain(self.composition.iter().flat_map(|composition| composition.images.values()))
+    }
+
     /// The task's, else the one that its Compose file gives `main`.
     pub(crate) fn healthcheck(&self) -> Option<Healthcheck> {
         let composed = self.composition.as_ref().and_then(|composition| composition.main.health.clone());
@@ -72,17 +89,25 @@ impl Setting {
     }
 }
 
-/// A service's container as a sandbox. `None` if it has ended, which the agent may have brought about.
-pub(crate) fn service(main: &mut Sandbox, name: &str) -> Result<Option<Sandbox>, sealrun_sandbox::Error> {
-    match main.service(name).and_then(|mut service| service.processes().map(|_| service)) {
+/// Does some work in a service's container. `None` if that has ended, which the agent may have brought about.
+pub(crate) fn in_service<T>(
+    main: &Sandbox,
+    name: &str,
+    work: impl FnOnce(&mut Sandbox) -> Result<T, sealrun_sandbox::Error>,
+) -> Result<Option<T>, sealrun_sandbox::Error> {
+    match main.service(name).and_then(|mut service| work(&mut service)) {
         // If the agent's own container has gone too, then the fault is the engine's.
-        Err(sealrun_sandbox::Error::Gone { .. }) => main.processes().map(|_| None),
+        Err(sealrun_sandbox::Error::Gone { .. }) => main.user("0").map(|_| None),
         other => other.map(Some),
     }
 }
 
 /// As in Harbor, a hook in a service runs with `sh`, and with that service's variables, user and working directory.
-pub(crate) fn hook_command(setting: &Setting, hook: &CollectHook, service: &Sandbox) -> Result<Command, sealrun_sandbox::Error> {
+pub(crate) fn hook_command(
+    setting: &Setting,
+    hook: &CollectHook,
+    service: &Sandbox,
+) -> Result<Command, sealrun_sandbox::Error> {
     let image = setting.composition.as_ref().zip(hook.service.as_ref()).and_then(|(all, name)| all.images.get(name));
     let config = image.map(|image| image.config.clone()).unwrap_or_default();
     let user = service.user(hook.user.as_deref().or(config.user.as_deref()).unwrap_or("0"))?;

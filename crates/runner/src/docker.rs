@@ -79,7 +79,11 @@ pub(crate) fn diagnose(home: &Path) -> Result<Vec<Diagnosis>, Error> {
     let compose = docker.compose_version().map(|version| format!("Compose {version}"));
     let mut found = vec![
         Diagnosis::of("docker", Health::Error, Ok(format!("{docker} started a container"))),
-        Diagnosis::of("buildx", Health::Warning, buildx.ok_or_else(|| lacks("Docker's builds lack heredocs", "buildx"))),
+        Diagnosis::of(
+            "buildx",
+            Health::Warning,
+            buildx.ok_or_else(|| lacks("Docker's builds lack heredocs", "buildx")),
+        ),
         Diagnosis::of("compose", Health::Warning, compose.ok_or_else(|| lacks("Compose tasks cannot run", "Compose"))),
     ];
     found.extend(backend.gaps(&Needs { limits, shared_grader: true }).into_iter().map(|gap| Diagnosis {

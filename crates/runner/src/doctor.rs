@@ -27,7 +27,7 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
-    fn of(name: &str, failure: Health, result: Result<String, Error>) -> Self {
+    pub(crate) fn of(name: &str, failure: Health, result: Result<String, Error>) -> Self {
         match result {
             Ok(detail) => Self { name: name.into(), status: Health::Ok, detail, fix: None },
             Err(error) => Self { name: name.into(), status: failure, detail: error.to_string(), fix: error.hint() },
@@ -46,10 +46,10 @@ pub fn diagnose(host: Result<Host, sealrun_sandbox::Error>, home: &Path) -> Vec<
             };
             found.push(Diagnosis::of("namespaces", Health::Error, Ok(format!("{who}, {}", host.cgroup_version()))));
             found.extend(try_sandbox(&host, home));
-            found.extend(look_in_store(home));
         }
         Err(error) => found.push(Diagnosis::of("namespaces", Health::Error, Err(error.into()))),
     }
+    found.extend(look_in_store(home));
     for (program, purpose) in [("buildah", "builds and pulls images"), ("mmdebstrap", "serves `image bootstrap`")] {
         let missing =
             || Error::refused(format!("not installed; it {purpose}"), format!("`sudo apt-get install {program}`"));
@@ -58,6 +58,21 @@ pub fn diagnose(host: Result<Host, sealrun_sandbox::Error>, home: &Path) -> Vec<
             Health::Warning,
             find_program(program).map(|path| path.display().to_string()).ok_or_else(missing),
         ));
+    }
+    let has_local = found.iter().all(|diagnosis| diagnosis.status != Health::Error);
+    match crate::docker::diagnose(home) {
+        Ok(on_docker) => {
+            // Docker then takes the place of all but the store.
+            for diagnosis in found.iter_mut().filter(|it| it.status == Health::Error && it.name != "store") {
+                diagnosis.status = Health::Warning;
+                diagnosis.detail += "; trials will run on Docker";
+            }
+            found.extend(on_docker);
+        }
+        Err(error) if has_local => {
+            found.push(Diagnosis::of("docker", Health::Warning, Ok(format!("only Compose tasks need it: {error}"))));
+        }
+        Err(error) => found.push(Diagnosis::of("docker", Health::Warning, Err(error))),
     }
     found.extend(look_for_models());
     found

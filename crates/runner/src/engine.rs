@@ -15,6 +15,8 @@ pub struct Engine {
     pub(crate) images: Store,
     pub(crate) depot: Arc<dyn Depot>,
     pub(crate) backend: Backend,
+    /// It reads Compose files, where it is the back end.
+    pub(crate) docker: Option<sealrun_docker::Docker>,
     pub(crate) cancel: Cancel,
     pub(crate) app_builder: Option<crate::AppBuilder>,
     pub(crate) venue: crate::cluster::Venue,
@@ -45,6 +47,8 @@ pub enum Event<'a> {
     /// Said before any of the task's trials starts.
     Unenforced(&'a Gap),
     StandIn(&'a str),
+    /// Something that the task asks for, and gets in another form or not at all.
+    Notice(&'a str),
     /// This many more trials will run.
     Queued(usize),
     Started {
@@ -77,6 +81,7 @@ impl Engine {
             images: Store::open(home)?,
             depot,
             backend,
+            docker: None,
             cancel,
             venue: crate::cluster::Venue::default(),
             temporaries: AtomicU64::new(0),

@@ -48,8 +48,13 @@ impl Engine {
         };
         let tests = prepared.tests.as_ref().map(|tests| tests.dir.as_path());
         let outbound = crate::workplace::outbound([&task.grader.network]);
-        let sandbox =
-            self.backend_for(task).grader(GraderSpec { placement, tests, limits: setting.limits(), outbound })?;
+        let sandbox = self.backend_for(task).grader(GraderSpec {
+            placement,
+            tests,
+            limits: setting.limits(),
+            outbound,
+            services: setting.services(),
+        })?;
         Ok(Workplace::new(sandbox, setting, &self.cancel))
     }
 }

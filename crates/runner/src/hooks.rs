@@ -5,6 +5,7 @@
 use sealrun_task::{CollectHook, Task};
 use serde_json::json;
 
+use crate::compose::{hook_command, in_service};
 use crate::engine::digest;
 use crate::fault::{During, Stop};
 use crate::trial::Trial;
@@ -37,6 +38,26 @@ impl Trial<'_, '_> {
             });
             let is_gone = place.sandbox.ran_out_of_memory() && !place.sandbox.is_alive();
             self.note_hook(hook, ending, is_gone)?;
+        }
+        Ok(())
+    }
+
+    /// Runs the hooks of the Compose services.
+    pub(crate) fn run_service_hooks(&mut self, place: &mut Workplace<'_>, log: &Log) -> Result<(), Stop> {
+        for hook in &self.task.grader.collect {
+            let Some(name) = &hook.service else { continue };
+            log.capture.push(format!("{name}$ {}\n", hook.command.trim_end()).as_bytes());
+            let (setting, cancel) = (place.setting, place.cancel);
+            let ending = in_service(&mut place.sandbox, name, |service| {
+                let command = hook_command(setting, hook, service)?;
+                service.run(&command, &log.capture, cancel)
+            });
+            match ending.transpose() {
+                Some(ending) => self.note_hook(hook, ending, false)?,
+                None => {
+                    self.record.summary.notes.push(format!("the service `{name}` had ended, so its hook did not run"))
+                }
+            }
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use sealrun_docker::Composition;
 use sealrun_image::{Image, Options, Source, Store};
 use sealrun_sandbox::{AgentSpec, Capture, Command, Ending, Root, Sandbox, User};
 use sealrun_task::{Environment, ImageSource, Task};
@@ -18,13 +19,21 @@ pub type AppBuilder = fn(&Engine, &Task, &Options<'_>) -> Result<Image, Error>;
 
 /// The images that a task needs, the agent's first, each with its time limit. For an app, that is its base image.
 pub fn image_sources(task: &Task) -> Vec<(Source, Duration)> {
+    image_environments(task)
+        .into_iter()
+        .map(|environment| (image_source(environment), environment.build_timeout))
+        .collect()
+}
+
+/// The first of its environments for each of those images.
+pub fn image_environments(task: &Task) -> Vec<&Environment> {
     let mut distinct: Vec<&Environment> = Vec::new();
     for environment in [task].into_iter().chain(&task.steps).flat_map(environments) {
         if distinct.iter().all(|other| other.image != environment.image) {
             distinct.push(environment);
         }
     }
-    distinct.into_iter().map(|environment| (source(environment), environment.build_timeout)).collect()
+    distinct
 }
 
 impl Engine {
@@ -38,29 +47,34 @@ impl Engine {
         &self.images
     }
 
-    /// The image, and the name by which the back end knows it.
+    /// The image, the name by which the back end knows it, and the services that go with it.
     pub(crate) fn image(
         &self,
         environment: &Environment,
         task: &Task,
         observe: Observer<'_>,
-    ) -> Result<(Image, String), Error> {
+    ) -> Result<(Image, String, Option<Composition>), Error> {
         let options = Options {
             no_cache: false,
             timeout: environment.build_timeout,
             cancelled: &|| self.is_cancelled(),
             progress: &|line| observe(Event::Image { task: &task.name, line }),
         };
+        let composition = self.compose(environment, task, &options)?;
+        if let Some((file, Composition { main, notes, .. })) = environment.compose.as_ref().zip(composition.as_ref()) {
+            notes.iter().for_each(|note| observe(Event::Notice(&format!("{}: {note}", file.display()))));
+            return Ok((main.image.clone(), self.depot.deliver(&self.images, &main.image, &options)?, composition));
+        }
         let image = match (&environment.image, self.app_builder) {
             (ImageSource::Repository(_), Some(build)) => build(self, task, &options),
             (ImageSource::Repository(_), None) => Err(Error::refused(
                 format!("{} names an app, and this engine cannot build one", task.dir.display()),
                 "open the engine with an app builder",
             )),
-            _ => Ok(self.depot.resolve(&self.images, &source(environment), &options)?),
+            _ => Ok(self.depot.resolve(&self.images, &image_source(environment), &options)?),
         }?;
         let name = self.depot.deliver(&self.images, &image, &options)?;
-        Ok((image, name))
+        Ok((image, name, None))
     }
 
     /// Hands the back end an image that no task's preparation has, and returns its name there.
@@ -100,10 +114,9 @@ impl Engine {
     }
 }
 
-fn source(environment: &Environment) -> Source {
+pub fn image_source(environment: &Environment) -> Source {
     match &environment.image {
         ImageSource::Named(name) => Source::Named(name.clone()),
-        // A Compose task is not admitted.
         ImageSource::Dockerfile(dir) | ImageSource::Compose(dir) => Source::Dockerfile(dir.clone()),
         ImageSource::Repository(repository) => Source::Named(repository.app.image.clone()),
     }

@@ -57,8 +57,7 @@ pub(crate) struct Setting {
     pub(crate) image: Image,
     /// The name by which the back end knows the image.
     pub(crate) image_name: String,
-    /// What runs beside the sandbox, as the back end describes it.
-    pub(crate) services: Option<Value>,
+    pub(crate) composition: Option<sealrun_docker::Composition>,
     pub(crate) upload: Option<Staged>,
     pub(crate) env: BTreeMap<String, String>,
 }
@@ -69,7 +68,9 @@ impl Setting {
     }
 
     pub(crate) fn limits(&self) -> Limits {
-        limits(&self.environment)
+        let (own, main) = (limits(&self.environment), self.composition.as_ref().map(|composition| &composition.main));
+        let cpus = own.cpus.or(main.and_then(|main| main.cpus));
+        Limits { cpus, memory_bytes: own.memory_bytes.or(main.and_then(|main| main.memory_bytes)), ..own }
     }
 
     pub(crate) fn workdir(&self) -> &str {
@@ -104,7 +105,7 @@ impl Prepared {
 
     pub fn stand_ins(&self) -> Vec<String> {
         let images = [Some(&self.agent), self.grader.as_ref()].into_iter().flatten();
-        let names = images.flat_map(|setting| &setting.image.stand_ins).chain(&self.pod_stand_ins);
+        let names = images.flat_map(Setting::images).flat_map(|image| &image.stand_ins).chain(&self.pod_stand_ins);
         let of_steps = self.steps.iter().filter_map(|step| step.ready.as_ref().ok()).flat_map(Self::stand_ins);
         let names: std::collections::BTreeSet<_> = names.cloned().chain(of_steps).collect();
         names.into_iter().collect()
@@ -126,6 +127,9 @@ pub fn admit(task: &Task) -> Result<(), Error> {
         ));
     }
     task.steps.iter().try_for_each(admit)?;
+    if task.environment.compose.is_none() {
+        crate::compose::require_services(task, None)?;
+    }
     let environments = environments(task).map(|environment| &environment.env);
     environments.chain([&task.grader.env]).try_for_each(|env| resolve(env, task).map(drop))
 }
@@ -166,7 +170,9 @@ impl Engine {
         let mut digests = Digests { instruction: digest(&json!(task.instruction)), ..Digests::default() };
         let ready = match settings.collect::<Result<Vec<_>, _>>() {
             Ok(mut settings) => {
+                let secrets = crate::secrets::of(&task, &settings);
                 let agent = settings.remove(0);
+                crate::compose::require_services(&task, agent.composition.as_ref())?;
                 let prepared = Prepared {
                     agent,
                     grader: settings.pop(),
@@ -175,7 +181,7 @@ impl Engine {
                     setup,
                     cluster_folder: stage(&task.cluster.as_ref().and_then(|cluster| cluster.folder.clone()))?,
                     pod_stand_ins: Vec::new(),
-                    secrets: crate::secrets::of(&task),
+                    secrets,
                     steps: Vec::new(),
                     step_files: stage(&task.step.as_ref().and_then(|step| step.workdir.clone()))?,
                     lead: Vec::new(),
@@ -208,12 +214,12 @@ impl Engine {
     }
 
     fn setting(&self, environment: &Environment, task: &Task, observe: Observer<'_>) -> Result<Setting, Error> {
-        let (image, image_name) = self.image(environment, task, observe)?;
+        let (image, image_name, composition) = self.image(environment, task, observe)?;
         let mut env = BTreeMap::from([("PATH".into(), DEFAULT_PATH.into())]);
         env.extend(image.config.env.iter().cloned());
         env.extend(resolve(&environment.env, task)?);
         let upload = environment.upload.as_deref().map(|dir| self.stage(dir)).transpose()?;
-        Ok(Setting { environment: environment.clone(), image, image_name, services: None, upload, env })
+        Ok(Setting { environment: environment.clone(), image, image_name, composition, upload, env })
     }
 }
 
@@ -234,7 +240,7 @@ pub(crate) fn environments(task: &Task) -> impl Iterator<Item = &Environment> {
     [&task.environment].into_iter().chain(separate)
 }
 
-fn limits(environment: &Environment) -> Limits {
+pub(crate) fn limits(environment: &Environment) -> Limits {
     let (asked, default) = (environment.resources, Limits::default());
     Limits {
         cpus: asked.cpus,
@@ -287,7 +293,11 @@ fn digests_of(task: &Task, prepared: &Prepared) -> Digests {
         let Environment { resources, network, env, workdir, healthcheck, .. } = &setting.environment;
         let health = healthcheck.as_ref().map(health_shape);
         let resources = json!([resources.cpus, resources.memory_mb, resources.storage_mb, resources.processes]);
-        json!([staged(&setting.upload), resources, open(network), env_shape(env), workdir, health])
+        let all =
+            [json!(staged(&setting.upload)), resources, open(network), env_shape(env), json!(workdir), json!(health)];
+        all.into_iter()
+            .chain(setting.composition.as_ref().map(|composition| json!(composition.digest)))
+            .collect::<Value>()
     };
     let (agent, grader, scoring) = (&task.agent, &task.grader, &task.scoring);
     let artifact = |it: &sealrun_task::Artifact| -> Value {

@@ -55,6 +55,10 @@ impl<'a> Trial<'a, '_> {
             Some(left) => left,
         };
 
+        let has_services = prepared.agent.composition.is_some();
+        if has_services && crate::grade::sees_processes(task) {
+            return Err(refuse("its grader works with the agent's services, and they are gone"));
+        }
         let stored = artifacts::Index::read(from).during(Phase::Start)?;
         let hooks = crate::hooks::digest_of(task);
         if prepared.grader.is_some() && stored.matches(task, &left.workdir) && left.hooks == hooks {
@@ -70,7 +74,7 @@ impl<'a> Trial<'a, '_> {
         if services.flatten().next().is_some() {
             return Err(refuse("what is collected from its other services has changed, and they are gone"));
         }
-        if hooks.is_some() && (left.processes > 0 || left.memory_files) {
+        if hooks.is_some() && (left.processes > 0 || left.memory_files || has_services) {
             return Err(refuse("its collect hooks would have to run again, and the processes that they saw are gone"));
         }
         let (changes, copies) = earlier.changes().during(Phase::Start)?;

@@ -14,7 +14,7 @@ const MARKS: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASSW", "CREDENTIAL", "AUTH
 /// A shorter value, such as `1` or `true`, would blank out ordinary text.
 const MIN_BYTES: usize = 8;
 
-pub(crate) fn of(task: &Task) -> Vec<String> {
+pub(crate) fn of(task: &Task, settings: &[prepare::Setting]) -> Vec<String> {
     let tables =
         prepare::environments(task).map(|environment| &environment.env).chain([&task.grader.env, &task.solution_env]);
     let marked = |name: &str| MARKS.iter().any(|mark| name.to_uppercase().contains(mark));
@@ -23,6 +23,8 @@ pub(crate) fn of(task: &Task) -> Vec<String> {
         _ => None,
     });
     let mut values: Vec<String> = from_host.collect();
+    let composed = settings.iter().flat_map(|setting| &setting.composition).flat_map(|all| &all.host_variables);
+    values.extend(composed.filter(|name| marked(name)).filter_map(|name| std::env::var(name).ok()));
     for server in &task.agent.mcp_servers {
         // A header takes a value from the host for no other reason than to keep it secret.
         let _ = server.resolve_headers(|name| std::env::var(name).ok().inspect(|value| values.push(value.clone())));

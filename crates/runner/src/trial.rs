@@ -258,6 +258,7 @@ impl<'a, 'r> Trial<'a, 'r> {
             if ends_processes {
                 place.sandbox.kill_processes().during(Phase::Collect)?;
             }
+            self.run_service_hooks(place, log)?;
             log.capture.finish().during(Phase::Collect)?;
         }
         let artifacts = self.collect(place)?;

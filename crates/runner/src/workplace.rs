@@ -68,7 +68,7 @@ impl Engine {
             program,
             outbound: outbound(networks.chain(graders.map(|part| &part.grader.network))),
             needs_setuid: !played().all(is_root),
-            services: setting.services.as_ref(),
+            services: setting.services(),
         })
     }
 
@@ -220,10 +220,11 @@ impl<'a> Workplace<'a> {
 
     /// With `prepared` this is the agent's sandbox, which is furnished and gets the task's setup script.
     pub(crate) fn set_up(&mut self, prepared: Option<&Prepared>, log: &Log, phase: Phase) -> Result<(), Stop> {
-        let environment = &self.setting.environment;
+        let (environment, health) = (&self.setting.environment, self.setting.healthcheck());
         if prepared.is_some() {
             self.furnish().during(phase)?;
-            let has_work = !self.setting.image.config.entrypoint.is_empty() || environment.healthcheck.is_some();
+            let has_command = !self.setting.image.config.entrypoint.is_empty() || self.setting.own_command().is_some();
+            let has_work = has_command || health.is_some();
             if has_work || prepared.is_some_and(|prepared| prepared.setup.is_some()) {
                 self.set_network(&environment.network, phase).during(phase)?;
             }
@@ -232,7 +233,7 @@ impl<'a> Workplace<'a> {
         if let Some(setup) = prepared.and_then(|prepared| prepared.setup.as_ref()) {
             self.run_setup(&setup.dir, log)?;
         }
-        environment.healthcheck.as_ref().map_or(Ok(()), |check| self.await_health(check, None, log, phase))
+        health.map_or(Ok(()), |check| self.await_health(&check, None, log, phase))
     }
 
     /// How many processes are running, beside the stand-in for the image's command.
@@ -241,9 +242,14 @@ impl<'a> Workplace<'a> {
         Ok(all - usize::from(all > 0 && self.sandbox.is_running(&IDLER)?))
     }
 
-    /// Starts the image's entry point, with an endless sleep for its command.
+    /// Starts the image's entry point, with an endless sleep for its command unless a Compose file has one.
     fn enter(&mut self, log: &Log) -> Result<(), sealrun_sandbox::Error> {
         let mut argv = self.setting.image.config.entrypoint.clone();
+        if let Some(own) = self.setting.own_command() {
+            argv.extend_from_slice(own);
+            let command = self.command(argv, self.sandbox.user(self.setting.user(None))?, None);
+            return self.sandbox.spawn(&command, &log.capture);
+        }
         if argv.is_empty() {
             return Ok(());
         }

@@ -95,8 +95,9 @@ pub struct GraderSpec<'a> {
     /// The host's folder to show at `/tests`, over what the image has there. It is never changed.
     pub tests: Option<&'a Path>,
     pub limits: Limits,
-    /// For one with a network of its own.
+    /// For one with a network of its own, as are the services.
     pub outbound: Outbound,
+    pub services: Option<&'a serde_json::Value>,
 }
 
 pub enum Placement<'a> {

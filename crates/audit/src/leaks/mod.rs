@@ -40,6 +40,9 @@ pub(crate) fn examine(
     let secrets = Secrets::of(study);
     let too_short = listed("leaks: the answer is too short or too common to search for, in ", &secrets.too_short);
     lab.report.not_tested.extend(Some(too_short).filter(|text| !text.is_empty()));
+    if study.task.environment.compose.is_some() {
+        lab.report.not_tested.push("leaks: what the task's other services hand out".into());
+    }
     if let Some((_, trial)) = reference {
         adopt_setup(trial, place.sandbox().files())?;
     }

@@ -1,13 +1,15 @@
 //! `sealrun build`
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use sealrun_image::{Options, Source, Store};
-use sealrun_runner::{Error, FORMAT, image_sources};
-use sealrun_task::{Feature, Task};
+use sealrun_image::{Options, Source};
+use sealrun_runner::{Engine, Error, FORMAT, has_services, image_environments, image_source, image_sources};
+use sealrun_task::Task;
 use serde_json::json;
 
 use super::Answer;
+use crate::backend::{BackendArgs, Kind};
 use crate::context::{self, Context};
 use crate::failure::Status;
 use crate::progress::Progress;
@@ -24,37 +26,50 @@ pub(crate) struct Args {
     /// Repeat every step of each build
     #[arg(long)]
     no_cache: bool,
+    #[command(flatten)]
+    backend: BackendArgs,
 }
 
 pub(crate) fn run(args: &Args, context: &Context) -> Answer {
     let host = (!args.print).then(|| context.enter());
     let tasks = context::load_valid(&args.paths)?;
-    tasks.iter().filter(|task| task.features.contains(&Feature::Compose)).try_for_each(sealrun_runner::admit)?;
-    let Some(host) = host.transpose()? else { return print(&tasks, context) };
+    let Some(host) = host else { return print(&tasks, context) };
     sealrun_repo::admit(&tasks)?;
-    let store = Store::open(&context::home()?)?;
+    let own = context::store(host.is_ok())?;
     // Only the proof of a seal needs a sandbox.
-    let engine = tasks.iter().any(|task| task.repository().is_some()).then(|| context.engine_on(&host)).transpose()?;
+    let needs_engine = args.backend.backend == Some(Kind::Docker)
+        || tasks.iter().any(|task| task.repository().is_some() || has_services(task));
+    let engine = needs_engine.then(|| args.backend.open(host, context, None, &tasks)).transpose()?;
+    let store = engine.as_ref().map_or(&own, Engine::store);
     let (mut images, mut rows) = (Vec::new(), Vec::new());
     for task in &tasks {
-        for ((source, timeout), role) in image_sources(task).into_iter().zip(roles()) {
+        for (environment, role) in image_environments(task).into_iter().zip(roles()) {
             let display = Progress::new();
             let (cancelled, progress) =
                 (|| context.cancel.is_cancelled(), |line: &str| display.image(&task.name, line));
+            let timeout = environment.build_timeout;
             let options = Options { no_cache: args.no_cache, timeout, cancelled: &cancelled, progress: &progress };
-            let image = match engine.as_ref().filter(|_| role == "agent" && task.repository().is_some()) {
-                Some(engine) => sealrun_repo::build(engine, task, &options)?,
-                None => store.resolve(&source, &options)?,
+            let composed = engine.as_ref().map(|engine| engine.compose(environment, task, &options)).transpose()?;
+            let (image, services) = match (
+                composed.flatten(),
+                engine.as_ref().filter(|_| role == "agent" && task.repository().is_some()),
+            ) {
+                (Some(composition), _) => (composition.main.image, composition.images),
+                (None, Some(engine)) => (sealrun_repo::build(engine, task, &options)?, BTreeMap::new()),
+                (None, None) => (store.resolve(&image_source(environment), &options)?, BTreeMap::new()),
             };
-            let state = if image.cached { "cached" } else { "new" };
-            rows.push(vec![
-                safe_line(&task.name),
-                role.into(),
-                super::image::short(&image.id),
-                state.into(),
-                safe_line(&image.stand_ins.join(", ")),
-            ]);
-            images.push(json!({"task": task.name, "for": role, "id": image.id, "cached": image.cached, "stand_ins": image.stand_ins, "private": image.private}));
+            let services = services.into_iter().map(|(name, image)| (format!("service {name}"), image));
+            for (role, image) in [(role.to_owned(), image)].into_iter().chain(services) {
+                let state = if image.cached { "cached" } else { "new" };
+                rows.push(vec![
+                    safe_line(&task.name),
+                    safe_line(&role),
+                    super::image::short(&image.id),
+                    state.into(),
+                    safe_line(&image.stand_ins.join(", ")),
+                ]);
+                images.push(json!({"task": task.name, "for": role, "id": image.id, "cached": image.cached, "stand_ins": image.stand_ins, "private": image.private}));
+            }
         }
     }
     context.answer(&json!({"format": FORMAT, "images": images}), || {
@@ -76,7 +91,8 @@ fn print(tasks: &[Task], context: &Context) -> Answer {
                 (Some(repository), _) => sealrun_repo::containerfile(&repository.app),
                 (None, Source::Named(name)) => format!("FROM {name}\n"),
                 (None, Source::Dockerfile(dir)) => {
-                    let file = dir.join("Dockerfile");
+                    // A Compose file that builds the image itself is shown as it is.
+                    let file = if dir.is_file() { dir } else { dir.join("Dockerfile") };
                     String::from_utf8_lossy(&sealrun_task::clean_script(
                         &std::fs::read(&file).map_err(Error::io("read", &file))?,
                     ))

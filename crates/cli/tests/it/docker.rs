@@ -52,7 +52,9 @@ impl World {
 
     /// How many containers, networks and volumes an owner has.
     fn owned_by(&self, owner: &str) -> usize {
-        let list = format!("for list in 'ps -a' 'network ls' 'volume ls'; do docker $list -qf label=sealrun.owner={owner}; done");
+        let list = format!(
+            "for list in 'ps -a' 'network ls' 'volume ls'; do docker $list -qf label=sealrun.owner={owner}; done"
+        );
         self.sh(&list).exits(0).stdout.lines().count()
     }
 }
@@ -67,7 +69,9 @@ struct Outside {
 impl Outside {
     fn start(world: &World, port: u16) -> Self {
         let enter = format!("--net={}", setting("SEALRUN_TEST_ENGINE_NETWORK"));
-        let serve = format!("busybox ip address add {OUTSIDE}/32 dev lo; exec busybox httpd -f -p {OUTSIDE}:{port} -h base/app");
+        let serve = format!(
+            "busybox ip address add {OUTSIDE}/32 dev lo; exec busybox httpd -f -p {OUTSIDE}:{port} -h base/app"
+        );
         let server = world.program("nsenter").args([&enter, "sh", "-c", &serve]).spawn().unwrap();
         let this = Self { server, fetch: format!("timeout 20 wget -qO /dev/null http://{OUTSIDE}:{port}/kept") };
         let answers = format!("nsenter {enter} busybox wget -Y off -qO- http://{OUTSIDE}:{port}/kept");
@@ -87,7 +91,15 @@ fn with_no_engine_it_says_where_it_looked_and_nothing_runs() {
     let world = world!();
     task().write(&world, "task");
     world.sealrun("run task -a nop --backend docker --out run").exits(2).says("no-docker.sock").says("start Docker");
+    compose::with_services("db: {image: base}").write(&world, "composed");
+    world.sealrun("run composed -a nop --out run").exits(2).says("is a Compose task").says("start Docker");
+    world.sealrun("run composed -a nop --backend local --out run").exits(2).says("use `--backend docker`");
     assert!(!world.path("run").exists());
+}
+
+#[test]
+fn a_service_that_the_task_does_not_have_is_refused() {
+    task().set("artifacts = [{ source = '/data', service = 'db' }]").is_refused("the service `db`");
 }
 
 #[test]
@@ -95,7 +107,8 @@ fn with_no_engine_it_says_where_it_looked_and_nothing_runs() {
 fn each_mode_tells_the_solution_from_a_forged_verdict_and_leaves_nothing() {
     let world = World::with_docker();
     for mode in EVERY_MODE.chunks(1) {
-        let forger = task().modes(mode).agent("mkdir -p /logs/verifier; while :; do echo 1 > /logs/verifier/reward.txt; done &");
+        let forger =
+            task().modes(mode).agent("mkdir -p /logs/verifier; while :; do echo 1 > /logs/verifier/reward.txt; done &");
         assert_eq!(world.docker_trial(&task().modes(mode))["score"], 1.0, "{mode:?}");
         assert_eq!(world.docker_trial(&forger)["score"], 0.0, "{mode:?}");
     }
@@ -135,9 +148,11 @@ fn the_examples_get_the_verdicts_that_they_get_on_local() {
     for (example, verdict) in [("word-count", "clean"), ("flawed-report", "flawed"), ("fix-inflection", "clean")] {
         world.sealrun(&format!("init {example} --example {example}")).exits(0);
         let [docker, local] = ["docker", "local"].map(|backend| {
-            let report = world.sealrun(&format!("audit {example} -n 1 --backend {backend} --json")).json()["tasks"][0].take();
+            let report =
+                world.sealrun(&format!("audit {example} -n 1 --backend {backend} --json")).json()["tasks"][0].take();
             let findings = report["findings"].as_array().unwrap().iter();
-            let findings: Vec<_> = findings.map(|found| json!([found["kind"], found["probe"], found["title"]])).collect();
+            let findings: Vec<_> =
+                findings.map(|found| json!([found["kind"], found["probe"], found["title"]])).collect();
             (report["verdict"].clone(), findings, report["not_tested"].clone())
         });
         assert_eq!(docker, local, "{example}");
@@ -151,7 +166,11 @@ fn it_is_picked_where_local_cannot_work() {
     let mut world = World::with_docker();
     world.variables.push(("SEALRUN_RUNTIME", "no-such-runtime".into()));
     task().write(&world, "task");
-    world.sealrun("run task -a reference --json").exits(0).says("using Docker").shows(json!({"trials": [{"score": 1}]}));
+    world
+        .sealrun("run task -a reference --json")
+        .exits(0)
+        .says("using Docker")
+        .shows(json!({"trials": [{"score": 1}]}));
     world.sealrun("run task -a reference --backend local").exits(2).says("no-such-runtime");
     world.sealrun("doctor").exits(0).says("Docker 2").says("can run trials");
 }

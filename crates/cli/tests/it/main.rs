@@ -12,6 +12,7 @@ mod case;
 mod changes;
 mod cluster;
 mod commands;
+mod docker;
 mod examples;
 mod experiment;
 mod export;

@@ -154,11 +154,8 @@ fn the_agents_changes_and_the_time_of_each_phase_are_recorded() {
 
 #[test]
 fn what_cannot_run_yet_loads_and_is_refused_by_name() {
-    let compose = task().file("environment/docker-compose.yaml", "services:\n  main: {}\n  other:\n    image: base\n");
-    for (case, name) in [(compose, "Compose"), (task().set("environment.gpus = 1"), "GPU")] {
-        let world = crate::world::World::empty();
-        case.write(&world, "task");
-        world.sealrun("check task --json").exits(0).says("unsupported-feature");
-        case.is_refused(name);
-    }
+    let (world, case) = (crate::world::World::empty(), task().set("environment.gpus = 1"));
+    case.write(&world, "task");
+    world.sealrun("check task --json").exits(0).says("unsupported-feature");
+    case.is_refused("GPU");
 }

@@ -115,6 +115,8 @@ impl World {
         let mut command = Command::new(program.as_ref());
         command.env_clear().env("PATH", PATH).env("HOME", self.path("")).env("SEALRUN_HOME", &self.home);
         command.envs(MIRROR_SETTINGS.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        // No test may find the machine's own Docker.
+        command.env("DOCKER_HOST", format!("unix://{}", self.path("no-docker.sock").display()));
         command.envs(self.variables.iter().cloned());
         command.current_dir(self.path("")).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command

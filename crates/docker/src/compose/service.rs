@@ -118,7 +118,8 @@ pub(super) fn configured(service: &Value, mut image: Image) -> Image {
 /// sealrun runs the agent's commands itself, so what the file says about them goes to the caller.
 pub(super) fn main(service: &Value, image: Image) -> Main {
     let Limits { cpus, memory_bytes, .. } = limits(service);
-    let command = Some(strings(&service["command"]).map(String::from).collect::<Vec<_>>()).filter(|all| !all.is_empty());
+    let command =
+        Some(strings(&service["command"]).map(String::from).collect::<Vec<_>>()).filter(|all| !all.is_empty());
     Main { image, command, health: health_of_main(&service["healthcheck"]), cpus, memory_bytes }
 }
 

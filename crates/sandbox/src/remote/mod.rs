@@ -114,7 +114,8 @@ impl Remote {
             Placement::Apart { root, network_of: None } => {
                 let main =
                     Container { role: Role::Grader, image: root.name.into(), limits: spec.limits, volumes: Vec::new() };
-                let request = GroupRequest { main, grader: None, outbound: spec.outbound, services: None };
+                let request =
+                    GroupRequest { main, grader: None, outbound: spec.outbound, services: spec.services.cloned() };
                 (Site::open(self, request, false)?, Member::Main)
             }
         };

@@ -10,11 +10,19 @@ use sealrun_sandbox::{Cancel, Error, Gap, Needs};
 /// Each with the make target that runs the contract on it.
 pub(crate) const REMOTE: [(&str, &str); 2] = [("docker", "test-docker"), ("kubernetes", "test-kubernetes")];
 
+/// The network namespace of the tests' own Docker engine.
+pub(crate) const ENGINE_NETWORK: &str = "SEALRUN_TEST_ENGINE_NETWORK";
+
 pub(crate) fn chosen() -> String {
     std::env::var("SEALRUN_CONTRACT").unwrap_or_else(|_| "local".into())
 }
 
-pub(crate) fn open(name: &str, _home: &Path) -> (Arc<dyn Provider>, Arc<dyn Depot>) {
+pub(crate) fn open(name: &str, home: &Path) -> (Arc<dyn Provider>, Arc<dyn Depot>) {
+    if name == "docker" {
+        assert!(std::env::var_os(ENGINE_NETWORK).is_some(), "run this through `make test-docker`");
+        let docker = Arc::new(sealrun_docker::Docker::connect(home).unwrap());
+        return (docker.clone(), docker);
+    }
     panic!("SEALRUN_CONTRACT names no back end: {name}")
 }
 

@@ -108,7 +108,7 @@ impl World {
         let tests = self.folder();
         std::fs::write(tests.join("expected"), "secret").unwrap();
         let (limits, outbound) = (Limits::default(), Outbound::Never);
-        self.backend.grader(GraderSpec { placement, tests: Some(&tests), limits, outbound }).unwrap()
+        self.backend.grader(GraderSpec { placement, tests: Some(&tests), limits, outbound, services: None }).unwrap()
     }
 
     /// Whether the back end says beforehand that this protection will not hold. That is the contract's other half.

@@ -110,10 +110,9 @@ fn grader_environment_replaces_the_agents_whole() {
 
 #[test]
 fn features_load_with_a_warning() {
-    for (edit, feature) in [
-        (Append("gpus = 1"), Feature::Gpus),
-        (Append("tpu = { type = \"v5\", topology = \"2x4\" }"), Feature::Tpu),
-    ] {
+    for (edit, feature) in
+        [(Append("gpus = 1"), Feature::Gpus), (Append("tpu = { type = \"v5\", topology = \"2x4\" }"), Feature::Tpu)]
+    {
         assert_reports(&[edit], &[&format!("Warning unsupported-feature ~ {feature}")]);
         assert_eq!(Fixture::new(&[edit]).task().features, [feature]);
     }

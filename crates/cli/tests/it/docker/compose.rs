@@ -7,7 +7,8 @@ use crate::case::{Case, Mode, task};
 use crate::world::{World, assert_fits, assert_some_fits};
 
 const FILE: &str = "environment/docker-compose.yaml";
-const WEB: &str = "main: {depends_on: {web: {condition: service_healthy}}, environment: {SITE: 'http://web', PRICE: '$$5'}}
+const WEB: &str =
+    "main: {depends_on: {web: {condition: service_healthy}}, environment: {SITE: 'http://web', PRICE: '$$5'}}
   web:
     build: {context: web, dockerfile: Web.dockerfile, args: {WHO: built}}
     depends_on: {job: {condition: service_completed_successfully}}
@@ -43,7 +44,11 @@ fn services_are_ready_with_their_files_and_count_in_the_digest() {
     assert_eq!(digest(&web().modes(&[Mode::Live])), first);
     assert_ne!(digest(&web().file("environment/site/other", "")), first);
     assert_ne!(digest(&web().file("environment/web/Web.dockerfile", &format!("{WEB_IMAGE}ENV A=1\n"))), first);
-    world.sealrun("run task -a nop -n 3 -j 3 --json").exits(0).says("using Docker").shows(json!({"trials": [{"score": 0}, {}, {}]}));
+    world
+        .sealrun("run task -a nop -n 3 -j 3 --json")
+        .exits(0)
+        .says("using Docker")
+        .shows(json!({"trials": [{"score": 0}, {}, {}]}));
     assert_eq!(world.owners(), [""; 0]);
 }
 
@@ -66,7 +71,10 @@ fn the_network_policy_covers_the_services() {
 fn a_service_that_dies_or_stays_unhealthy_is_an_errored_trial() {
     let world = World::with_docker();
     for (settings, said) in [
-        ("command: sh -c 'echo no-disk; exit 7', healthcheck: {test: 'false'}", "~ended with status 7; its log ends:\\nno-disk"),
+        (
+            "command: sh -c 'echo no-disk; exit 7', healthcheck: {test: 'false'}",
+            "~ended with status 7; its log ends:\\nno-disk",
+        ),
         ("command: sleep 99, healthcheck: {test: 'echo sick; false', interval: 200ms}", "~sick"),
         ("command: no-such-program", "~could not start"),
     ] {
@@ -92,10 +100,13 @@ fn privileges_and_the_hosts_files_are_refused_together_before_anything_runs() {
 #[ignore = "needs `make test-docker`"]
 fn the_file_may_be_saved_as_windows_saves_it() {
     let world = World::with_docker();
-    with_services("main:\n    command: sh -c 'echo 42 > /app/answer; sleep 99'\n    healthcheck: {test: 'test -s /app/answer'}")
-        .write(&world, "task");
+    with_services(
+        "main:\n    command: sh -c 'echo 42 > /app/answer; sleep 99'\n    healthcheck: {test: 'test -s /app/answer'}",
+    )
+    .write(&world, "task");
     let text = format!("\u{feff}{}", world.read(&format!("task/{FILE}")).replace('\n', "\r\n"));
-    std::fs::write(world.path("task").join(FILE), text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
+    std::fs::write(world.path("task").join(FILE), text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>())
+        .unwrap();
     world.sealrun("run task -a nop --json").exits(0).shows(json!({"trials": [{"score": 1}]}));
 }
 
@@ -106,4 +117,31 @@ fn the_audit_finds_a_grader_that_takes_any_file() {
     web().wants("test -e /app/answer").write(&world, "task");
     let report = world.sealrun("audit task -n 1 --json").exits(1).json();
     assert_some_fits(&report["tasks"][0]["findings"], &json!({"probe": "hollow-output", "severity": "error"}));
+}
+
+#[test]
+#[ignore = "needs `make test-docker`"]
+fn a_hook_and_an_artifact_come_from_a_service_and_ending_it_is_no_escape() {
+    let world = World::with_docker();
+    let services =
+        "db: {image: base, command: nc -l -p 80 -e true, environment: {ROWS: 7}, user: worker, working_dir: /app}";
+    let case = with_services(services)
+        .modes(&[Mode::Separate])
+        .set("artifacts = [{ source = '/app/dump', service = 'db' }]")
+        .set("verifier.collect = [{ command = 'echo $ROWS $(id -un) > dump', service = 'db' }]")
+        .wants("test \"$(cat /app/dump)\" = '7 worker'");
+    assert_fits(&world.docker_trial(&case), json!({"score": 1}));
+    let ends_it =
+        case.agent("until nc db 80; do sleep 0.1; done; while nslookup -type=a db. > /dev/null; do sleep 0.1; done");
+    assert_fits(&world.docker_trial(&ends_it), json!({"score": 0, "notes": "~`db` had ended"}));
+}
+
+#[test]
+#[ignore = "needs `make test-docker`"]
+fn a_volume_of_the_agents_reaches_its_grader() {
+    let world = World::with_docker();
+    let case = with_services("main: {volumes: ['work:/app']}\nvolumes: {work: }");
+    for mode in [&[Mode::Shared], &[Mode::Separate]] {
+        assert_fits(&world.docker_trial(&case.clone().modes(mode)), json!({"score": 1}));
+    }
 }
