@@ -43,12 +43,12 @@ impl Trial<'_, '_> {
     }
 
     /// Runs the hooks of the Compose services.
-    pub(crate) fn run_service_hooks(&mut self, place: &mut Workplace<'_>, log: &Log) -> Result<(), Stop> {
+    pub(crate) fn run_service_hooks(&mut self, place: &Workplace<'_>, log: &Log) -> Result<(), Stop> {
         for hook in &self.task.grader.collect {
             let Some(name) = &hook.service else { continue };
             log.capture.push(format!("{name}$ {}\n", hook.command.trim_end()).as_bytes());
             let (setting, cancel) = (place.setting, place.cancel);
-            let ending = in_service(&mut place.sandbox, name, |service| {
+            let ending = in_service(&place.sandbox, name, |service| {
                 let command = hook_command(setting, hook, service)?;
                 service.run(&command, &log.capture, cancel)
             });
