@@ -264,7 +264,8 @@ impl Driver {
                 let message = format!("{} {how} before it had any answer from its model{refusal}", self.name());
                 (FaultKind::Agent, message, "see agent.log, and check that the image and its limits suit this agent")
             }
-            Fine if let Some(why) = account.last_refusal.as_ref().filter(|_| gave_up(step)) => {
+            Fine if account.last_refusal.is_some() && gave_up(step) => {
+                let why = account.last_refusal.as_ref()?;
                 let message = format!("{} failed after its last model call was refused: {why}", self.name());
                 (FaultKind::Agent, message, "see --allow-model and `allow_web`, or change the agent's settings")
             }
