@@ -60,7 +60,8 @@ fn guest(out: &Path, target: &str, own_linker: bool) -> PathBuf {
         ["-Ctarget-feature=+crt-static".into()].into_iter().chain(linker.map(|name| format!("-Clinker={name}")));
     let mut cargo = Command::new(variable("CARGO"));
     cargo.args(["build", "--manifest-path=../guest/Cargo.toml", "--profile=guest", "--target", target]);
-    cargo.arg("--target-dir").arg(&folder).env("CARGO_BUILD_BUILD_DIR", &folder);
+    // The outer cargo has judged the compiler's version, or was told not to.
+    cargo.arg("--ignore-rust-version").arg("--target-dir").arg(&folder).env("CARGO_BUILD_BUILD_DIR", &folder);
     cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.collect::<Vec<String>>().join("\x1F"));
     let status = cargo.env_remove("RUSTC_WORKSPACE_WRAPPER").status().expect("cargo runs");
     assert!(status.success(), "cannot build the guest program for {target}");
