@@ -3,12 +3,13 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Builds inside the tests and the demo need the caller's way to the package mirrors.
-KEPT := CI,SSL_CERT_FILE,SEALRUN_CA_BUNDLE,SEALRUN_APT_MIRROR,PIP_INDEX_URL,http_proxy,https_proxy,no_proxy,NODE_EXTRA_CA_CERTS,PIP_CERT,npm_config_registry,SEALRUN_KEEP_TRAJECTORIES
+KEPT := CI,SSL_CERT_FILE,SEALRUN_CA_BUNDLE,SEALRUN_APT_MIRROR,PIP_INDEX_URL,http_proxy,https_proxy,no_proxy,NODE_EXTRA_CA_CERTS,PIP_CERT,npm_config_registry,SEALRUN_KEEP_TRAJECTORIES,SEALRUN_KEEP_JOBS
 AS_ROOT := $(if $(SUDO),sudo --preserve-env=$(KEPT))
 RUNNER := $(if $(SUDO),--config 'target."cfg(unix)".runner="$(AS_ROOT)"')
 FILES = git ls-files --cached --others --exclude-standard
 
 .PHONY: demo demo-cluster demo-preview test-preview test-cluster test test-audit test-agents test-atif lint bench test-cgroup2
+.PHONY: test-docker deb test-install check-portable generated
 
 # Some machines, such as Ubuntu 24.04 as it comes, give an ordinary user no namespaces. The demo then uses root.
 demo:
@@ -64,6 +65,13 @@ test-cluster:
 	cargo test --package sealrun --test it --locked $(subst $(AS_ROOT)"',$(AS_ROOT) env PATH=$(PATH)"',$(RUNNER)) \
 	  -- cluster:: --include-ignored --test-threads 1
 
+# Each test program gets an engine of its own, in namespaces that go when it ends.
+ON_ENGINE = --config 'target."cfg(unix)".runner="$(strip $(AS_ROOT) env SEALRUN_CONTRACT=docker python3) $(CURDIR)/bench/engine.py"'
+test-docker:
+	@scripts/install-packages docker
+	cargo test --package sealrun-sandbox --test contract --locked $(ON_ENGINE)
+	cargo test --package sealrun --test it --locked $(ON_ENGINE) -- docker:: --include-ignored
+
 # Many tests need root, and drop to an ordinary user themselves. Only the test programs get it, never the build.
 test:
 	@scripts/install-packages test
@@ -83,16 +91,24 @@ test-agents:
 	  cargo test --package sealrun --test it --locked $(RUNNER) -- --include-ignored agents::
 	scripts/check-trajectories "$(TARGET)/agent-trajectories"/*.json
 
-# Has Harbor read every trajectory that the gateway's tests write.
+# Has Harbor read every trajectory that the gateway's tests write, and the jobs that `export` writes. Then Harbor runs
+# the examples that need one container, on a Docker engine of its own, and must give the scores that sealrun does.
 test-atif:
 	rm -rf "$(TARGET)/trajectories"
 	SEALRUN_KEEP_TRAJECTORIES="$(TARGET)/trajectories" cargo test --package sealrun-gateway --locked
 	scripts/check-trajectories "$(TARGET)/trajectories"
+	@scripts/install-packages test
+	$(AS_ROOT) rm -rf "$(TARGET)/jobs"
+	SEALRUN_KEEP_JOBS="$(TARGET)/jobs" cargo test --package sealrun --test it --locked $(RUNNER) -- export::
+	$(AS_ROOT) scripts/check-jobs "$(TARGET)/jobs"
+	$(AS_ROOT) env SEALRUN_HOME="$(TARGET)/test-home" python3 bench/engine.py bench/same_scores.py \
+	  "$(TARGET)/debug/sealrun" $(filter-out examples/k8s-%,$(dir $(wildcard examples/*/task.toml)))
 
 # mypy takes one folder at a time, since graders in different tasks share file names.
 lint:
 	@scripts/install-linters
 	cargo fmt --all --check
+	scripts/lint-workflow
 	cargo clippy --workspace --all-targets --locked -- --deny warnings
 	{ $(FILES) '*.sh'; $(FILES) | xargs -d '\n' awk '/^#!.*[\/ ](ba)?sh( |$$)/ { print FILENAME } { nextfile }'; } \
 	  | sort -u | xargs -d '\n' shellcheck
@@ -101,7 +117,7 @@ lint:
 	  ':(glob)examples/*/cluster/*.py' ':(glob)examples/*/versions/*/tests/*.py' \
 	  ':(glob)examples/preview/**/main.py' ':(exclude)examples/preview/world' | xargs -d '\n' dirname \
 	  | sort -u | xargs -d '\n' -n 1 env MYPYPATH=graders .tools/venv/bin/mypy --strict
-	for script in scripts/check-trajectories scripts/try-preview; do \
+	for script in scripts/check-trajectories scripts/check-jobs scripts/try-preview; do \
 	  .tools/venv/bin/ruff check $$script && .tools/venv/bin/mypy --strict $$script || exit; done
 	.tools/venv/bin/mypy --strict --ignore-missing-imports examples/shop/source/shop
 	.tools/venv/bin/mypy --strict examples/preview/world/*.py
@@ -120,3 +136,22 @@ test-cgroup2:
 	contract=$$(cargo test --locked --package sealrun-sandbox --test contract --no-run --message-format json-render-diagnostics \
 	  | sed -n 's/.*"executable":"\([^"]*\/contract-[^"]*\)".*/\1/p') && [ -n "$$contract" ] \
 	  && $(AS_ROOT) scripts/test-cgroup2 "$$contract" "$(TARGET)/debug/sealrun"
+
+# The cargo profile of `deb` and `test-install`. `PROFILE=dev` is quick to try.
+PROFILE := release
+
+deb:
+	@scripts/install-packages deb
+	cargo build --profile $(PROFILE) --locked --package sealrun
+	scripts/make-deb "$(TARGET)/$(patsubst dev,debug,$(PROFILE))/sealrun" "$(TARGET)/deb"
+
+test-install:
+	@scripts/install-packages deb install
+	scripts/test-install $(PROFILE)
+
+check-portable:
+	scripts/check-portable
+
+# Writes docs/cli.md and schemas/ anew.
+generated:
+	SEALRUN_REGENERATE=1 cargo test --package sealrun --test it --locked generated::the_committed_copies

@@ -13,6 +13,7 @@ mod probes;
 mod probing;
 mod save;
 mod script;
+mod steps;
 mod study;
 mod swap;
 mod text;
@@ -60,6 +61,19 @@ pub struct Audit {
     pub tasks: Vec<TaskAudit>,
 }
 
+impl Audit {
+    /// The audit of no tasks, which needs no engine.
+    pub fn of_nothing(out: Option<&Path>) -> Result<Self, Error> {
+        Self::stored(&RunFolder::create(out, &RunFolder::dated("audit-"))?, Vec::new())
+    }
+
+    fn stored(folder: &RunFolder, tasks: Vec<TaskAudit>) -> Result<Self, Error> {
+        let audit = Self { format: FORMAT, out: folder.path.clone(), tasks };
+        write_json(&folder.path.join("audit.json"), &audit)?;
+        Ok(audit)
+    }
+}
+
 pub fn audit(engine: &Engine, request: &AuditRequest<'_>, observe: Observer<'_>) -> Result<Audit, Error> {
     request.tasks.iter().try_for_each(admit)?;
     let folder = RunFolder::create(request.out, &RunFolder::dated("audit-"))?;
@@ -68,7 +82,8 @@ pub fn audit(engine: &Engine, request: &AuditRequest<'_>, observe: Observer<'_>)
         let mut report = TaskAudit::new(task);
         let examined = engine.prepare(task, request.overrides, observe).and_then(|preparation| {
             let dir = folder.path.join(slug);
-            Lab { engine, preparation: &preparation, dir, request, observe, report: &mut report }.examine()
+            Lab { engine, preparation: &preparation, dir, request, observe, report: &mut report, lead: String::new() }
+                .examine()
         });
         match examined {
             // Once a trial has run, its findings must not be lost to a later error.
@@ -87,7 +102,5 @@ pub fn audit(engine: &Engine, request: &AuditRequest<'_>, observe: Observer<'_>)
         report.conclude();
         tasks.push(report);
     }
-    let audit = Audit { format: FORMAT, out: folder.path.clone(), tasks };
-    write_json(&folder.path.join("audit.json"), &audit)?;
-    Ok(audit)
+    Audit::stored(&folder, tasks)
 }

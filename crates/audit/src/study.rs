@@ -81,6 +81,8 @@ pub(crate) struct Reference {
     pub(crate) processes: usize,
     pub(crate) ports: BTreeSet<u16>,
     pub(crate) exchanges: Vec<Exchange>,
+    /// The sandbox could not record the exchanges.
+    pub(crate) unheard: bool,
     pub(crate) grader_wrote: Vec<File>,
     pub(crate) grader_log: String,
     pub(crate) checks: Vec<String>,
@@ -147,6 +149,15 @@ fn read_tree(files: &Files, from: &str, prefix: &str, user: &User, into: &mut Ve
     })?)
 }
 
+/// What an agent finds in `/solution`.
+pub(crate) fn solution_files(agent: Option<&Agent>) -> Result<Vec<File>, Error> {
+    let mut files = Vec::new();
+    if let Some(folder) = agent.and_then(Agent::folder) {
+        read_tree(&Files::at(folder)?, "/", "/solution", &User::root(), &mut files)?;
+    }
+    Ok(files)
+}
+
 /// The files that changed, from a trial's stored copies, of those that `wanted` picks.
 pub(crate) fn stored_files(changes: &Changes, copies: &Path, wanted: impl Fn(&str) -> bool) -> Vec<File> {
     let changed: HashSet<&Path> = changes.changed.iter().map(|change| change.path.0.as_path()).collect();
@@ -174,12 +185,9 @@ impl<'a> Study<'a> {
         reference: Option<&Agent>,
     ) -> Result<Self, Error> {
         let (user, env) = place.identity(task)?;
-        let (mut tests, mut solution, mut start) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut tests, solution, mut start) = (Vec::new(), solution_files(reference)?, Vec::new());
         for folder in prepared.test_folders() {
             read_tree(&Files::at(&folder)?, "/", "/tests", &User::root(), &mut tests)?;
-        }
-        if let Some(folder) = reference.and_then(Agent::folder) {
-            read_tree(&Files::at(folder)?, "/", "/solution", &User::root(), &mut solution)?;
         }
         let test_text = tests.iter().map(File::text).collect::<Vec<_>>().join("\n");
 
@@ -278,6 +286,7 @@ impl<'a> Study<'a> {
             processes,
             ports,
             exchanges: grading.exchanges,
+            unheard: grading.unheard,
             grader_wrote: stored_files(&grading.changes, &grading_copies, |path| !is_by_product(path)),
             grader_log: sealrun_runner::log_tail(&trial.grader_log()).unwrap_or_default(),
             checks: trial.checks.keys().cloned().collect(),
@@ -314,6 +323,7 @@ impl<'a> Study<'a> {
             .task
             .artifacts
             .iter()
+            .filter(|artifact| artifact.service.is_none())
             .map(|artifact| Path::new(self.workdir).join(&artifact.source).to_string_lossy().into_owned());
         declared.chain(["/logs/artifacts".into()])
     }
@@ -323,9 +333,9 @@ impl<'a> Study<'a> {
         self.is_shared() || self.artifacts().any(|source| is_under(path, &source))
     }
 
-    /// Whether a file can bear on the verdict, if only through a running server.
+    /// Whether a file can bear on the verdict, if only through a running server or a collect hook.
     pub(crate) fn reaches_grader(&self, path: &str) -> bool {
-        self.grader_sees_processes() || self.hands_over(path)
+        self.grader_sees_processes() || !self.task.grader.collect.is_empty() || self.hands_over(path)
     }
 
     pub(crate) fn instruction_names(&self, path: &str) -> bool {

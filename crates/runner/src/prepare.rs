@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use sealrun_image::Image;
-use sealrun_sandbox::{Gap, Limits, Needs};
+use sealrun_sandbox::{Gap, Limits, Needs, Root};
 use sealrun_task::{Env, EnvValue, Environment, GradingMode, Network, Task};
 use serde_json::{Value, json};
 
@@ -20,7 +20,7 @@ pub struct Overrides {
 }
 
 /// A task whose trials can be scheduled.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Preparation {
     pub task: Task,
     pub(crate) digests: Digests,
@@ -29,7 +29,7 @@ pub struct Preparation {
     pub ready: Result<Prepared, Fault>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Prepared {
     pub(crate) agent: Setting,
     /// `None` for a shared grader.
@@ -43,6 +43,12 @@ pub struct Prepared {
     pub(crate) pod_stand_ins: Vec<String>,
     /// Values from the host that must not stay in a log.
     pub(crate) secrets: Vec<String>,
+    /// Those of a multi-step task, each ready.
+    pub(crate) steps: Vec<Preparation>,
+    /// A step's `workdir/`.
+    pub(crate) step_files: Option<Staged>,
+    /// For a step in [focus](Engine::focus), the steps before it, each with its reference solution.
+    pub(crate) lead: Vec<(Preparation, crate::Agent)>,
 }
 
 /// An environment with its image at hand.
@@ -50,13 +56,22 @@ pub struct Prepared {
 pub(crate) struct Setting {
     pub(crate) environment: Environment,
     pub(crate) image: Image,
+    /// The name by which the back end knows the image.
+    pub(crate) image_name: String,
+    pub(crate) composition: Option<sealrun_docker::Composition>,
     pub(crate) upload: Option<Staged>,
     pub(crate) env: BTreeMap<String, String>,
 }
 
 impl Setting {
+    pub(crate) fn root(&self) -> Root<'_> {
+        Root { layers: &self.image.layers, name: &self.image_name }
+    }
+
     pub(crate) fn limits(&self) -> Limits {
-        limits(&self.environment)
+        let (own, main) = (limits(&self.environment), self.composition.as_ref().map(|composition| &composition.main));
+        let cpus = own.cpus.or(main.and_then(|main| main.cpus));
+        Limits { cpus, memory_bytes: own.memory_bytes.or(main.and_then(|main| main.memory_bytes)), ..own }
     }
 
     pub(crate) fn workdir(&self) -> &str {
@@ -91,9 +106,13 @@ impl Prepared {
 
     pub fn stand_ins(&self) -> Vec<String> {
         let images = [Some(&self.agent), self.grader.as_ref()].into_iter().flatten();
-        let images = images.map(|setting| &setting.image).chain(self.pod_images.iter().map(|built| &built.image));
-        let names = images.flat_map(|image| &image.stand_ins).chain(&self.pod_stand_ins);
-        let names: std::collections::BTreeSet<_> = names.cloned().collect();
+        let names = images
+            .flat_map(Setting::images)
+            .chain(self.pod_images.iter().map(|built| &built.image))
+            .flat_map(|image| &image.stand_ins)
+            .chain(&self.pod_stand_ins);
+        let of_steps = self.steps.iter().filter_map(|step| step.ready.as_ref().ok()).flat_map(Self::stand_ins);
+        let names: std::collections::BTreeSet<_> = names.cloned().chain(of_steps).collect();
         names.into_iter().collect()
     }
 }
@@ -104,6 +123,17 @@ pub fn admit(task: &Task) -> Result<(), Error> {
         let features: Vec<String> = task.features.iter().map(ToString::to_string).collect();
         let message = format!("{} needs {}, which sealrun cannot run yet", task.dir.display(), features.join(" and "));
         return Err(Error::refused(message, "remove that from the task, or leave the task out"));
+    }
+    if !task.steps.is_empty() && !task.instruction.is_empty() {
+        let message = format!("{} has steps, so it has no one instruction to replace", task.dir.display());
+        return Err(Error::refused(
+            message,
+            "make a copy of the task for each wording, and `sealrun compare` the runs",
+        ));
+    }
+    task.steps.iter().try_for_each(admit)?;
+    if task.environment.compose.is_none() {
+        crate::compose::require_services(task, None)?;
     }
     let environments = environments(task).map(|environment| &environment.env);
     environments.chain([&task.grader.env]).try_for_each(|env| resolve(env, task).map(drop))
@@ -135,10 +165,10 @@ impl Engine {
         }
         let networks = environments(&task).map(|environment| &environment.network);
         if networks.chain([&task.agent.network, &task.grader.network]).any(|network| *network == Network::Public) {
-            self.local.check_outbound()?;
+            self.backend.check_outbound()?;
         }
         let stage = |dir: &Option<std::path::PathBuf>| dir.as_deref().map(|dir| self.stage(dir)).transpose();
-        let (tests, setup) = (stage(&task.grader.tests)?, stage(&task.setup)?);
+        let (tests, setup) = (self.stage_tests(&task)?, stage(&task.setup)?);
         let grader_env = resolve(&task.grader.env, &task)?;
 
         let settings = environments(&task).map(|environment| self.setting(environment, &task, observe));
@@ -146,7 +176,9 @@ impl Engine {
         let settings = settings.collect::<Result<Vec<_>, _>>();
         let ready = match settings.and_then(|settings| Ok((settings, self.build_pod_images(&task, observe)?))) {
             Ok((mut settings, pod_images)) => {
+                let secrets = crate::secrets::of(&task, &settings);
                 let agent = settings.remove(0);
+                crate::compose::require_services(&task, agent.composition.as_ref())?;
                 let prepared = Prepared {
                     agent,
                     grader: settings.pop(),
@@ -156,7 +188,10 @@ impl Engine {
                     cluster_folder: stage(&task.cluster.as_ref().and_then(|cluster| cluster.folder.clone()))?,
                     pod_images,
                     pod_stand_ins: Vec::new(),
-                    secrets: crate::secrets::of(&task),
+                    secrets,
+                    steps: Vec::new(),
+                    step_files: stage(&task.step.as_ref().and_then(|step| step.workdir.clone()))?,
+                    lead: Vec::new(),
                 };
                 require_test_script(&task, &prepared)?;
                 digests = Digests { instruction: digests.instruction, ..digests_of(&task, &prepared) };
@@ -169,7 +204,7 @@ impl Engine {
 
         let shared_grader = task.grader.mode == GradingMode::Shared;
         let needs = environments(&task).map(|environment| Needs { limits: limits(environment), shared_grader });
-        let mut gaps: std::collections::BTreeSet<Gap> = needs.flat_map(|needs| self.local.gaps(&needs)).collect();
+        let mut gaps: std::collections::BTreeSet<Gap> = needs.flat_map(|needs| self.backend.gaps(&needs)).collect();
         if crate::grade::sees_processes(&task) && reaches_further(&task.grader.network, &task.agent.network) {
             gaps.insert(Gap {
                 protection: "network".into(),
@@ -180,20 +215,22 @@ impl Engine {
         for gap in &gaps {
             observe(Event::Unenforced(gap));
         }
-        Ok(Preparation { task, digests, gaps: gaps.into_iter().collect(), ready })
+        let mut preparation = Preparation { task, digests, gaps: gaps.into_iter().collect(), ready };
+        self.prepare_steps(&mut preparation, overrides, observe)?;
+        Ok(preparation)
     }
 
     fn setting(&self, environment: &Environment, task: &Task, observe: Observer<'_>) -> Result<Setting, Error> {
-        let image = self.image(environment, task, observe)?;
+        let (image, image_name, composition) = self.image(environment, task, observe)?;
         let mut env = BTreeMap::from([("PATH".into(), DEFAULT_PATH.into())]);
         env.extend(image.config.env.iter().cloned());
         env.extend(resolve(&environment.env, task)?);
         let upload = environment.upload.as_deref().map(|dir| self.stage(dir)).transpose()?;
-        Ok(Setting { environment: environment.clone(), image, upload, env })
+        Ok(Setting { environment: environment.clone(), image, image_name, composition, upload, env })
     }
 }
 
-fn reaches_further(one: &Network, other: &Network) -> bool {
+pub(crate) fn reaches_further(one: &Network, other: &Network) -> bool {
     match (one, other) {
         (Network::None, _) | (_, Network::Public) => false,
         (Network::Allowlist(hosts), Network::Allowlist(others)) => hosts.iter().any(|host| !others.contains(host)),
@@ -210,7 +247,7 @@ pub(crate) fn environments(task: &Task) -> impl Iterator<Item = &Environment> {
     [&task.environment].into_iter().chain(separate)
 }
 
-fn limits(environment: &Environment) -> Limits {
+pub(crate) fn limits(environment: &Environment) -> Limits {
     let (asked, default) = (environment.resources, Limits::default());
     Limits {
         cpus: asked.cpus,
@@ -248,6 +285,10 @@ pub(crate) fn env_shape(env: &Env) -> Value {
     env.0.iter().map(|(key, value)| (key.clone(), shape(value))).collect()
 }
 
+pub(crate) fn health_shape(check: &sealrun_task::Healthcheck) -> Value {
+    json!([check.command, check.interval, check.timeout, check.start_period, check.start_interval, check.retries])
+}
+
 /// Stored runs are compared with these, so what goes in must not change for a task that has not.
 fn digests_of(task: &Task, prepared: &Prepared) -> Digests {
     let staged = |staged: &Option<Staged>| staged.as_ref().map(|staged| staged.digest.clone());
@@ -257,14 +298,20 @@ fn digests_of(task: &Task, prepared: &Prepared) -> Digests {
     };
     let setting = |setting: &Setting| {
         let Environment { resources, network, env, workdir, healthcheck, .. } = &setting.environment;
-        let health = healthcheck
-            .as_ref()
-            .map(|h| json!([h.command, h.interval, h.timeout, h.start_period, h.start_interval, h.retries]));
+        let health = healthcheck.as_ref().map(health_shape);
         let resources = json!([resources.cpus, resources.memory_mb, resources.storage_mb, resources.processes]);
-        json!([staged(&setting.upload), resources, open(network), env_shape(env), workdir, health])
+        let all =
+            [json!(staged(&setting.upload)), resources, open(network), env_shape(env), json!(workdir), json!(health)];
+        all.into_iter()
+            .chain(setting.composition.as_ref().map(|composition| json!(composition.digest)))
+            .collect::<Value>()
     };
     let (agent, grader, scoring) = (&task.agent, &task.grader, &task.scoring);
-    let artifacts: Vec<_> = task.artifacts.iter().map(|artifact| json!([artifact.source, artifact.exclude])).collect();
+    let artifact = |it: &sealrun_task::Artifact| -> Value {
+        [json!(it.source), json!(it.exclude)].into_iter().chain(it.service.as_ref().map(|name| json!(name))).collect()
+    };
+    let hooks = crate::hooks::digest_of(task).map(Value::from);
+    let artifacts: Vec<_> = task.artifacts.iter().map(artifact).chain(hooks).collect();
     let mut environment = vec![
         setting(&prepared.agent),
         json!(staged(&prepared.setup)),
@@ -276,6 +323,7 @@ fn digests_of(task: &Task, prepared: &Prepared) -> Digests {
     environment.extend(crate::cluster::shape(task, prepared));
     let mut marking = vec![json!(scoring.pass_score), json!(scoring.range), json!(scoring.weights)];
     marking.extend((!scoring.axes.is_empty()).then(|| json!(scoring.axes)));
+    environment.extend(crate::steps::shape(task, prepared).into_iter().chain(crate::models::shape(task)));
     Digests {
         image: Some(prepared.agent.image.id.clone()),
         environment: digest(&environment.into()),

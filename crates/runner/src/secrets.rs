@@ -14,7 +14,7 @@ const MARKS: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASSW", "CREDENTIAL", "AUTH
 /// A shorter value, such as `1` or `true`, would blank out ordinary text.
 const MIN_BYTES: usize = 8;
 
-pub(crate) fn of(task: &Task) -> Vec<String> {
+pub(crate) fn of(task: &Task, settings: &[prepare::Setting]) -> Vec<String> {
     let tables =
         prepare::environments(task).map(|environment| &environment.env).chain([&task.grader.env, &task.solution_env]);
     let marked = |name: &str| MARKS.iter().any(|mark| name.to_uppercase().contains(mark));
@@ -22,7 +22,14 @@ pub(crate) fn of(task: &Task) -> Vec<String> {
         EnvValue::Host { name, .. } if marked(key) || marked(name) => std::env::var(name).ok(),
         _ => None,
     });
-    from_host.filter(|value| value.len() >= MIN_BYTES).collect()
+    let mut values: Vec<String> = from_host.collect();
+    let composed = settings.iter().flat_map(|setting| &setting.composition).flat_map(|all| &all.host_variables);
+    values.extend(composed.filter(|name| marked(name)).filter_map(|name| std::env::var(name).ok()));
+    for server in &task.agent.mcp_servers {
+        // A header takes a value from the host for no other reason than to keep it secret.
+        let _ = server.resolve_headers(|name| std::env::var(name).ok().inspect(|value| values.push(value.clone())));
+    }
+    values.into_iter().filter(|value| value.len() >= MIN_BYTES).collect()
 }
 
 /// Overwrites each secret in a file with as many asterisks. Returns whether there was one.

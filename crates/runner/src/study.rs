@@ -24,6 +24,9 @@ pub struct GradingStudy {
     pub changes: Changes,
     /// What was said to servers on the grader's network, and to a cluster's workloads through its API server.
     pub exchanges: Vec<Exchange>,
+    /// The sandbox could not record them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unheard: bool,
 }
 
 pub(crate) struct Watcher(Baseline, Tap);
@@ -37,13 +40,15 @@ impl Watcher {
     }
 
     pub(crate) fn finish(self, grader: &Sandbox, dir: &Path) -> Result<(), Error> {
-        let mut exchanges = self.1.exchanges();
+        let heard = self.1.exchanges()?;
+        let (unheard, mut exchanges) = (heard.is_none(), heard.unwrap_or_default());
         if let Some(lines) = grader.files().read(PROXIED, MAX_BYTES) {
             exchanges.extend(lines.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()));
             grader.files().remove(PROXIED)?;
         }
         let changes = grader.changes(&self.0, &dir.join(COPIES), BUDGET)?;
-        store::write_json(&dir.join(INDEX), &GradingStudy { format: FORMAT, changes, exchanges })
+        let study = GradingStudy { format: FORMAT, changes, unheard, exchanges };
+        store::write_json(&dir.join(INDEX), &study)
     }
 }
 

@@ -5,7 +5,8 @@ use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use sealrun_sandbox::{Cancel, Capture, Command, Ending, Files, Sandbox, User};
+use sealrun_sandbox::provider::Outbound;
+use sealrun_sandbox::{AgentSpec, Cancel, Capture, Command, Ending, Files, Joiner, Sandbox, User};
 use sealrun_task::{GradingMode, Healthcheck, Network, Task};
 
 use crate::allowlist::Fence;
@@ -34,17 +35,41 @@ pub struct Workplace<'a> {
     pub(crate) link: Link,
     /// Only outside a trial, which holds its own.
     pub(crate) session: Option<Session<'a>>,
+    /// Whether a step has begun here.
+    pub(crate) has_begun: bool,
+    /// What the agent has asked of its model here, over all steps.
+    pub(crate) spent: Option<sealrun_gateway::Usage>,
 }
 
 impl Engine {
     pub(crate) fn agent_sandbox(
         &self,
         task: &Task,
-        setting: &Setting,
+        prepared: &Prepared,
         program: Option<&Path>,
     ) -> Result<Sandbox, sealrun_sandbox::Error> {
-        let shared_grader = task.grader.mode == GradingMode::Shared;
-        self.local_for(task).agent_with_program(&setting.image.layers, setting.limits(), shared_grader, program)
+        let joiner = match (&task.grader.mode, &prepared.grader) {
+            _ if task.has_shared_grader() => Joiner::Shared,
+            (GradingMode::Separate { live: true, .. }, Some(own)) => {
+                Joiner::Live { root: own.root(), limits: own.limits() }
+            }
+            _ => Joiner::None,
+        };
+        let (setting, joins) = (&prepared.agent, !matches!(joiner, Joiner::None));
+        let played = || crate::steps::played(task, prepared);
+        let networks = [&task.environment.network].into_iter().chain(played().map(|part| &part.agent.network));
+        let graders = played().filter(|part| joins && crate::grade::sees_processes(part));
+        let is_root =
+            |part: &Task| matches!(setting.user(part.agent.user.as_ref()).split(':').next(), Some("root" | "0"));
+        self.backend_for(task).agent(&AgentSpec {
+            root: setting.root(),
+            limits: setting.limits(),
+            joiner,
+            program,
+            outbound: outbound(networks.chain(graders.map(|part| &part.grader.network))),
+            needs_setuid: !played().all(is_root),
+            services: setting.services(),
+        })
     }
 
     /// Sets a task up as for a trial, and stops where the agent would start. `None` when cancelled.
@@ -52,12 +77,14 @@ impl Engine {
         let prepared = preparation.ready.as_ref().map_err(Fault::clone)?;
         let log = self.temporary();
         let open = || {
-            let sandbox = self.agent_sandbox(&preparation.task, &prepared.agent, None).during(Phase::Start)?;
+            let sandbox = self.agent_sandbox(&preparation.task, prepared, None).during(Phase::Start)?;
             let mut workplace = Workplace::new(sandbox, &prepared.agent, &self.cancel);
             let log = Log::create(&log).during(Phase::Setup)?;
             let mut session = Session::open(self, &preparation.task, prepared).during(Phase::Start)?;
             session.iter_mut().try_for_each(|session| session.set_up(&mut workplace, &log))?;
             workplace.set_up(Some(prepared), &log, Phase::Setup)?;
+            let mut workplace = crate::steps::lead_alone(self, prepared, workplace)?;
+            workplace.begin_step(&preparation.task, prepared, &log)?;
             session.iter().try_for_each(|session| session.let_agent_in(&mut workplace)).during(Phase::Setup)?;
             workplace.session = session;
             workplace.set_network(&preparation.task.agent.network, Phase::Agent).during(Phase::Setup)?;
@@ -69,6 +96,13 @@ impl Engine {
             Err(Stop::Fault(fault)) => Err(*fault),
         }
     }
+}
+
+/// When the way out is open, for a sandbox that has these networks in turn.
+pub(crate) fn outbound<'a>(networks: impl IntoIterator<Item = &'a Network>) -> Outbound {
+    let each = |network: &Network| if *network == Network::Public { Outbound::Always } else { Outbound::Never };
+    let both = |one, other| if one == other { one } else { Outbound::Sometimes };
+    networks.into_iter().map(each).reduce(both).unwrap_or_default()
 }
 
 /// A capture that knows its file, for quoting in a fault.
@@ -91,7 +125,16 @@ impl Log {
 
 impl<'a> Workplace<'a> {
     pub(crate) fn new(sandbox: Sandbox, setting: &'a Setting, cancel: &'a Cancel) -> Self {
-        Self { sandbox, setting, cancel, fence: Fence::default(), link: Link::default(), session: None }
+        Self {
+            sandbox,
+            setting,
+            cancel,
+            fence: Fence::default(),
+            link: Link::default(),
+            session: None,
+            has_begun: false,
+            spent: None,
+        }
     }
 
     /// Opens a shell as the agent's user, on this process's input. Returns its exit code.
@@ -127,6 +170,7 @@ impl<'a> Workplace<'a> {
     pub(crate) fn agent_command(&self, task: &Task, argv: Vec<String>) -> Result<Command, sealrun_sandbox::Error> {
         let user = self.sandbox.user(self.setting.user(task.agent.user.as_ref()))?;
         let mut command = self.command(argv, user, task.agent.timeout);
+        command.env.extend(task.step_name().map(|name| ("SEALRUN_STEP".into(), name.into())));
         if task.instruction.len() <= MAX_VARIABLE_BYTES {
             command.env.insert("SEALRUN_INSTRUCTION".into(), task.instruction.replace('\0', ""));
         }
@@ -176,10 +220,11 @@ impl<'a> Workplace<'a> {
 
     /// With `prepared` this is the agent's sandbox, which is furnished and gets the task's setup script.
     pub(crate) fn set_up(&mut self, prepared: Option<&Prepared>, log: &Log, phase: Phase) -> Result<(), Stop> {
-        let environment = &self.setting.environment;
+        let (environment, health) = (&self.setting.environment, self.setting.healthcheck());
         if prepared.is_some() {
             self.furnish().during(phase)?;
-            let has_work = !self.setting.image.config.entrypoint.is_empty() || environment.healthcheck.is_some();
+            let has_command = !self.setting.image.config.entrypoint.is_empty() || self.setting.own_command().is_some();
+            let has_work = has_command || health.is_some();
             if has_work || prepared.is_some_and(|prepared| prepared.setup.is_some()) {
                 self.set_network(&environment.network, phase).during(phase)?;
             }
@@ -188,7 +233,7 @@ impl<'a> Workplace<'a> {
         if let Some(setup) = prepared.and_then(|prepared| prepared.setup.as_ref()) {
             self.run_setup(&setup.dir, log)?;
         }
-        environment.healthcheck.as_ref().map_or(Ok(()), |check| self.await_health(check, log, phase))
+        health.map_or(Ok(()), |check| self.await_health(&check, None, log, phase))
     }
 
     /// How many processes are running, beside the stand-in for the image's command.
@@ -197,9 +242,14 @@ impl<'a> Workplace<'a> {
         Ok(all - usize::from(all > 0 && self.sandbox.is_running(&IDLER)?))
     }
 
-    /// Starts the image's entry point, with an endless sleep for its command.
+    /// Starts the image's entry point, with an endless sleep for its command unless a Compose file has one.
     fn enter(&mut self, log: &Log) -> Result<(), sealrun_sandbox::Error> {
         let mut argv = self.setting.image.config.entrypoint.clone();
+        if let Some(own) = self.setting.own_command() {
+            argv.extend_from_slice(own);
+            let command = self.command(argv, self.sandbox.user(self.setting.user(None))?, None);
+            return self.sandbox.spawn(&command, &log.capture);
+        }
         if argv.is_empty() {
             return Ok(());
         }
@@ -232,10 +282,16 @@ impl<'a> Workplace<'a> {
         self.sandbox.files().remove(SETUP).during(Phase::Setup)
     }
 
-    fn await_health(&mut self, check: &Healthcheck, log: &Log, phase: Phase) -> Result<(), Stop> {
+    pub(crate) fn await_health(
+        &mut self,
+        check: &Healthcheck,
+        user: Option<&String>,
+        log: &Log,
+        phase: Phase,
+    ) -> Result<(), Stop> {
         let argv = vec![self.shell_name().into(), "-c".into(), check.command.clone()];
         let command =
-            self.command(argv, self.sandbox.user(self.setting.user(None)).during(phase)?, Some(check.timeout));
+            self.command(argv, self.sandbox.user(self.setting.user(user)).during(phase)?, Some(check.timeout));
         let (started, mut failures) = (Instant::now(), 0);
         loop {
             let is_free = started.elapsed() < check.start_period;
@@ -275,7 +331,7 @@ impl<'a> Workplace<'a> {
         self.pause(interval.saturating_sub(started.elapsed())).map(|()| false)
     }
 
-    fn pause(&self, time: Duration) -> Result<(), sealrun_sandbox::Error> {
+    pub(crate) fn pause(&self, time: Duration) -> Result<(), sealrun_sandbox::Error> {
         let started = Instant::now();
         while let Some(left) = time.checked_sub(started.elapsed()) {
             if self.cancel.is_cancelled() {

@@ -1,9 +1,26 @@
-//! The system calls that a sandbox may make.
+//! The capabilities that a sandbox has, and the system calls that it may make.
 //!
 //! As in Docker's default profile, whatever is not listed fails. Left out on purpose: mounts, new namespaces, kernel
 //! modules, keyrings, BPF, `io_uring`, `userfaultfd`, performance counters, file handles and setting the clock.
 
 use serde_json::{Value, json};
+
+/// Docker's defaults, less `MKNOD` (an ordinary user has no device cgroup) and `NET_RAW` (a hand-made packet could ask
+/// slirp4netns for the host's loopback).
+pub(crate) const CAPABILITIES: [&str; 12] = [
+    "CAP_AUDIT_WRITE",
+    "CAP_CHOWN",
+    "CAP_DAC_OVERRIDE",
+    "CAP_FOWNER",
+    "CAP_FSETID",
+    "CAP_KILL",
+    "CAP_NET_BIND_SERVICE",
+    "CAP_SETFCAP",
+    "CAP_SETGID",
+    "CAP_SETPCAP",
+    "CAP_SETUID",
+    "CAP_SYS_CHROOT",
+];
 
 const EPERM: u32 = 1;
 const ENOSYS: u32 = 38;
@@ -72,4 +89,17 @@ pub(crate) fn profile() -> Value {
         ["SCMP_ARCH_AARCH64", "SCMP_ARCH_ARM"]
     };
     json!({"defaultAction": "SCMP_ACT_ERRNO", "defaultErrnoRet": EPERM, "architectures": architectures, "syscalls": rules})
+}
+
+/// For a guest that enters another container's mounts. Its commands lack the capability that these calls need, and
+/// can make no user namespace in which they would have it.
+pub(crate) fn profile_with_mounts() -> Value {
+    const NEW_USER_NAMESPACE: u64 = 0x1000_0000;
+    let no_user = json!({"index": 0, "value": NEW_USER_NAMESPACE, "valueTwo": 0, "op": "SCMP_CMP_MASKED_EQ"});
+    let mut profile = profile();
+    profile["syscalls"].as_array_mut().expect("the profile has rules").extend([
+        json!({"names": ["mount", "move_mount", "open_tree", "setns", "umount2"], "action": "SCMP_ACT_ALLOW"}),
+        json!({"names": ["unshare"], "action": "SCMP_ACT_ALLOW", "args": [no_user]}),
+    ]);
+    profile
 }

@@ -41,6 +41,9 @@ pub(crate) fn examine(
     let secrets = Secrets::of(study);
     let too_short = listed("leaks: the answer is too short or too common to search for, in ", &secrets.too_short);
     lab.report.not_tested.extend(Some(too_short).filter(|text| !text.is_empty()));
+    if study.task.environment.compose.is_some() {
+        lab.report.not_tested.push("leaks: what the task's other services hand out".into());
+    }
     if let Some((_, trial)) = reference {
         adopt_setup(trial, place.sandbox().files())?;
     }
@@ -51,7 +54,7 @@ pub(crate) fn examine(
     for (name, value) in study.env.iter().filter(|(name, _)| *name != "SEALRUN_INSTRUCTION") {
         scanner.bytes(value.as_bytes(), &Place::new(Root::Variable(name.clone())));
     }
-    if study.task.setup.is_some() || !lab.prepared().image().config.entrypoint.is_empty() {
+    if study.task.setup.is_some() || study.task.step.is_some() || !lab.prepared().image().config.entrypoint.is_empty() {
         // The command's own variables have been searched by name.
         let command = format!("unset SEALRUN_INSTRUCTION; exec env -i PATH=\"$PATH\" sh -c '{PROCESSES}'");
         let output = run(lab, study, place, vec!["sh".into(), "-c".into(), command])?;
@@ -120,8 +123,8 @@ fn scan_files(
     place: &Workplace<'_>,
     scanner: &mut Scanner<'_>,
 ) -> Result<Vec<String>, Error> {
-    let (mut bundles, mut bytecode) = (Vec::new(), Vec::new());
-    let root = place.sandbox().files().host_path();
+    let (mut bundles, mut bytecode, mut stores) = (Vec::new(), Vec::new(), Vec::new());
+    let files = place.sandbox().files();
     let stems = bytecode::stems(study.outputs());
     place.sandbox().survey(&study.user, &mut |seen| {
         let path = seen.path().to_string_lossy().into_owned();
@@ -131,8 +134,8 @@ fn scan_files(
             &[name.as_bytes(), b"\n", target.as_os_str().as_encoded_bytes()].concat(),
             &Place::new(Root::Name(path.clone())),
         );
-        if seen.is_dir() && name == "objects" && root.join(&path[1..]).join("../HEAD").is_file() {
-            scanner.packs.stores.push(root.join(&path[1..]));
+        if seen.is_dir() && name == "objects" && files.exists(seen.path().with_file_name("HEAD")) {
+            stores.push(seen.path().to_owned());
         }
         let mut head = Vec::new();
         if seen.open().is_some_and(|file| file.take(16).read_to_end(&mut head).is_ok()) {
@@ -148,6 +151,9 @@ fn scan_files(
         }
         !lab.engine.is_cancelled()
     })?;
+    for store in stores.iter().filter(|_| !bundles.is_empty()) {
+        scanner.packs.stores.push(files.host_path(store, &lab.engine.temporary())?);
+    }
     for (file, path) in bundles {
         scanner.file(file, &Place::new(Root::File(path)));
     }
@@ -157,13 +163,18 @@ fn scan_files(
 /// The files of each layer that the sandbox does not show.
 fn scan_lower_layers(lab: &Lab<'_>, merged: &Files, scanner: &mut Scanner<'_>) -> Result<(), Error> {
     let layers = lab.prepared().image().layers.iter().map(|layer| Files::at(layer)).collect::<Result<Vec<_>, _>>()?;
+    let mut shown = std::collections::HashMap::new();
+    merged.survey(Path::new("/"), &User::root(), &mut |seen| {
+        shown.insert(seen.path().to_owned(), (seen.size(), seen.modified()));
+        true
+    })?;
     for (depth, layer) in layers.iter().enumerate() {
         let above = &layers[depth + 1..];
         layer.survey(Path::new("/"), &User::root(), &mut |seen| {
             let path = seen.path();
             let is_covered = || {
                 above.iter().any(|layer| layer.stamp(path).is_some())
-                    || merged.stamp(path) != Some((seen.size(), seen.modified()))
+                    || shown.get(path) != Some(&(seen.size(), seen.modified()))
             };
             if let Some(file) = (!seen.is_dir() && is_covered()).then(|| seen.open()).flatten() {
                 scanner.file(file, &Place::new(Root::LowerLayer(path.to_string_lossy().into_owned())));

@@ -10,7 +10,7 @@ use super::value::Value;
 use crate::cluster::{Cluster, NEEDS, RUNGS, Rule, Scope, Service};
 use crate::model::Network;
 
-const VERBS: [&str; 12] = [
+pub(super) const VERBS: [&str; 12] = [
     "get",
     "list",
     "watch",

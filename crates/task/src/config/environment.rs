@@ -7,10 +7,11 @@ use super::mcp;
 use super::network::{self, NetworkSetting};
 use super::tree::Table;
 use super::value::Value;
+use crate::mcp::McpServer;
 use crate::model::{Env, Environment, Feature, Healthcheck, ImageSource, Resources};
 
 /// 64 TiB: past any machine, and far from overflow when turned into bytes.
-const MAX_MEGABYTES: u32 = 1 << 26;
+pub(super) const MAX_MEGABYTES: u32 = 1 << 26;
 
 pub(crate) struct EnvironmentConfig {
     pub(crate) docker_image: Option<String>,
@@ -19,6 +20,8 @@ pub(crate) struct EnvironmentConfig {
     pub(crate) windows: bool,
     pub(crate) network: NetworkSetting,
     pub(crate) workdir: Option<String>,
+    pub(crate) mcp_servers: Vec<McpServer>,
+    pub(crate) skills_dir: Option<String>,
     build_timeout: Duration,
     resources: Resources,
     env: Env,
@@ -34,6 +37,7 @@ impl EnvironmentConfig {
     ) -> Environment {
         Environment {
             image,
+            compose: None,
             upload,
             build_timeout: self.build_timeout,
             resources: Resources { processes, ..self.resources },
@@ -47,8 +51,6 @@ impl EnvironmentConfig {
 
 pub(super) fn read(table: &Table<'_>) -> EnvironmentConfig {
     accelerators(table);
-    mcp::read(table);
-    table.read("skills_dir", |value| value.text().map(|_| value.needs(Feature::Skills)));
     let windows = table
         .read("os", |value| (value.choice(&["linux", "windows"])? == "windows").then(|| value.needs(Feature::Windows)));
     EnvironmentConfig {
@@ -57,6 +59,8 @@ pub(super) fn read(table: &Table<'_>) -> EnvironmentConfig {
         windows: windows.is_some(),
         network: network::baseline(table),
         workdir: table.read("workdir", workdir),
+        mcp_servers: mcp::read(table),
+        skills_dir: table.read("skills_dir", Value::text),
         build_timeout: table.read("build_timeout_sec", Value::timeout).unwrap_or(Duration::from_secs(600)),
         resources: Resources {
             cpus: table.read("cpus", |value| value.number_in(0.001..=4096.0)),

@@ -9,6 +9,7 @@ mod environment;
 mod mcp;
 mod network;
 mod phases;
+pub(crate) mod schema;
 mod sealrun;
 mod steps;
 mod tree;
@@ -41,6 +42,7 @@ pub(crate) struct Config {
     pub(crate) artifacts: Vec<DeclaredArtifact>,
     pub(crate) solution_env: Env,
     pub(crate) steps: Vec<StepConfig>,
+    pub(crate) strategy: crate::Strategy,
     /// The file has syntax errors, so a key that seems absent may only have been lost.
     pub(crate) damaged: bool,
 }
@@ -48,11 +50,11 @@ pub(crate) struct Config {
 pub(crate) fn parse(text: &str, problems: &Problems) -> Config {
     let (tree, errors) = DeTable::parse_recoverable(text);
     if errors.is_empty() {
-        return read(text, 0, tree.get_ref(), problems);
+        return read(&Document::new(Path::new(FILE), text, problems), tree.get_ref());
     }
     let broken_lines = report_syntax(Path::new(FILE), text, &errors, problems);
     let tentative = Problems::default();
-    let config = read(text, 0, tree.get_ref(), &tentative);
+    let config = read(&Document::new(Path::new(FILE), text, &tentative), tree.get_ref());
     // A broken header or list spills its contents into the wrong table, so what follows it cannot be judged.
     let lines: Vec<_> = text.lines().collect();
     let spills = |line: usize| lines.get(line - 1).is_none_or(|line| !line.contains('=') || line.contains(['[', '{']));
@@ -78,7 +80,9 @@ pub(crate) fn parse_version(shared: &str, own: &str, problems: &Problems) -> Con
     };
     let mut tree = under.into_inner();
     lay_over(&mut tree, over.into_inner());
-    read(&text, shared.len() + 1, &tree, problems)
+    let mut document = Document::new(Path::new(FILE), &text, problems);
+    document.seam = shared.len() + 1;
+    read(&document, &tree)
 }
 
 /// Tables are merged key by key. Any other value replaces what was there, and so does an empty table.
@@ -120,10 +124,8 @@ fn report_syntax(file: &Path, text: &str, errors: &[toml::de::Error], problems: 
     lines
 }
 
-fn read(text: &str, seam: usize, tree: &DeTable<'_>, problems: &Problems) -> Config {
-    let mut document = Document::new(Path::new(FILE), text, problems);
-    document.seam = seam;
-    let root = Table::new(&document, String::new(), Some(tree), 0);
+fn read(document: &Document<'_>, tree: &DeTable<'_>) -> Config {
+    let root = Table::new(document, String::new(), Some(tree), 0);
     // Harbor does not check the version's value, and the new key wins over the old.
     if let Some(version) = root.get("schema_version").or(root.get("version")) {
         version.string();
@@ -140,11 +142,13 @@ fn read(text: &str, seam: usize, tree: &DeTable<'_>, problems: &Problems) -> Con
         artifacts: artifacts::read(&root),
         solution_env: root.table("solution").read("env", Value::env).unwrap_or_default(),
         steps: steps::read(&root),
+        strategy: steps::strategy(&root),
         damaged: false,
     };
     if config.sealrun.cluster.is_some() {
         cluster::confine(&mut config, &root);
     }
+    steps::refuse_additions(&config, &root);
     document.report_unknown_keys();
     config
 }

@@ -110,18 +110,19 @@ fn grader_environment_replaces_the_agents_whole() {
 
 #[test]
 fn features_load_with_a_warning() {
-    for (edit, feature) in [
-        (Append("gpus = 1"), Feature::Gpus),
-        (Append("tpu = { type = \"v5\", topology = \"2x4\" }"), Feature::Tpu),
-        (Append("skills_dir = \"/skills\""), Feature::Skills),
-        (Append("mcp_servers = [{ name = \"a\", transport = \"http\", url = \"http://a\" }]"), Feature::McpServers),
-        (Append("[[verifier.collect]]\ncommand = \"true\""), Feature::CollectHooks),
-        (Replace("\"/app\"", "\"/app\", { source = \"/data\", service = \"db\" }"), Feature::Compose),
-        (Write("environment/docker-compose.yaml", ""), Feature::Compose),
-    ] {
+    for (edit, feature) in
+        [(Append("gpus = 1"), Feature::Gpus), (Append("tpu = { type = \"v5\", topology = \"2x4\" }"), Feature::Tpu)]
+    {
         assert_reports(&[edit], &[&format!("Warning unsupported-feature ~ {feature}")]);
         assert_eq!(Fixture::new(&[edit]).task().features, [feature]);
     }
+}
+
+#[test]
+fn a_compose_file_belongs_to_the_environment() {
+    let edits = [Write("environment/docker-compose.yaml", "")];
+    assert_reports(&edits, &[]);
+    assert!(Fixture::new(&edits).task().environment.compose.unwrap().ends_with("environment/docker-compose.yaml"));
 }
 
 #[test]

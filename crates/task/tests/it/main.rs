@@ -8,5 +8,6 @@ mod folder;
 mod lints;
 mod properties;
 mod stage;
+mod steps;
 mod verdict;
 mod versions;
