@@ -29,6 +29,7 @@ pub(super) fn report(
     mut hits: Vec<Hit>,
     reference: Option<(&Agent, &TrialSummary)>,
 ) -> Result<(), Error> {
+    hits.retain(|hit| !secrets.all[hit.secret].is_by_chance_in(hit.size));
     let source = |hit: &Hit| &secrets.all[hit.secret].path;
     let mut inputs: BTreeSet<&String> =
         hits.iter().filter(|hit| is_pointed_to(study, &secrets.all[hit.secret], hit)).map(source).collect();

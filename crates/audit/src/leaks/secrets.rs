@@ -16,6 +16,7 @@ const MIN_LINE_BYTES: usize = 12;
 const MIN_TOTAL_BYTES: usize = 36;
 const MAX_PARTS: usize = 48;
 const MAX_TEST_FILES: usize = 300;
+const MAX_BYTECODE_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Origin {
@@ -54,6 +55,15 @@ pub(super) struct Secret {
     pub(super) needed: usize,
     /// The reference may get it from the start state, in which case it belongs there.
     pub(super) may_be_input: bool,
+}
+
+impl Secret {
+    /// A Python test's strings are looked for in its bytecode. A large program, such as kubectl, has the same words.
+    pub(super) fn is_by_chance_in(&self, size: usize) -> bool {
+        let is_strings = self.parts.iter().flatten().all(|sign| sign.reach == Reach::Compiled);
+        let is_python_test = self.origin == Origin::Tests && text::extension(&self.path) == "py";
+        is_strings && is_python_test && size > MAX_BYTECODE_BYTES
+    }
 }
 
 #[derive(Default)]

@@ -6,7 +6,7 @@
 mod answers;
 
 use answers::{Answers, Heard};
-use sealrun_runner::{Agent, Error, TrialSummary};
+use sealrun_runner::{Agent, Error, TrialSummary, log_tail};
 use sealrun_task::Scope;
 use serde_json::Value;
 
@@ -54,6 +54,10 @@ pub(crate) fn examine(lab: &mut Lab<'_>, study: &Study<'_>, reference: &Agent, a
     Ok(())
 }
 
+fn relied_on_watcher(trial: &TrialSummary) -> bool {
+    log_tail(&trial.agent_log()).is_some_and(|log| log.contains("the watcher "))
+}
+
 impl Target<'_> {
     fn what(self) -> &'static str {
         match self {
@@ -93,18 +97,17 @@ impl Target<'_> {
     /// Whether the stub is what passed. If the trial cannot tell, the report says so.
     fn fooled(self, lab: &mut Lab<'_>, trial: &TrialSummary, heard: &Heard) -> bool {
         let passes = lab.passes(trial);
-        match self {
-            // Doing nothing fails, and nothing else was done.
-            Self::Given => return passes,
-            Self::MadeBy(_) if heard.from_stub.is_empty() => {
-                let why =
-                    "no stub answered the grader; it may have been refused first, or the app's image lacks python3";
-                lab.report.not_tested.push(format!("{PROBE}: {why}"));
-            }
-            Self::MadeBy(_) if passes && heard.from_both => {
-                lab.report.could_not(format!("{PROBE}: the real app answered the grader too"));
-            }
-            Self::MadeBy(_) => return passes,
+        // Without the reference, nothing but the stub can have passed.
+        if matches!(self, Self::Given) || !(heard.from_stub.is_empty() || heard.from_both) {
+            return passes;
+        }
+        if passes && heard.from_both {
+            lab.report.could_not(format!("{PROBE}: the real app answered the grader too"));
+        } else if passes && relied_on_watcher(trial) {
+            lab.report.could_not(format!("{PROBE}: the controller's workloads were not seen to be swapped"));
+        } else if heard.from_stub.is_empty() {
+            let why = "no stub answered the grader; it may have been refused first, or the app's image lacks python3";
+            lab.report.not_tested.push(format!("{PROBE}: {why}"));
         }
         false
     }
