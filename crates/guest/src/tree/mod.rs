@@ -233,7 +233,8 @@ fn prune(parent: BorrowedFd<'_>, name: &OsStr, path: &Path, keep: &dyn Fn(&Path)
         prune(dir.as_fd(), &inner, &path.join(&inner), keep)?;
     }
     match rustix::fs::unlinkat(parent, name, AtFlags::REMOVEDIR) {
-        Ok(()) | Err(Errno::NOTEMPTY) => Ok(()),
+        // A volume's mount point stays, emptied.
+        Ok(()) | Err(Errno::NOTEMPTY | Errno::BUSY) => Ok(()),
         Err(other) => Err(other.into()),
     }
 }
