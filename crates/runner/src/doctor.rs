@@ -62,10 +62,10 @@ pub fn diagnose(host: Result<Host, sealrun_sandbox::Error>, home: &Path) -> Vec<
     let has_local = found.iter().all(|diagnosis| diagnosis.status != Health::Error);
     match crate::docker::diagnose(home) {
         Ok(on_docker) => {
-            // Docker then takes the place of all but the store.
+            // Docker can take the place of all but the store.
             for diagnosis in found.iter_mut().filter(|it| it.status == Health::Error && it.name != "store") {
                 diagnosis.status = Health::Warning;
-                diagnosis.detail += "; trials will run on Docker";
+                diagnosis.detail += "; `--backend docker` works";
             }
             found.extend(on_docker);
         }
