@@ -58,8 +58,8 @@ impl Engine {
     /// Refuses a cluster task that the environment cannot run. Any other task is let through.
     pub fn admit_to_cluster(&self, task: &Task) -> Result<(), Error> {
         let Some(declared) = &task.cluster else { return Ok(()) };
-        let need = |name: &String| name.parse::<Need>().expect("a task needs only what a cluster can have");
-        let mut needs: Vec<_> = declared.needs.iter().map(need).collect();
+        let is_needed = |need: &Need| declared.needs.iter().any(|name| name == need.name());
+        let mut needs: Vec<_> = Need::ALL.into_iter().filter(is_needed).collect();
         needs.extend((declared.scope == Scope::Cluster).then_some(Need::ClusterScope));
         let cluster = self.cluster()?;
         pods::admit(task, declared, cluster.provider())?;

@@ -10,8 +10,8 @@ use super::environment::MAX_MEGABYTES;
 use super::sealrun::{MAX_MAGNITUDE, MAX_PROCESSES};
 use super::value::MAX_SECONDS;
 use super::waivers::KINDS;
-use crate::{NEEDS, RUNGS};
 use crate::schema::{Key, Schema};
+use crate::{NEEDS, RUNGS};
 
 /// The schema of task.toml.
 pub fn task() -> Value {
@@ -252,7 +252,11 @@ fn sealrun() -> Schema {
         ("max_processes", "The most processes and threads", Schema::whole(1, MAX_PROCESSES).by_default(4096)),
         ("pass_score", "The least score that passes", Schema::of("number").by_default(1)),
         ("score_range", "A score outside it is a grader error.", range.by_default(json!([0, 1]))),
-        ("axes", "Checks for one kind of difficulty, each with the checks that it gates", Schema::text().list().by_name()),
+        (
+            "axes",
+            "Checks for one kind of difficulty, each with the checks that it gates",
+            Schema::text().list().by_name(),
+        ),
         ("checks", "Declares checks, each with weight 1", Schema::text().list()),
         (
             "weights",
