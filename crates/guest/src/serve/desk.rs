@@ -32,6 +32,8 @@ struct Desk {
     /// A grader's `/tests` and `/logs/verifier`.
     own: Option<[Arc<Tree>; 2]>,
     ledger: Option<Ledger>,
+    /// Every path that has been put in the root, until something else may have changed it.
+    written: Option<Vec<PathBuf>>,
     /// The file that pieces are being written to.
     filling: Option<File>,
     picked: HashSet<PathBuf>,
@@ -108,6 +110,7 @@ impl Desk {
             root,
             own,
             ledger,
+            written: is_agent.then(Vec::new),
             filling,
             picked,
             meeting,
@@ -130,6 +133,7 @@ impl Desk {
             Request::Ports => return Ok(Vec::from_iter(crate::listening_ports("/proc/self")).encode()),
             Request::Expect { name } => self.meeting = Some(join::expect(name)?),
             Request::Offer { name, token } => {
+                self.written = None;
                 join::offer(&self.root, name, token)?;
                 return Ok(self.started.encode());
             }
@@ -186,6 +190,7 @@ impl Desk {
             _ => return Err(io::ErrorKind::NotFound.into()),
         };
         let hidden = self.hidden(area);
+        self.written.take_if(|_| matches!(work, Work::Remove { .. } | Work::Give { .. }));
         Ok(match work {
             Work::Exists { path } => tree.exists(&path).encode(),
             Work::IsFolder { path } => tree.is_folder(&path).encode(),
@@ -216,8 +221,11 @@ impl Desk {
             Work::Give { path, user } => tree.give(&path, &user)?.encode(),
             Work::List { from, user, inside } => list(&tree, hidden, &from, &user, inside, out)?.encode(),
             Work::Baseline => match &mut self.ledger {
-                Some(ledger) => ledger.baseline(&tree, false)?,
-                None => self.ledger.insert(Ledger::open(&tree, hidden)?).baseline(&tree, true)?,
+                Some(ledger) => {
+                    let has_launched = self.launcher.run(|launcher| Ok(launcher.has_launched))?;
+                    ledger.baseline(&tree, self.written.take().filter(|_| !has_launched).as_deref())?
+                }
+                None => self.ledger.insert(Ledger::open(&tree, hidden)?).baseline(&tree, Some(&[]))?,
             }
             .encode(),
             Work::Changes { baseline, budget } => self.changes(baseline, budget, out)?.encode(),
@@ -279,6 +287,8 @@ impl Desk {
                 _ => return Err(io::ErrorKind::InvalidData.into()),
             };
             self.filling = None;
+            self.written.take_if(|_| matches!(piece, Piece::Entry { .. }));
+            self.written.iter_mut().for_each(|written| written.push(path.clone()));
             if guarded && is_the_graders(path) {
                 continue;
             }

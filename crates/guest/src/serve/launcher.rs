@@ -48,6 +48,7 @@ pub(super) struct Launcher {
     terms: Option<Terms>,
     running: Option<Running>,
     guarding: bool,
+    pub(super) has_launched: bool,
     status: Status,
 }
 
@@ -78,8 +79,16 @@ pub(super) fn kill_all() -> i32 {
 pub(super) fn start(link: Arc<Link>, pump: Mailbox<pump::Order>, watch: Arc<Watch>) -> io::Result<Mailbox<Order>> {
     let (mailbox, inbox) = mailbox()?;
     let children = sealrun_init::child_signals()?;
-    let mut launcher =
-        Launcher { link, pump, watch, terms: None, running: None, guarding: false, status: Status::default() };
+    let mut launcher = Launcher {
+        link,
+        pump,
+        watch,
+        terms: None,
+        running: None,
+        guarding: false,
+        has_launched: false,
+        status: Status::default(),
+    };
     spawn(move || {
         loop {
             let watches_memory = launcher.terms.as_ref().is_some_and(|terms| terms.memory_bytes.is_some());
@@ -184,6 +193,7 @@ impl Launcher {
             self.guarding = false;
             self.watch.arm(matches!(terms.part, Part::Grader | Part::SharedGrader));
         }
+        self.has_launched = true;
         let elders = Elders::now();
         let pid = sealrun_init::start(&launch, input, output).inspect_err(|_| self.watch.disarm())?;
         let sink = has_input.then_some(sink);

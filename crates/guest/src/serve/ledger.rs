@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use rustix::fs::{FileType, Stat};
@@ -21,6 +21,11 @@ pub(super) fn changed_at(stat: &Stat) -> Moment {
     stat.st_ctime.saturating_mul(1_000_000_000).saturating_add(stat.st_ctime_nsec as i64)
 }
 
+#[allow(clippy::cast_possible_wrap, reason = "it is under a billion")]
+fn written_at(stat: &Stat) -> Moment {
+    stat.st_mtime.saturating_mul(1_000_000_000).saturating_add(stat.st_mtime_nsec as i64)
+}
+
 pub(super) fn now() -> Moment {
     let now = rustix::time::clock_gettime(ClockId::RealtimeCoarse);
     now.tv_sec * 1_000_000_000 + now.tv_nsec
@@ -35,9 +40,13 @@ pub(super) enum Stamp {
 }
 
 impl Stamp {
-    pub(super) fn of(stat: &Stat) -> Self {
+    pub(super) fn of(path: &Path, stat: &Stat) -> Self {
         match FileType::from_raw_mode(stat.st_mode) {
             FileType::Directory => Self::Directory { mode: stat.st_mode, uid: stat.st_uid, gid: stat.st_gid },
+            // Docker sets their owner again whenever a container joins.
+            _ if super::is_the_engines(path) => {
+                Self::Other { inode: stat.st_size.cast_unsigned(), changed: written_at(stat) }
+            }
             _ => Self::Other { inode: stat.st_ino, changed: changed_at(stat) },
         }
     }
@@ -65,7 +74,7 @@ impl Ledger {
         let (mut image, mut newest) = (HashMap::new(), 0);
         scan(tree, hidden, &mut |node| {
             newest = newest.max(changed_at(&node.stat));
-            image.insert(node.path.as_os_str().into(), (Stamp::of(&node.stat), image.len()));
+            image.insert(node.path.as_os_str().into(), (Stamp::of(node.path, &node.stat), image.len()));
             Ok(Next::Enter)
         })?;
         wait_past(newest);
@@ -77,7 +86,7 @@ impl Ledger {
     }
 
     pub(super) fn is_new(&self, path: &Path, stat: &Stat) -> bool {
-        self.original(path) != Some(Stamp::of(stat))
+        self.original(path) != Some(Stamp::of(path, stat))
     }
 
     /// Walks the tree. Returns the image's paths that it did not meet, unless it was stopped.
@@ -93,18 +102,40 @@ impl Ledger {
         Ok((end != Next::Stop).then(|| missing.collect()))
     }
 
-    /// With `untouched`, the caller knows that nothing has changed since the ledger was opened.
-    pub(super) fn baseline(&mut self, tree: &Tree, untouched: bool) -> io::Result<usize> {
+    /// It needs no walk if the caller knows all the paths that have been `written` since the ledger was opened.
+    pub(super) fn baseline(&mut self, tree: &Tree, written: Option<&[PathBuf]>) -> io::Result<usize> {
         let (mut differing, mut newest) = (HashMap::new(), 0);
-        let mut note = |node: &Node<'_>| {
-            if self.is_new(node.path, &node.stat) {
-                newest = newest.max(changed_at(&node.stat));
-                differing.insert(node.path.as_os_str().to_owned(), Some(Stamp::of(&node.stat)));
+        let mut note = |path: &Path, stat: &Stat| {
+            if self.is_new(path, stat) {
+                newest = newest.max(changed_at(stat));
+                differing.insert(path.as_os_str().to_owned(), Some(Stamp::of(path, stat)));
             }
-            Ok(Next::Enter)
         };
-        let gone = if untouched { None } else { self.walk(tree, &mut note)? };
-        differing.extend(gone.into_iter().flatten().map(|path| (path.as_os_str().to_owned(), None)));
+        // A path that leads through a link, or has taken a folder's place, has changed others.
+        let look = |path: &Path| {
+            let stat = tree.literal(path).filter(|_| path.components().all(|part| part != Component::ParentDir))?;
+            let was_folder = matches!(self.original(path), Some(Stamp::Directory { .. }));
+            (!was_folder || FileType::from_raw_mode(stat.st_mode).is_dir())
+                .then(|| (Path::new("/").join(path).components().collect::<PathBuf>(), stat))
+        };
+        let known = written.and_then(|paths| {
+            let all: HashSet<&Path> = paths.iter().flat_map(|path| path.ancestors()).collect();
+            all.into_iter()
+                .filter(|path| path.file_name().is_some() && !(self.hidden)(path))
+                .map(look)
+                .collect::<Option<Vec<_>>>()
+        });
+        if let Some(known) = known {
+            for (path, stat) in &known {
+                note(path, stat);
+            }
+        } else {
+            let gone = self.walk(tree, &mut |node| {
+                note(node.path, &node.stat);
+                Ok(Next::Enter)
+            })?;
+            differing.extend(gone.into_iter().flatten().map(|path| (path.as_os_str().to_owned(), None)));
+        }
         wait_past(newest);
         self.baselines.push(differing);
         Ok(self.baselines.len() - 1)
@@ -121,7 +152,7 @@ impl Ledger {
         let baseline = baseline.and_then(|index| self.baselines.get(index)).unwrap_or(&empty);
         let (mut changed, mut seen) = (BTreeMap::new(), HashSet::new());
         let gone = self.walk(tree, &mut |node| {
-            let (path, stamp) = (node.path, Stamp::of(&node.stat));
+            let (path, stamp) = (node.path, Stamp::of(node.path, &node.stat));
             let noted = baseline.get_key_value(path.as_os_str());
             seen.extend(noted.map(|(path, _)| path));
             match noted.map_or_else(|| self.original(path), |(_, stamp)| *stamp) {
@@ -129,7 +160,7 @@ impl Ledger {
                 Some(earlier) if earlier != stamp => drop(changed.insert(path.to_owned(), ChangeKind::Modified)),
                 Some(_) => {}
             }
-            if (self.is_new(path, &node.stat) || changed_at(&node.stat) >= self.opened)
+            if (self.is_new(path, &node.stat) || (node.kind().is_dir() && changed_at(&node.stat) >= self.opened))
                 && let Some(kind) = kind_of(node)
             {
                 recorder.record(node, kind)?;

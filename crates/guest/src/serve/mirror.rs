@@ -4,7 +4,7 @@
 //! further rounds carry changes both ways, and connections to its Unix sockets are relayed. No round ever touches the
 //! grader's own folders, or goes through a link.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io;
 use std::net::Shutdown;
@@ -16,17 +16,15 @@ use std::sync::Arc;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat, StatVfsMountFlags, Timespec, Timestamps};
 
 use super::ledger::{self, Moment, Stamp};
-use super::{is_mounted, is_the_graders};
+use super::{is_mounted, is_the_engines, is_the_graders};
 use crate::tree::walk::{self, Next, Node};
 use crate::tree::{Entry, EntryKind, RawPath, Tree, copy_sparse, kind_of};
 
-/// A pod's containers have these in common already.
-const COMMON: [&str; 3] = ["/etc/hosts", "/etc/hostname", "/etc/resolv.conf"];
 const MAX_SOCKETS: usize = 64;
 const AGENT: usize = 0;
 const OWN: usize = 1;
 
-type Stamps = BTreeMap<PathBuf, Stamp>;
+type Stamps = HashMap<PathBuf, Stamp>;
 
 pub(super) struct Mirror {
     trees: [Arc<Tree>; 2],
@@ -40,13 +38,13 @@ pub(super) struct Mirror {
 }
 
 fn hidden(path: &Path) -> bool {
-    is_mounted(path) || is_the_graders(path) || COMMON.iter().any(|common| path == Path::new(common))
+    is_mounted(path) || is_the_graders(path) || is_the_engines(path)
 }
 
 fn stamps(tree: &Tree) -> io::Result<Stamps> {
     let mut stamps = Stamps::new();
     ledger::scan(tree, hidden, &mut |node| {
-        stamps.insert(node.path.to_owned(), Stamp::of(&node.stat));
+        stamps.insert(node.path.to_owned(), Stamp::of(node.path, &node.stat));
         Ok(Next::Enter)
     })?;
     Ok(stamps)
@@ -61,7 +59,7 @@ impl Mirror {
         let mut known: Stamps = own_stamps.keys().map(|path| (path.clone(), never)).collect();
         let outline = |stat: &Stat| (stat.st_mode, stat.st_uid, stat.st_gid, stat.st_size, stat.st_mtime);
         ledger::scan(&agent, hidden, &mut |node| {
-            let stamp = Stamp::of(&node.stat);
+            let stamp = Stamp::of(node.path, &node.stat);
             let is_same = ledger::changed_at(&node.stat) < started
                 && (own_stamps.get(node.path) == Some(&stamp)
                     || own.literal(node.path).is_some_and(|stat| outline(&stat) == outline(&node.stat)));
@@ -74,7 +72,12 @@ impl Mirror {
     /// Carries over what has changed. Where both sides have changed a path, the agent's wins.
     pub(super) fn round(&mut self) -> io::Result<()> {
         let now = [stamps(&self.trees[AGENT])?, stamps(&self.trees[OWN])?];
-        let paths: BTreeSet<&PathBuf> = now.iter().chain(&self.known).flat_map(Stamps::keys).collect();
+        let differing = now.iter().zip(&self.known).filter(|(now, known)| now != known);
+        let paths: BTreeSet<&PathBuf> = differing
+            .flat_map(|(now, known)| [(now, known), (known, now)])
+            .flat_map(|(one, other)| one.iter().filter(|(path, stamp)| other.get(*path) != Some(stamp)))
+            .map(|(path, _)| path)
+            .collect();
         let source =
             |path: &PathBuf| [AGENT, OWN].into_iter().find(|side| now[*side].get(path) != self.known[*side].get(path));
         let due: Vec<_> = paths.into_iter().filter_map(|path| Some((path.clone(), source(path)?))).collect();
@@ -100,7 +103,7 @@ impl Mirror {
         // Last, since a further name changes a file's stamp.
         for (path, from) in due {
             match self.trees[1 - from].literal(&path) {
-                Some(stat) => drop(self.known[1 - from].insert(path, Stamp::of(&stat))),
+                Some(stat) => drop(self.known[1 - from].insert(path.clone(), Stamp::of(&path, &stat))),
                 None => drop(self.known[1 - from].remove(&path)),
             }
         }

@@ -29,6 +29,8 @@ use crate::wire::{Bytes, Wire};
 
 /// What is mounted in every container, or holds the guest. None of it is a sandbox's file.
 const MOUNTED: [&str; 4] = ["/dev", "/proc", "/sys", "/.sealrun"];
+/// An engine mounts these, and a grader that joins the agent has the same ones.
+const ENGINES: [&str; 3] = ["/etc/hosts", "/etc/hostname", "/etc/resolv.conf"];
 const TESTS: &str = "/tests";
 const VERDICT: &str = "/logs/verifier";
 const KNOCK_TIMEOUT: Duration = Duration::from_secs(2);
@@ -113,12 +115,22 @@ fn answer(link: &Link, id: u64, result: io::Result<Vec<u8>>) {
     });
 }
 
+/// Walks ask this of every name, and comparing bytes is much quicker than comparing components.
+fn is_within(path: &Path, folder: &str) -> bool {
+    let rest = path.as_os_str().as_encoded_bytes().strip_prefix(folder.as_bytes());
+    rest.is_some_and(|rest| matches!(rest.first(), None | Some(b'/')))
+}
+
 fn is_mounted(path: &Path) -> bool {
-    MOUNTED.iter().any(|mounted| path.starts_with(mounted))
+    MOUNTED.iter().any(|mounted| is_within(path, mounted))
+}
+
+fn is_the_engines(path: &Path) -> bool {
+    ENGINES.iter().any(|file| path.as_os_str() == *file)
 }
 
 fn is_the_graders(path: &Path) -> bool {
-    path.starts_with(TESTS) || path.starts_with(VERDICT)
+    is_within(path, TESTS) || is_within(path, VERDICT)
 }
 
 fn poll(files: &mut [PollFd<'_>], timeout: Option<Duration>) {

@@ -9,6 +9,7 @@ use crate::world::{World, read};
 
 crate::cases![
     changes_since_the_baseline_are_listed,
+    what_the_host_wrote_before_the_baseline_is_no_change,
     stored_changes_restore_the_same_files,
     changes_past_the_budget_are_marked_incomplete,
     an_export_follows_the_images_links_but_never_the_agents,
@@ -43,6 +44,17 @@ fn changes_since_the_baseline_are_listed(world: &World) -> Outcome {
         ("/bin/vi", deleted),
     ];
     assert_eq!(listed, expected);
+    Ok(())
+}
+
+fn what_the_host_wrote_before_the_baseline_is_no_change(world: &World) -> Outcome {
+    for path in ["/solution/deep/solve.sh", "/project/new", "/app/old"] {
+        let mut sandbox = world.agent();
+        sandbox.files().write(path, b"text", 0o644).unwrap();
+        let baseline = sandbox.baseline().unwrap();
+        world.sh(&mut world.grader(sealrun_sandbox::Placement::Inside(&mut sandbox)), "true");
+        assert_eq!(sandbox.changes(&baseline, &world.folder(), ROOMY).unwrap().changed, [], "{path}");
+    }
     Ok(())
 }
 
