@@ -100,6 +100,20 @@ start() {
   parts[$!]=$name
 }
 
+# Runs a part again after each end that was asked for, by a file NAME.restart that holds the seconds to stay away.
+restartable() {
+  local name=$1
+  shift
+  while :; do
+    "$@" &
+    echo $! > "$name.pid"
+    wait $! || true
+    [ -e "$name.restart" ] || return
+    sleep "$(< "$name.restart")"
+    rm "$name.restart"
+  done
+}
+
 await() {
   local pid deadline=$((SECONDS + 180))
   until "$@" > /dev/null 2>&1; do
@@ -127,7 +141,8 @@ start etcd etcd --data-dir /run/etcd --logger zap --listen-peer-urls http://127.
   --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379
 start containerd containerd --config containerd.toml
 await bash -c ': < /dev/tcp/127.0.0.1/2379'
-start apiserver kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address=$NODE --bind-address=$NODE \
+start apiserver restartable apiserver kube-apiserver \
+  --etcd-servers=http://127.0.0.1:2379 --advertise-address=$NODE --bind-address=$NODE \
   --tls-cert-file=node.crt --tls-private-key-file=node.key --token-auth-file=tokens.csv --anonymous-auth=false \
   --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction --allow-privileged --profiling=false \
   --service-cluster-ip-range=10.96.0.0/16 --service-account-issuer=https://kubernetes.default.svc.cluster.local \

@@ -9,7 +9,7 @@ use crate::kubeconfig::Kubeconfigs;
 use crate::kubectl::{Kubectl, name_of};
 use crate::wait::Watch;
 
-const PRODUCTION: [&str; 3] = ["production", "prod", "prd"];
+pub(crate) const PRODUCTION: [&str; 3] = ["production", "prod", "prd"];
 const CLOUDS: [(&str, &[&str]); 10] = [
     ("Amazon EKS", &["eks", "eksctl", "amazonaws"]),
     ("Google GKE", &["gke", "googleapis", "connectgateway"]),
@@ -127,17 +127,25 @@ impl Byo<'_> {
 
     /// Refuses a cluster whose kube-system looks lived in, or cannot be read.
     pub(crate) fn inspect(&self, kubectl: &Kubectl) -> Result<()> {
+        if self.try_inspect(kubectl)? {
+            return Ok(());
+        }
+        let message = "this context may not list the workloads in kube-system, so the cluster cannot be judged";
+        Err(Error::refused(message, "use a context that may read kube-system"))
+    }
+
+    /// Refuses a cluster whose kube-system looks lived in. False if the context has no right to look.
+    pub(crate) fn try_inspect(&self, kubectl: &Kubectl) -> Result<bool> {
         let system = kubectl.in_namespace("kube-system");
         let arguments = ["get", "deployments,daemonsets,statefulsets,cronjobs,jobs,replicasets,pods"];
         if system.attempt(&[&arguments[..], &["--output=name"]].concat(), "")?.is_forbidden() {
-            let message = "this context may not list the workloads in kube-system, so the cluster cannot be judged";
-            return Err(Error::refused(message, "use a context that may read kube-system"));
+            return Ok(false);
         }
         let workloads = system.items(&arguments)?;
         let unowned = workloads.iter().filter(|workload| workload["metadata"]["ownerReferences"].is_null());
         let unusual: Vec<_> = unowned.map(name_of).filter(|name| !is_usual(name)).collect();
         if unusual.len() <= self.most_unusual_workloads {
-            return Ok(());
+            return Ok(true);
         }
         Err(Error::refused(
             format!(

@@ -62,7 +62,8 @@ impl Kubectl {
         Self { namespace: namespace.to_owned(), ..self.clone() }
     }
 
-    pub(crate) fn command(&self, arguments: &[&str]) -> Command {
+    /// For a caller who runs it, and sees to its end.
+    pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.program);
         command.arg("--kubeconfig").arg(&self.kubeconfig).arg("--cache-dir").arg(&self.cache);
         command.arg(format!("--context={}", self.context)).arg(format!("--namespace={}", self.namespace));

@@ -6,6 +6,7 @@
 mod cgroups;
 mod enforcer;
 mod images;
+mod lend;
 mod node;
 mod rules;
 mod settings;

@@ -32,7 +32,7 @@ impl Node {
     }
 
     /// The process that made the namespaces. It is in all of them but that of PIDs, whose first process dies with it.
-    fn pid(&self) -> Option<u32> {
+    pub(super) fn pid(&self) -> Option<u32> {
         let recorded = fs::read_to_string(self.folder.join("process")).ok()?;
         recorded.split(' ').next()?.parse().ok().filter(|pid| identity(*pid).as_ref() == Some(&recorded))
     }
