@@ -10,6 +10,7 @@ FILES = git ls-files --cached --others --exclude-standard
 
 .PHONY: demo demo-cluster test-cluster test test-audit test-agents test-atif lint bench test-cgroup2
 .PHONY: test-docker deb test-install check-portable generated
+.PHONY: test-kubernetes test-kubernetes-scale
 
 # Some machines, such as Ubuntu 24.04 as it comes, give an ordinary user no namespaces. The demo then uses root.
 demo:
@@ -58,6 +59,21 @@ test-docker:
 	@scripts/install-packages docker
 	cargo test --package sealrun-sandbox --test contract --locked $(ON_ENGINE)
 	cargo test --package sealrun --test it --locked $(ON_ENGINE) -- docker:: --include-ignored
+
+# The kubernetes back end, on a cluster and a registry that last as long as the tests.
+WITH_KUBERNETES = --config 'target."cfg(unix)".runner=["sh", "-c", """exec $(AS_ROOT) env PATH="$$PATH" \
+  "$(CURDIR)/scripts/with-kubernetes" "$(TARGET)/debug/sealrun" "$$@" """, "sh"]'
+test-kubernetes:
+	@scripts/install-packages kubernetes
+	cargo test --package sealrun --test it --locked $(WITH_KUBERNETES) \
+	  -- kubernetes:: --skip scale:: --include-ignored --test-threads 1
+	cargo test --package sealrun-sandbox --test contract --locked $(subst env ,env SEALRUN_CONTRACT=kubernetes ,$(WITH_KUBERNETES)) \
+	  -- --test-threads 2
+
+# 200 trials, 20 at a time, while pods, the API server and sealrun are killed.
+test-kubernetes-scale:
+	@scripts/install-packages kubernetes
+	cargo test --package sealrun --test it --locked $(WITH_KUBERNETES) -- kubernetes::scale:: --ignored
 
 # Many tests need root, and drop to an ordinary user themselves. Only the test programs get it, never the build.
 test:

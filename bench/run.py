@@ -14,6 +14,7 @@ from pathlib import Path
 import cluster
 import gateway
 import large_image
+import pods
 import reports
 import shop
 import tools
@@ -195,6 +196,7 @@ PARTS: dict[str, Callable[[Sealrun, argparse.Namespace], Iterator[Row]]] = {
     "gateway": lambda sealrun, _: (Row(*row) for row in gateway.rows(gateway.measure(sealrun.binary, sealrun.work))),
     "report": report,
     "reset": reset,
+    "pods": lambda sealrun, _: (Row(*row) for row in pods.rows(sealrun.binary)),
 }
 
 

@@ -9,6 +9,7 @@ use sealrun_task::Task;
 
 use crate::context::{self, Context};
 use crate::failure::Failure;
+use crate::kubernetes::KubernetesArgs;
 use crate::terminal;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -26,6 +27,8 @@ pub(crate) struct BackendArgs {
     /// Where sandboxes run [default: local, or docker where that cannot work or a task needs Compose; for a stored run, where it ran]
     #[arg(long, value_enum, ignore_case = true)]
     pub(crate) backend: Option<Kind>,
+    #[command(flatten)]
+    kubernetes: KubernetesArgs,
 }
 
 impl BackendArgs {
@@ -51,13 +54,19 @@ impl BackendArgs {
             })
         };
         let kind = self.backend.map(Ok).or_else(|| stored.as_ref().map(known)).transpose()?;
-        let _settings = stored.filter(|stored| known(stored).ok() == kind).map(|stored| stored.settings);
+        if self.kubernetes.any_given() && kind != Some(Kind::Kubernetes) {
+            return Err(Failure::new("an option for a cluster was given", "add `--backend kubernetes`".to_owned()));
+        }
+        let settings = stored.filter(|stored| known(stored).ok() == kind).map(|stored| stored.settings);
         let (home, cancel) = (context::home()?, context.cancel.clone());
         let engine = match kind {
             None => pick(host, &home, cancel, tasks)?,
             Some(Kind::Local) => Engine::open(&host?, &home, cancel)?.or_building_with_docker(true),
             Some(Kind::Docker) => Engine::open_docker(&home, cancel)?,
-            Some(Kind::Kubernetes) => return Err(Failure::new("this build has no kubernetes back end", None)),
+            Some(Kind::Kubernetes) => {
+                let cluster = self.kubernetes.or_stored(&settings.unwrap_or_default()).open(&home, &cancel)?;
+                Engine::open_remote(cluster.clone(), cluster, &home, cancel)?.or_building_with_docker(host.is_ok())
+            }
         };
         Ok(engine.with_app_builder(sealrun_repo::build))
     }

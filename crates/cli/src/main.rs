@@ -4,6 +4,7 @@ mod backend;
 mod commands;
 mod context;
 mod failure;
+mod kubernetes;
 mod progress;
 mod selection;
 mod terminal;

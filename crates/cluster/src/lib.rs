@@ -35,7 +35,7 @@ pub use error::Error;
 pub use guard::{Byo, Judged, Verdict, contexts};
 pub use kubectl::{Kubectl, Reply};
 pub use ladder::{Answer, Ladder, Step};
-pub use local::serve;
+pub use local::{matches_labels, serve};
 pub use names::{Handle, Need, Provider, Rung};
 pub use namespace::{Namespace, SHOP};
 pub use nuke::Removal;

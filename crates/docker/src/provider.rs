@@ -12,6 +12,7 @@ pub(crate) const ABILITIES: Abilities = Abilities {
     services: true,
     switches_network: true,
     watched_memory: false,
+    scarce_room: false,
 };
 
 impl Provider for Docker {

@@ -37,6 +37,10 @@ pub enum Error {
     /// A [`Builder`](crate::Builder) failed, through no fault of the image.
     #[error("{message}")]
     Elsewhere { message: String, hint: Option<String> },
+    #[error(
+        "the image {id} is private: it holds an app's own code, or is built from one that does, and is never pushed to {registry}"
+    )]
+    Private { id: String, registry: String },
     #[error("cannot pull {name}:\n{output}")]
     Pull { name: String, output: String },
     #[error("the build of {} failed:\n{output}", context.display())]
@@ -63,6 +67,9 @@ impl Error {
             Self::Unsealed { .. } => {
                 "keep released copies of the app out of its image and its `install`, and list a committed copy in \
                  `neutralise`; a match that gives nothing away can be waived as a `leak` in task.toml"
+            }
+            Self::Private { .. } => {
+                "run this task with `--backend local` or `--backend docker`, which need no registry"
             }
             Self::NewerStore { .. } => "upgrade sealrun, or set SEALRUN_HOME to another folder",
             Self::Damaged { .. } => "remove the image with `sealrun image rm`, then import or build it again",

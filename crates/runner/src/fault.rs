@@ -47,6 +47,8 @@ pub enum FaultKind {
     Cluster,
     /// The sandbox was evicted or deleted, or its engine or node went down.
     Lost,
+    /// The whole sandbox was ended for passing its own limit on memory or storage.
+    OverLimit,
     /// A kind from a later release.
     #[serde(other)]
     Other,
@@ -79,6 +81,7 @@ impl Fault {
         let kind = match error {
             Error::Sandbox(Sandbox::DiskFull(_)) => FaultKind::DiskFull,
             Error::Sandbox(Sandbox::Gone { out_of_memory: false, .. } | Sandbox::Unreachable(_)) => FaultKind::Lost,
+            Error::Sandbox(Sandbox::Gone { .. }) => FaultKind::OverLimit,
             Error::Io { source, .. } | Error::Sandbox(Sandbox::Io { source, .. })
                 if matches!(source.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) =>
             {

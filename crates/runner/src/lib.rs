@@ -22,6 +22,7 @@ mod plan;
 mod prepare;
 mod record;
 mod regrade;
+mod retry;
 mod run;
 mod schedule;
 mod secrets;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use sealrun_image::Image;
+use sealrun_sandbox::provider::Outbound;
 use sealrun_sandbox::{Gap, Limits, Needs, Root};
 use sealrun_task::{Env, EnvValue, Environment, GradingMode, Network, Task};
 use serde_json::{Value, json};
@@ -203,6 +204,16 @@ impl Engine {
                 protection: "network".into(),
                 reason: "what the agent leaves running shares the grader's open network".into(),
                 fix: "set `network_mode = \"no-network\"` in [verifier]".into(),
+            });
+        }
+        let is_mixed =
+            ready.as_ref().is_ok_and(|it| crate::workplace::agent_outbound(&task, it) == Outbound::Sometimes);
+        if is_mixed && !self.abilities().switches_network {
+            gaps.insert(Gap {
+                protection: "public-network".into(),
+                reason: "only some phases are public, so they get out through a proxy, which a program may ignore"
+                    .into(),
+                fix: "give every phase the same `network_mode`".into(),
             });
         }
         for gap in &gaps {

@@ -1,6 +1,7 @@
 //! A trial's `result.json`. These types are a public format: fields may be added, and readers ignore unknown ones.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use sealrun_sandbox::{Captured, Changes, Ending, Gap};
@@ -49,6 +50,9 @@ pub struct TrialSummary {
     pub seconds: f64,
     /// `None` unless the agent got as far as its model.
     pub usage: Option<Usage>,
+    /// How many earlier attempts lost their sandbox, if any did. They are in the folder `attempts`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lost_attempts: Option<NonZeroU32>,
     /// Those of a multi-step task, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<StepSummary>,

@@ -268,7 +268,9 @@ impl Run {
         let place = |(arm, id): (usize, String)| {
             let result = finished(&trial_dir(&self.folder.path, &id))?.map(|record| record.summary);
             let is_retried = |result: &TrialSummary| self.retry_errored && result.outcome == Outcome::Errored;
-            let is_due = result.as_ref().is_none_or(|result| is_retried(result) || fell_with_run(result));
+            let is_due = result
+                .as_ref()
+                .is_none_or(|result| is_retried(result) || fell_with_run(result) || crate::retry::was_lost(result));
             Ok(Place { arm, id, result, is_due })
         };
         self.manifest.trials().into_iter().take(self.manifest.stopped_after.unwrap_or(usize::MAX)).map(place).collect()

@@ -12,7 +12,7 @@ use std::sync::{Mutex, PoisonError};
 
 use sealrun_sandbox::Sandbox;
 
-use crate::{Agent, Engine, Event, Observer, Outcome, Preparation, TrialRecord, TrialSummary, trial};
+use crate::{Agent, Engine, Event, Observer, Outcome, Preparation, TrialRecord, TrialSummary, retry};
 
 /// One trial to run.
 pub struct Job<'a> {
@@ -77,6 +77,7 @@ impl TrialSummary {
             notes: Vec::new(),
             seconds: 0.0,
             usage: None,
+            lost_attempts: None,
             steps: Vec::new(),
         }
     }
@@ -106,7 +107,7 @@ impl Stock<'_> {
     pub(crate) fn take(&self, engine: &Engine, job: &Job<'_>) -> Result<Sandbox, sealrun_sandbox::Error> {
         let start = |job: &Job<'_>| {
             let prepared = job.task.ready.as_ref().ok()?;
-            Some(engine.agent_sandbox(&job.task.task, prepared, job.program()))
+            Some(engine.agent_sandbox(&job.task.task, prepared, job.program(), true))
         };
         let spare = || self.spare.lock().unwrap_or_else(PoisonError::into_inner);
 
@@ -173,8 +174,10 @@ impl Engine {
                             break;
                         };
                         let _ = reporter.send(Report::Started(index));
-                        let upcoming = jobs.get(next.load(Ordering::SeqCst));
-                        let summary = trial::perform(self, job, &Stock { spare, upcoming, janitor: &janitor });
+                        let upcoming = jobs.get(next.load(Ordering::SeqCst)).filter(|_| !self.abilities().scarce_room);
+                        let may_go_on = || !self.is_cancelled() && gate.is_none_or(|gate| gate.admits(index));
+                        let summary =
+                            retry::perform(self, job, &Stock { spare, upcoming, janitor: &janitor }, &may_go_on);
                         if let Some(gate) = gate {
                             gate.finished(index, &summary);
                         }

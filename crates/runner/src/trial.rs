@@ -53,6 +53,7 @@ pub(crate) fn perform(engine: &Engine, job: &Job<'_>, stock: &Stock) -> TrialSum
     let mut record = TrialRecord { backend: Some(engine.backend.name().into()), ..blank_record(job) };
     let result = attempt(engine, job, stock, &mut record);
     record.summary.conclude(result, started);
+    record.summary.lost_attempts = crate::retry::shelved(&job.dir).try_into().ok();
     if let Err(error) = save(job, &mut record) {
         // A verdict that is not on disk would be lost to `resume`, so it does not count.
         let fault = record.summary.fault.take().unwrap_or_else(|| Box::new(Fault::from_error(Phase::Record, &error)));
@@ -63,7 +64,7 @@ pub(crate) fn perform(engine: &Engine, job: &Job<'_>, stock: &Stock) -> TrialSum
 
 fn attempt(engine: &Engine, job: &Job<'_>, stock: &Stock, record: &mut TrialRecord) -> Result<Verdict, Stop> {
     // What is there was left by a trial that did not finish.
-    let _ = std::fs::remove_dir_all(&job.dir);
+    crate::retry::clear(&job.dir);
     std::fs::create_dir_all(&job.dir).map_err(Error::io("make", &job.dir)).during(Phase::Start)?;
     let prepared = job.task.ready.as_ref().map_err(Fault::clone)?;
     record.stand_ins = prepared.stand_ins();

@@ -23,6 +23,8 @@ const ENTERED: &str = "/logs/agent/.sealrun-entered";
 const IDLER: [&str; 2] = ["sleep", "2147483647"];
 /// An entry point need not run its command at all, so it gets only this long.
 const ENTRY_GRACE: Duration = Duration::from_secs(2);
+/// The allowlist of a public phase in a sandbox that cannot be opened.
+const EVERY_HOST: [&str; 3] = ["*", "0.0.0.0/0", "::/0"];
 /// The kernel takes no longer variable.
 pub(crate) const MAX_VARIABLE_BYTES: usize = 120 << 10;
 
@@ -47,6 +49,7 @@ impl Engine {
         task: &Task,
         prepared: &Prepared,
         program: Option<&Path>,
+        for_trial: bool,
     ) -> Result<Sandbox, sealrun_sandbox::Error> {
         let joiner = match (&task.grader.mode, &prepared.grader) {
             _ if task.has_shared_grader() => Joiner::Shared,
@@ -55,10 +58,7 @@ impl Engine {
             }
             _ => Joiner::None,
         };
-        let (setting, joins) = (&prepared.agent, !matches!(joiner, Joiner::None));
-        let played = || crate::steps::played(task, prepared);
-        let networks = [&task.environment.network].into_iter().chain(played().map(|part| &part.agent.network));
-        let graders = played().filter(|part| joins && crate::grade::sees_processes(part));
+        let setting = &prepared.agent;
         let is_root =
             |part: &Task| matches!(setting.user(part.agent.user.as_ref()).split(':').next(), Some("root" | "0"));
         self.backend_for(task).agent(&AgentSpec {
@@ -66,8 +66,9 @@ impl Engine {
             limits: setting.limits(),
             joiner,
             program,
-            outbound: outbound(networks.chain(graders.map(|part| &part.grader.network))),
-            needs_setuid: !played().all(is_root),
+            outbound: agent_outbound(task, prepared),
+            grader_follows: for_trial && matches!(joiner, Joiner::None) && task.steps.is_empty(),
+            needs_setuid: !crate::steps::played(task, prepared).all(is_root),
             services: setting.services(),
         })
     }
@@ -77,7 +78,7 @@ impl Engine {
         let prepared = preparation.ready.as_ref().map_err(Fault::clone)?;
         let log = self.temporary();
         let open = || {
-            let sandbox = self.agent_sandbox(&preparation.task, prepared, None).during(Phase::Start)?;
+            let sandbox = self.agent_sandbox(&preparation.task, prepared, None, false).during(Phase::Start)?;
             let mut workplace = Workplace::new(sandbox, &prepared.agent, &self.cancel);
             let log = Log::create(&log).during(Phase::Setup)?;
             let mut session = Session::open(self, &preparation.task, prepared).during(Phase::Start)?;
@@ -96,6 +97,14 @@ impl Engine {
             Err(Stop::Fault(fault)) => Err(*fault),
         }
     }
+}
+
+/// When the way out is open for the agent's sandbox, and for the graders that join it.
+pub(crate) fn agent_outbound(task: &Task, prepared: &Prepared) -> Outbound {
+    let played = || crate::steps::played(task, prepared);
+    let networks = [&task.environment.network].into_iter().chain(played().map(|part| &part.agent.network));
+    let graders = played().filter(|part| crate::grade::sees_processes(part));
+    outbound(networks.chain(graders.map(|part| &part.grader.network)))
 }
 
 /// When the way out is open, for a sandbox that has these networks in turn.
@@ -202,6 +211,9 @@ impl<'a> Workplace<'a> {
 
     pub(crate) fn set_network(&mut self, network: &Network, phase: Phase) -> Result<(), Error> {
         self.fence.close();
+        if *network == Network::Public && !self.sandbox.can_open() {
+            return self.fence.open(&mut self.sandbox, &EVERY_HOST.map(String::from), phase);
+        }
         self.sandbox.set_outbound(*network == Network::Public)?;
         match network {
             Network::Allowlist(hosts) => self.fence.open(&mut self.sandbox, hosts, phase),

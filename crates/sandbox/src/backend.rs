@@ -73,6 +73,8 @@ pub struct AgentSpec<'a> {
     pub program: Option<&'a Path>,
     /// What it and a grader that joins it will be asked.
     pub outbound: Outbound,
+    /// Whether a grader that does not join it is started next.
+    pub grader_follows: bool,
     /// Its commands may run as another user than root, and so need `sudo`.
     pub needs_setuid: bool,
     pub services: Option<&'a serde_json::Value>,

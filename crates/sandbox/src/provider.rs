@@ -13,6 +13,8 @@ use crate::{Cancel, Error, Gap, Limits, Needs};
 /// Where a provider shows the guest program, read-only. Nothing under `/dev` counts among a sandbox's files.
 pub const GUEST_FOLDER: &str = "/dev/.sealrun";
 pub const GUEST_PATH: &str = "/dev/.sealrun/guest";
+/// With [`Abilities::watched_memory`], the limit of a container whose task sets none.
+pub const USUAL_MEMORY_BYTES: u64 = 2 << 30;
 /// A guest that has not heard from its host for this long exits. `SEALRUN_LEASE_SECONDS` sets another length.
 const LEASE: Duration = Duration::from_secs(300);
 
@@ -48,6 +50,8 @@ pub struct Abilities {
     /// Reaching the memory limit would end a whole container, so the guest kills the largest process first. The
     /// provider's own limit must be higher.
     pub watched_memory: bool,
+    /// A group may have to wait for room. So none starts ahead of its trial, and a grader's only after its agent's.
+    pub scarce_room: bool,
 }
 
 /// When a group's way out is open.
@@ -67,6 +71,8 @@ pub struct GroupRequest {
     pub grader: Option<Container>,
     /// What [`Group::set_outbound`] will be asked. Unless it is `Always`, a group starts with the way out closed.
     pub outbound: Outbound,
+    /// Whether a separate grader's group is asked for next, without which this one's trial cannot go on.
+    pub grader_follows: bool,
     /// The services beside `main`, as the same back end described them when it prepared their images.
     pub services: Option<serde_json::Value>,
 }

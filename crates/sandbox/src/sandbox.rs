@@ -130,6 +130,11 @@ impl Sandbox {
         either!(&mut self.kind, sandbox => sandbox.interact(command, screen, cancel))
     }
 
+    /// False if it is closed for its whole life, as a pod is unless all its phases are public.
+    pub fn can_open(&self) -> bool {
+        self.as_remote().is_none_or(remote::Sandbox::can_open)
+    }
+
     /// Opens or closes the way out. A sandbox starts with none, and can never reach the host's loopback.
     pub fn set_outbound(&mut self, open: bool) -> Result<(), Error> {
         either!(&mut self.kind, sandbox => sandbox.set_outbound(open))

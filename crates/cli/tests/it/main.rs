@@ -21,6 +21,7 @@ mod generated;
 mod hooks;
 mod import;
 mod interruption;
+mod kubernetes;
 mod output;
 mod pages;
 mod plant;

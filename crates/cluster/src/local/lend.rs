@@ -21,7 +21,8 @@ impl Cluster {
     /// The running `local` cluster in this home whose API is at this address.
     pub fn local_at(home: &Path, server: &str) -> Option<Self> {
         let entries = fs::read_dir(home.join("env")).ok()?.flatten();
-        let mut all = entries.filter_map(|entry| Self::open(home, Some(&entry.file_name().to_str()?.parse().ok()?)).ok());
+        let mut all =
+            entries.filter_map(|entry| Self::open(home, Some(&entry.file_name().to_str()?.parse().ok()?)).ok());
         all.find(|cluster| cluster.node().is_some() && cluster.server().is_ok_and(|entry| entry["server"] == server))
     }
 
@@ -56,7 +57,8 @@ impl Cluster {
     }
 
     fn running_node(&self) -> Result<Node> {
-        let node = self.node().ok_or_else(|| Error::input("this is not a local cluster", "use `sealrun env up local`"))?;
+        let node =
+            self.node().ok_or_else(|| Error::input("this is not a local cluster", "use `sealrun env up local`"))?;
         node.check().map(|()| node)
     }
 }

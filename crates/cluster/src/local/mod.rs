@@ -20,6 +20,7 @@ use sealrun_image::{BASE_IMAGE, Options, Source, Store};
 use serde_json::json;
 
 pub(crate) use self::node::Node;
+pub use self::rules::matches_labels;
 use crate::environment::Cluster;
 use crate::error::{Doing, Error, Result};
 use crate::kubeconfig::{with_token, write_private};

@@ -39,7 +39,11 @@ fn namespace_of(object: &Value) -> &str {
 }
 
 fn selects(selector: &Value, object: &Value) -> bool {
-    let labels = &object["metadata"]["labels"];
+    matches_labels(selector, &object["metadata"]["labels"])
+}
+
+/// Whether a label selector, as Kubernetes objects hold one, takes these labels.
+pub fn matches_labels(selector: &Value, labels: &Value) -> bool {
     let holds = |test: &Value| {
         let value = &labels[text(&test["key"])];
         match text(&test["operator"]) {

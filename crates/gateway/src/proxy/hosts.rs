@@ -78,7 +78,7 @@ impl Hosts {
         else {
             return true;
         };
-        (host == "localhost" && address.is_loopback())
+        (host == "localhost" && address.is_loopback() && self.names.iter().any(|name| name == host))
             || self.ranges.iter().any(|range| range.contains(address) && range.prefix >= guard.prefix)
     }
 }
@@ -115,5 +115,7 @@ mod tests {
         assert!(reaches("a.test", "192.0.2.1") && reaches("a.test", "10.0.0.1"));
         assert!(reaches("a.test 127.0.0.1", "127.0.0.1") && !reaches("a.test 127.0.0.1", "127.0.0.2"));
         assert!(reaches("a.test 169.254.0.0/16", "169.254.1.1"));
+        let reaches_localhost = |patterns| hosts(patterns).may_reach("localhost", Ipv4Addr::LOCALHOST.into());
+        assert!(reaches_localhost("localhost") && !reaches_localhost("*"));
     }
 }

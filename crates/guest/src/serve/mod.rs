@@ -33,7 +33,7 @@ const MOUNTED: [&str; 4] = ["/dev", "/proc", "/sys", "/.sealrun"];
 const ENGINES: [&str; 3] = ["/etc/hosts", "/etc/hostname", "/etc/resolv.conf"];
 const TESTS: &str = "/tests";
 const VERDICT: &str = "/logs/verifier";
-const KNOCK_TIMEOUT: Duration = Duration::from_secs(2);
+const KNOCK_TIMEOUT: Duration = Duration::from_millis(1200);
 
 pub fn main(arguments: &[String]) -> io::Result<()> {
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
@@ -49,12 +49,14 @@ pub fn main(arguments: &[String]) -> io::Result<()> {
             listener.incoming().for_each(drop);
             Ok(())
         }
-        ["knock", ref addresses @ ..] => {
-            let addresses = addresses.iter().map(|address| address.parse().map_err(io::Error::other));
-            let addresses: Vec<SocketAddr> = addresses.collect::<Result<_, _>>()?;
-            let opened = addresses.iter().any(|address| TcpStream::connect_timeout(address, KNOCK_TIMEOUT).is_ok());
-            if opened { Ok(()) } else { Err(io::ErrorKind::NotConnected.into()) }
-        }
+        // It fails if it gets through, so that no other failure can pass for a closed network.
+        ["knock", ref targets @ ..] => targets.chunks(2).zip(10..).try_for_each(|(target, code)| {
+            let [host, port] = target else { return Err(io::ErrorKind::InvalidInput.into()) };
+            let address =
+                SocketAddr::new(host.parse().map_err(io::Error::other)?, port.parse().map_err(io::Error::other)?);
+            #[expect(clippy::exit, reason = "the code says which address answered")]
+            TcpStream::connect_timeout(&address, KNOCK_TIMEOUT).map_or(Ok(()), |_| std::process::exit(code))
+        }),
         _ => Err(io::Error::other("this program is started by sealrun")),
     }
 }

@@ -63,7 +63,7 @@ impl Remote {
         if needs.limits.memory_bytes.is_some_and(|bytes| bytes < TIGHT_MEMORY_BYTES) {
             gaps.push(Gap::new(
                 "memory-files",
-                "an agent that fills its memory with files in /dev/shm ends its sandbox, and is errored, not graded",
+                "an agent that fills its memory with files in /dev/shm ends its sandbox, and its work is lost",
                 "raise `memory_mb` to 192 or more",
             ));
         }
@@ -82,8 +82,17 @@ impl Remote {
         let mut main = container(role, spec.root.name, spec.limits);
         main.volumes.extend(GUARDED.into_iter().filter(|_| role == Role::WatchedAgent && abilities.privileged_guests));
         main.volumes.extend(spec.program.map(|_| PROGRAM_FOLDER));
-        let request = GroupRequest { main, grader, outbound: spec.outbound, services: spec.services.cloned() };
+        let request = GroupRequest {
+            main,
+            grader,
+            outbound: spec.outbound,
+            grader_follows: spec.grader_follows,
+            services: spec.services.cloned(),
+        };
         let site = Site::open(self, request, spec.needs_setuid)?;
+        if abilities.scarce_room {
+            site.await_creation()?;
+        }
         let (grader, program, tools) = (site.grader.clone(), spec.program.map(Path::to_owned), tools.to_vec());
         let early = grader.clone();
         let sandbox = Sandbox::start(site.clone(), &Member::Main, move |files| {
@@ -115,7 +124,7 @@ impl Remote {
                 let main =
                     Container { role: Role::Grader, image: root.name.into(), limits: spec.limits, volumes: Vec::new() };
                 let request =
-                    GroupRequest { main, grader: None, outbound: spec.outbound, services: spec.services.cloned() };
+                    GroupRequest { main, grader: None, outbound: spec.outbound, grader_follows: false, services: spec.services.cloned() };
                 (Site::open(self, request, false)?, Member::Main)
             }
         };

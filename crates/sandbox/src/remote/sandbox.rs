@@ -88,6 +88,10 @@ impl Sandbox {
         self.own.wait()
     }
 
+    pub(crate) fn can_open(&self) -> bool {
+        self.site.can_open()
+    }
+
     pub(crate) fn set_outbound(&self, open: bool) -> Result<(), Error> {
         self.site.set_outbound(open)
     }

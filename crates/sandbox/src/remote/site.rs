@@ -14,7 +14,9 @@ use super::Remote;
 use super::peer::Peer;
 use crate::command::TICK;
 use crate::error::{Doing, Error};
-use crate::provider::{Abilities, Container, Group, GroupRequest, Member, Provider, Role, lease};
+use crate::provider::{
+    Abilities, Container, Group, GroupRequest, Member, Outbound, Provider, Role, USUAL_MEMORY_BYTES, lease,
+};
 use crate::scratch::Scratch;
 use crate::{Cancel, Limits};
 
@@ -57,7 +59,7 @@ impl Site {
                 Role::Grader => Part::Grader,
             };
             let Limits { storage_bytes, memory_bytes, .. } = container.limits;
-            let memory_bytes = memory_bytes.filter(|_| abilities.watched_memory);
+            let memory_bytes = abilities.watched_memory.then(|| memory_bytes.unwrap_or(USUAL_MEMORY_BYTES));
             let terms =
                 Terms { part, privileged: abilities.privileged_guests, needs_setuid, storage_bytes, memory_bytes };
             Peer::new(terms, remote.cancel.clone())
@@ -75,6 +77,20 @@ impl Site {
 
     pub(super) fn request(&self) -> &GroupRequest {
         &self.ground.request
+    }
+
+    pub(super) fn await_creation(&self) -> Result<(), Error> {
+        while self.ground.group.get().is_none() {
+            if self.cancel.is_cancelled() {
+                return Err(Error::Cancelled);
+            }
+            std::thread::sleep(TICK);
+        }
+        self.ground.group().map(drop)
+    }
+
+    pub(super) fn can_open(&self) -> bool {
+        self.abilities.switches_network || self.request().outbound == Outbound::Always
     }
 
     pub(super) fn shares_files(&self) -> bool {

@@ -18,6 +18,9 @@ pub(crate) fn chosen() -> String {
 }
 
 pub(crate) fn open(name: &str, home: &Path) -> (Arc<dyn Provider>, Arc<dyn Depot>) {
+    if name == "kubernetes" {
+        return crate::kubernetes::open();
+    }
     if name == "docker" {
         assert!(std::env::var_os(ENGINE_NETWORK).is_some(), "run this through `make test-docker`");
         let docker = Arc::new(sealrun_docker::Docker::connect(home).unwrap());

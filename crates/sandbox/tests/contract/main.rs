@@ -6,6 +6,7 @@ mod commands;
 mod files;
 mod grading;
 mod isolation;
+mod kubernetes;
 mod limits;
 mod link;
 mod world;

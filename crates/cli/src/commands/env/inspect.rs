@@ -62,3 +62,8 @@ pub(super) fn kubeconfig(args: &Kubeconfig, context: &Context) -> Answer {
     context.answer(&json!({"format": FORMAT, "rung": args.rung, "kubeconfig": text}), || text.clone());
     Ok(Status::Done)
 }
+
+pub(super) fn role(context: &Context) -> Status {
+    context.answer(&json!({"format": FORMAT, "role": sealrun_kube::ROLE}), || sealrun_kube::ROLE.trim_end().into());
+    Status::Done
+}

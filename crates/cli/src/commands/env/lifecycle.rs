@@ -15,7 +15,7 @@ use crate::failure::{Failure, Status};
 use crate::terminal::{self, safe_line};
 use crate::views;
 
-const UNUSUAL_WORKLOADS: usize = 3;
+pub(crate) const UNUSUAL_WORKLOADS: usize = 3;
 
 #[derive(clap::Args)]
 pub(crate) struct Up {
@@ -56,7 +56,7 @@ pub(crate) struct Nuke {
     dry_run: bool,
 }
 
-fn ask(context: &str) -> Option<String> {
+pub(crate) fn ask(context: &str) -> Option<String> {
     if !std::io::stdin().is_terminal() {
         return None;
     }

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use sealrun_cluster::{Cluster, Handle, Watch};
 
+pub(crate) use self::lifecycle::{UNUSUAL_WORKLOADS, ask};
 use super::Answer;
 use crate::context::{self, Context};
 use crate::failure::Failure;
@@ -29,6 +30,8 @@ pub(crate) enum Args {
     Ladder(Target),
     /// Print a kubeconfig with a rung's short-lived token
     Kubeconfig(inspect::Kubeconfig),
+    /// Print the Role that the kubernetes back end needs in its namespace
+    Role,
     /// Give stored images to a local cluster
     Load(lifecycle::Load),
     /// Set a scenario up in the environment's namespace, to work on by hand
@@ -73,6 +76,7 @@ pub(crate) fn run(args: &Args, context: &Context) -> Answer {
         Args::Verify(target) => inspect::verify(target, context, watch),
         Args::Ladder(target) => inspect::ladder(target, context),
         Args::Kubeconfig(args) => inspect::kubeconfig(args, context),
+        Args::Role => Ok(inspect::role(context)),
         Args::Load(args) => lifecycle::load(args, context, watch),
         Args::Chaos(args) => scenario::chaos(args, context),
         Args::Health(target) => scenario::health(target, context),

@@ -34,7 +34,7 @@ ask() {
 "#;
 
 impl World {
-    fn define(&self, body: &str) {
+    pub(crate) fn define(&self, body: &str) {
         self.write("mine.toml", DEFINITION);
         self.write("mine/agent.sh", &format!("{ASK}{body}\n"));
     }

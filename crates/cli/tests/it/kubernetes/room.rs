@@ -1,0 +1,46 @@
+//! Pods that cannot start, or not yet.
+
+use serde_json::json;
+
+use super::{Lab, small};
+use crate::case::{Mode, task};
+use crate::world::wait_until;
+
+fn set_quota(lab: &Lab, hard: &str) {
+    lab.kubectl(&format!("create quota room --hard={hard}"));
+    wait_until("the quota counts", || lab.admin.json(&["get", "quota", "room"]).unwrap()["status"]["used"].is_object());
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn trials_wait_for_a_full_quota_and_agents_leave_room_for_graders() {
+    let Some(lab) = Lab::new() else { return };
+    set_quota(&lab, "pods=3,limits.memory=4Gi");
+    let passed = json!({"score": 1, "lost_attempts": null});
+    let said = lab.run(&small().modes(&[Mode::Separate]), "-n 4 -j 4");
+    said.exits(0).says("quota is full").shows(json!({"trials": [passed, passed, passed, passed]}));
+
+    let fault = json!({"phase": "start", "message": "~no room", "hint": "~lower the task's limits"});
+    lab.run(&task().set("environment.memory_mb = 8000"), "").exits(3).shows(json!({"trials": [{"fault": fault}]}));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_pod_that_no_node_takes_is_errored_with_the_schedulers_reason() {
+    let Some(lab) = Lab::new() else { return };
+    let errored = json!({"score": null, "lost_attempts": null, "fault": {"message": "~Insufficient cpu"}});
+    let said = lab.run(&task().set("environment.cpus = 4000"), "-n 2 -j 1 --max-wait 40");
+    said.exits(3).shows(json!({"trials": [errored, errored]}));
+    assert!(said.json()["trials"][1]["seconds"].as_f64() < said.json()["trials"][0]["seconds"].as_f64());
+    lab.await_no_remains();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_registry_that_the_node_cannot_reach_stops_the_run_before_any_trial() {
+    let Some(mut lab) = Lab::new() else { return };
+    lab.way = None;
+    lab.run(&small(), "--max-wait 20").exits(1).says("the node cannot pull an image").says("--pull-secret");
+    assert!(!lab.world.path("run").exists());
+    lab.await_no_remains();
+}

@@ -1,0 +1,141 @@
+//! Network policies, and the proof that the cluster enforces them.
+//!
+//! A pod's reach is fixed when it is made. Nothing says when a changed label or policy has taken hold, so a change between
+//! phases would be a race. The two policies serve every run and are never deleted, so no pod outlives its own.
+
+use std::sync::Arc;
+
+use sealrun_sandbox::Gap;
+use serde_json::{Value, json};
+
+use crate::api::{Call, Kind};
+use crate::pod::Pod;
+use crate::queue::Need;
+use crate::session::Session;
+use crate::status::{End, Stage};
+use crate::{Cancelled, Error, each, failed, text};
+
+pub(crate) const NETWORK_LABEL: &str = "sealrun/network";
+const DOOR_PORT: u16 = 8080;
+/// Where clusters, their clouds and those clouds' credentials are.
+const INSIDE: [&str; 6] =
+    ["10.0.0.0/8", "100.64.0.0/10", "168.63.129.16/32", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reach {
+    Sealed,
+    Public,
+    /// Under no policy of ours. Only for the guest that a sealed pod tries to reach.
+    Door,
+}
+
+impl Reach {
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::Sealed => "sealed",
+            Self::Public => "public",
+            Self::Door => "door",
+        }
+    }
+}
+
+/// Written as the server stores them, so that they can be compared.
+fn policies() -> [Value; 2] {
+    let policy = |name: &str, reach: Reach| {
+        let spec = json!({"podSelector": {"matchLabels": {NETWORK_LABEL: reach.label()}}, "policyTypes": ["Ingress", "Egress"]});
+        let metadata = json!({"name": name, "labels": {"app.kubernetes.io/managed-by": "sealrun"}});
+        json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec})
+    };
+    let mut public = policy("sealrun-public", Reach::Public);
+    public["spec"]["egress"] = json!([
+        {"to": [{"ipBlock": {"cidr": "0.0.0.0/0", "except": INSIDE}}, {"ipBlock": {"cidr": "2000::/3"}}]},
+        {"ports": [{"protocol": "UDP", "port": 53}, {"protocol": "TCP", "port": 53}]},
+    ]);
+    [policy("sealrun-deny-all", Reach::Sealed), public]
+}
+
+fn gap(reason: impl Into<String>, fix: &str) -> Gap {
+    Gap { protection: "network".into(), reason: reason.into(), fix: fix.into() }
+}
+
+/// Puts the policies in place. Policies only add to each other, so another's can open what ours close: those are the gaps.
+pub(crate) fn close(session: &Session, cancelled: Cancelled<'_>) -> Result<Vec<Gap>, Error> {
+    let call = |verb, body| session.api.call(Call { verb, kind: Kind::NetworkPolicies, rest: "", body }, cancelled);
+    let (listed, ours) =
+        (call("list", None).map_err(|failure| failure.into_error("list network policies"))?, policies());
+    let present = each(&listed["items"]);
+    for policy in &ours {
+        let name = text(&policy["metadata"]["name"]);
+        match present.iter().find(|found| found["metadata"]["name"] == name) {
+            Some(found) if found["spec"] == policy["spec"] => {}
+            Some(_) => {
+                let message = format!("the network policy {name} is not as sealrun writes it");
+                return Err(Error::Refused {
+                    message,
+                    hint: "delete it while no trial runs; sealrun makes it anew".into(),
+                });
+            }
+            None => match call("create", Some(policy)) {
+                Err(failure) if !failure.has_status(409) => return Err(failure.into_error("create a network policy")),
+                _ => {}
+            },
+        }
+    }
+    let labels = &session.objects.helper(&[], Reach::Sealed)["metadata"]["labels"];
+    let opening = present.iter().filter(|policy| opens(&policy["spec"], labels));
+    let reason = |policy: &Value| {
+        format!("the network policy {} lets traffic reach or leave sealed pods", text(&policy["metadata"]["name"]))
+    };
+    Ok(opening.map(|policy| gap(reason(policy), "make it leave out pods with the label `sealrun/network`")).collect())
+}
+
+fn opens(spec: &Value, labels: &Value) -> bool {
+    let has_rules = |kind: &Value| !each(&spec[text(kind).to_lowercase()]).is_empty();
+    each(&spec["policyTypes"]).iter().any(has_rules) && sealrun_cluster::matches_labels(&spec["podSelector"], labels)
+}
+
+/// Has a sealed pod, in its first moments, try to reach another pod and the API server.
+pub(crate) fn try_out(session: &Arc<Session>, cancelled: Cancelled<'_>) -> Result<Vec<Gap>, Error> {
+    let mut door = session.objects.helper(&["listen", &DOOR_PORT.to_string()], Reach::Door);
+    door["spec"]["containers"][0]["readinessProbe"] = json!({"tcpSocket": {"port": DOOR_PORT}, "periodSeconds": 1});
+    let door = Pod::create(session, door, Need::Whole, cancelled)?;
+    let address = door.until(cancelled, |status| status.address.clone().filter(|_| status.is_ready))?;
+
+    let port = DOOR_PORT.to_string();
+    // The kubelet fills in these variables.
+    let arguments = ["knock", &address, &port, "$(KUBERNETES_SERVICE_HOST)", "$(KUBERNETES_SERVICE_PORT)"];
+    let knocker = Pod::create(session, session.objects.helper(&arguments, Reach::Sealed), Need::Whole, cancelled);
+    let end = knocker?.until(cancelled, |status| match &status.stage {
+        Stage::Started(ended) => ended.first().map(|(_, end)| end.clone()),
+        _ => None,
+    })?;
+    // It exits with 0 if nothing answered, and else with 10 plus the position of the first address that did.
+    match end {
+        End::Exited(0) => Ok(Vec::new()),
+        End::Exited(10) => Ok(vec![gap(
+            "a sealed pod reached another, so network policies do not hold here, and trials reach whatever pods can",
+            "use a cluster whose network plugin enforces them from a pod's start, such as Calico or Cilium",
+        )]),
+        End::Exited(11) => Ok(vec![gap(
+            "a sealed pod can reach the API server, though it has no token",
+            "have the network plugin apply policies to traffic for nodes too",
+        )]),
+        other => Err(failed(format!("the pod that tries out the network policy failed: {other:?}"), "try again")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_policy_with_rules_for_sealed_pods_opens_them() {
+        let labels = json!({NETWORK_LABEL: "sealed"});
+        assert!(policies().iter().all(|policy| !opens(&policy["spec"], &labels)));
+        let for_all = json!({"podSelector": {}, "policyTypes": ["Egress"], "egress": [{"ports": [{"port": 53}]}]});
+        assert!(opens(&for_all, &labels));
+        let mut for_others = for_all;
+        for_others["podSelector"] = json!({"matchExpressions": [{"key": NETWORK_LABEL, "operator": "DoesNotExist"}]});
+        assert!(!opens(&for_others, &labels));
+    }
+}

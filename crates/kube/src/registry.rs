@@ -1,0 +1,163 @@
+//! Sending images to the user's registry, with skopeo. This is the only place from which an image leaves the machine.
+//!
+//! An image's tag is its id. What the tag holds is checked before it is trusted, and pods name it by digest.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, Seek};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use sealrun_image::{Error, Image, Options, StoredImage};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::objects::GUEST_IN_IMAGE;
+use crate::{Repository, lock};
+
+const LOOK_LIMIT: Duration = Duration::from_secs(120);
+/// A task's time for building is no measure of a slow uplink.
+const PUSH_LIMIT: Duration = Duration::from_secs(4 * 3600);
+
+#[derive(Debug)]
+pub(crate) struct Registry {
+    repository: Repository,
+    skopeo: PathBuf,
+    /// The name of each image that is known to be there, by its id.
+    present: Mutex<HashMap<String, String>>,
+}
+
+/// That of the images which this machine builds.
+pub(crate) fn architecture() -> &'static str {
+    if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" }
+}
+
+fn local_failure(error: impl std::fmt::Display) -> Error {
+    Error::Elsewhere { message: format!("cannot push an image: {error}"), hint: Some("check TMPDIR".into()) }
+}
+
+impl Registry {
+    pub(crate) fn new(repository: Repository) -> Result<Self, Error> {
+        let skopeo = sealrun_sandbox::find_program("skopeo").ok_or(Error::MissingProgram("skopeo"))?;
+        Ok(Self { repository, skopeo, present: Mutex::default() })
+    }
+
+    /// Returns the name by which a pod gets exactly this image.
+    pub(crate) fn push(&self, image: &Image, options: &Options<'_>) -> Result<String, Error> {
+        if image.private {
+            return Err(Error::Private { id: image.id.clone(), registry: self.repository.to_string() });
+        }
+        self.send(image.stored(), options)
+    }
+
+    /// An image whose one layer holds only the guest.
+    pub(crate) fn push_guest(&self, program: &[u8], options: &Options<'_>) -> Result<String, Error> {
+        let pack = || {
+            let (file, mut header) = (tempfile::NamedTempFile::new()?, tar::Header::new_gnu());
+            header.set_size(program.len() as u64);
+            header.set_mode(0o755);
+            let mut layer = tar::Builder::new(file);
+            layer.append_data(&mut header, &GUEST_IN_IMAGE[1..], program)?;
+            layer.into_inner()
+        };
+        let file = pack().map_err(local_failure)?;
+        self.send(&StoredImage::of_tar(file.path())?, options)
+    }
+
+    fn send(&self, image: &StoredImage, options: &Options<'_>) -> Result<String, Error> {
+        let mut present = lock(&self.present);
+        if let Some(name) = present.get(&image.id) {
+            return Ok(name.clone());
+        }
+        let folder = tempfile::tempdir().map_err(local_failure)?;
+        let tagged = format!("docker://{}:image-{}", self.repository, image.id.trim_start_matches("sha256:"));
+        let insecure = |flag| self.repository.loopback_port().map(|_| flag);
+
+        let mut look = self.command(folder.path());
+        look.args(["inspect", "--raw"]).args(insecure("--tls-verify=false")).arg(&tagged);
+        let is_this = |manifest: &Vec<u8>| {
+            serde_json::from_slice::<Value>(manifest).is_ok_and(|manifest| manifest["config"]["digest"] == *image.id)
+        };
+        let digest = if let Some(manifest) = run(look, LOOK_LIMIT, options)?.ok().filter(is_this) {
+            format!("sha256:{}", hex::encode(Sha256::digest(manifest)))
+        } else {
+            let megabytes = lay_out(image, folder.path()).map_err(local_failure)?.div_ceil(1_000_000);
+            (options.progress)(&format!("pushing up to {megabytes} MB to {}", self.repository));
+            let mut copy = self.command(folder.path());
+            copy.args(["--insecure-policy", "copy", "--quiet", "--digestfile", "digest"]);
+            copy.arg(insecure("--dest-tls-verify=false").unwrap_or("--retry-times=3")).args(["dir:.", &tagged]);
+            run(copy, PUSH_LIMIT, options)?.map_err(|said| Error::Elsewhere {
+                message: format!("cannot push to {}: {said}", self.repository),
+                hint: Some(
+                    "check --registry, and log in with `docker login`, `buildah login` or `skopeo login`".into(),
+                ),
+            })?;
+            fs::read_to_string(folder.path().join("digest")).map_err(local_failure)?
+        };
+        let name = format!("{}@{}", self.repository, digest.trim());
+        present.insert(image.id.clone(), name.clone());
+        Ok(name)
+    }
+
+    fn command(&self, folder: &Path) -> Command {
+        let mut command = Command::new(&self.skopeo);
+        command.current_dir(folder).stdin(Stdio::null());
+        // In sealrun's user namespace it takes itself for root, and would fail on root's logins before it tried the user's.
+        let is_shut_out =
+            File::open("/run/containers/0").is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
+        if is_shut_out && std::env::var_os("XDG_RUNTIME_DIR").is_none() {
+            command.env("XDG_RUNTIME_DIR", folder);
+        }
+        command
+    }
+}
+
+/// Writes skopeo's `dir:` form, with links to the stored layers. Returns their size.
+fn lay_out(image: &StoredImage, folder: &Path) -> io::Result<u64> {
+    let place = |digest: &str| folder.join(digest.trim_start_matches("sha256:"));
+    let describe = |kind: &str, digest: &str, size: u64| json!({"mediaType": format!("application/vnd.oci.image.{kind}"), "digest": digest, "size": size});
+    let (mut layers, mut total) = (Vec::new(), 0);
+    for (digest, tar) in &image.layers {
+        if !place(digest).exists() {
+            std::os::unix::fs::symlink(tar, place(digest))?;
+        }
+        let size = fs::metadata(tar)?.len();
+        layers.push(describe("layer.v1.tar", digest, size));
+        total += size;
+    }
+    let manifest = json!({
+        "schemaVersion": 2,
+        "mediaType": "application/vnd.oci.image.manifest.v1+json",
+        "config": describe("config.v1+json", &image.id, image.config.len() as u64),
+        "layers": layers,
+    });
+    fs::write(place(&image.id), &image.config)?;
+    fs::write(folder.join("manifest.json"), manifest.to_string()).map(|()| total)
+}
+
+/// Its output, or else its complaint.
+fn run(mut command: Command, limit: Duration, options: &Options<'_>) -> Result<Result<Vec<u8>, String>, Error> {
+    let mut attempt = || {
+        let (out, err, started) = (tempfile::tempfile()?, tempfile::tempfile()?, Instant::now());
+        let mut child = command.stdout(out.try_clone()?).stderr(err.try_clone()?).spawn()?;
+        while child.try_wait()?.is_none() && started.elapsed() < limit && !(options.cancelled)() {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        let succeeded = child.kill().and_then(|()| child.wait())?.success();
+        let (mut file, mut bytes) = (if succeeded { out } else { err }, Vec::new());
+        file.rewind()?;
+        io::copy(&mut io::Read::take(file, 4 << 20), &mut bytes)?;
+        io::Result::Ok(if succeeded { Ok(bytes) } else { Err(complaint(&String::from_utf8_lossy(&bytes), limit)) })
+    };
+    let answer = attempt().map_err(local_failure)?;
+    if (options.cancelled)() { Err(Error::Cancelled) } else { Ok(answer) }
+}
+
+/// Its last line is `time="…" level=fatal msg="…"`.
+fn complaint(said: &str, limit: Duration) -> String {
+    let Some(line) = said.trim().lines().last() else { return format!("no answer within {} s", limit.as_secs()) };
+    let message = line.split_once(" msg=").map_or(line, |(_, message)| message);
+    serde_json::from_str(message).unwrap_or_else(|_| message.to_owned())
+}
