@@ -101,6 +101,7 @@ start() {
 }
 
 # Runs a part again after each end that was asked for, by a file NAME.restart that holds the seconds to stay away.
+# shellcheck disable=SC2317 # `start` calls it.
 restartable() {
   local name=$1
   shift
