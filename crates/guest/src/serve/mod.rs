@@ -29,9 +29,11 @@ use crate::wire::{Bytes, Wire};
 
 /// What is mounted in every container, or holds the guest. None of it is a sandbox's file.
 const MOUNTED: [&str; 4] = ["/dev", "/proc", "/sys", "/.sealrun"];
+/// An engine mounts these, and a grader that joins the agent has the same ones.
+const ENGINES: [&str; 3] = ["/etc/hosts", "/etc/hostname", "/etc/resolv.conf"];
 const TESTS: &str = "/tests";
 const VERDICT: &str = "/logs/verifier";
-const KNOCK_TIMEOUT: Duration = Duration::from_secs(2);
+const KNOCK_TIMEOUT: Duration = Duration::from_millis(1200);
 
 pub fn main(arguments: &[String]) -> io::Result<()> {
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
@@ -47,12 +49,14 @@ pub fn main(arguments: &[String]) -> io::Result<()> {
             listener.incoming().for_each(drop);
             Ok(())
         }
-        ["knock", ref addresses @ ..] => {
-            let addresses = addresses.iter().map(|address| address.parse().map_err(io::Error::other));
-            let addresses: Vec<SocketAddr> = addresses.collect::<Result<_, _>>()?;
-            let opened = addresses.iter().any(|address| TcpStream::connect_timeout(address, KNOCK_TIMEOUT).is_ok());
-            if opened { Ok(()) } else { Err(io::ErrorKind::NotConnected.into()) }
-        }
+        // It fails if it gets through, so that no other failure can pass for a closed network.
+        ["knock", ref targets @ ..] => targets.chunks(2).zip(10..).try_for_each(|(target, code)| {
+            let [host, port] = target else { return Err(io::ErrorKind::InvalidInput.into()) };
+            let address =
+                SocketAddr::new(host.parse().map_err(io::Error::other)?, port.parse().map_err(io::Error::other)?);
+            #[expect(clippy::exit, reason = "the code says which address answered")]
+            TcpStream::connect_timeout(&address, KNOCK_TIMEOUT).map_or(Ok(()), |_| std::process::exit(code))
+        }),
         _ => Err(io::Error::other("this program is started by sealrun")),
     }
 }
@@ -113,12 +117,22 @@ fn answer(link: &Link, id: u64, result: io::Result<Vec<u8>>) {
     });
 }
 
+/// Walks ask this of every name, and comparing bytes is much quicker than comparing components.
+fn is_within(path: &Path, folder: &str) -> bool {
+    let rest = path.as_os_str().as_encoded_bytes().strip_prefix(folder.as_bytes());
+    rest.is_some_and(|rest| matches!(rest.first(), None | Some(b'/')))
+}
+
 fn is_mounted(path: &Path) -> bool {
-    MOUNTED.iter().any(|mounted| path.starts_with(mounted))
+    MOUNTED.iter().any(|mounted| is_within(path, mounted))
+}
+
+fn is_the_engines(path: &Path) -> bool {
+    ENGINES.iter().any(|file| path.as_os_str() == *file)
 }
 
 fn is_the_graders(path: &Path) -> bool {
-    path.starts_with(TESTS) || path.starts_with(VERDICT)
+    is_within(path, TESTS) || is_within(path, VERDICT)
 }
 
 fn poll(files: &mut [PollFd<'_>], timeout: Option<Duration>) {
