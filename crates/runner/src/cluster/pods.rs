@@ -8,7 +8,7 @@ use super::Session;
 use crate::{Engine, Error, Event, Fault, FaultKind, Observer, Phase};
 
 /// An image from `[sealrun.cluster.builds]`.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Built {
     key: String,
     pub(crate) image: Image,

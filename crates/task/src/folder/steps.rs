@@ -126,9 +126,11 @@ fn grader(folder: &Folder<'_>, config: &Config, task: &Task, step: &StepFiles<'_
 
 /// A check that is declared as `STEP/CHECK` is that step's, and any other is every step's.
 fn scoring(all: &Scoring, step: &str, steps: &[&str]) -> Scoring {
-    let own = all.weights.iter().filter_map(|(name, weight)| match name.split_once('/') {
-        Some((owner, check)) if steps.contains(&owner) => (owner == step).then(|| (check.to_owned(), *weight)),
-        _ => Some((name.clone(), *weight)),
-    });
-    Scoring { weights: own.collect(), ..*all }
+    let own = |name: &String| match name.split_once('/') {
+        Some((owner, check)) if steps.contains(&owner) => (owner == step).then(|| check.to_owned()),
+        _ => Some(name.clone()),
+    };
+    let weights = all.weights.iter().filter_map(|(name, weight)| Some((own(name)?, *weight)));
+    let axes = all.axes.iter().filter_map(|(axis, gated)| Some((own(axis)?, gated.iter().filter_map(own).collect())));
+    Scoring { weights: weights.collect(), axes: axes.collect(), ..*all }
 }
