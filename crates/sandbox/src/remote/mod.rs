@@ -123,8 +123,13 @@ impl Remote {
             Placement::Apart { root, network_of: None } => {
                 let main =
                     Container { role: Role::Grader, image: root.name.into(), limits: spec.limits, volumes: Vec::new() };
-                let request =
-                    GroupRequest { main, grader: None, outbound: spec.outbound, grader_follows: false, services: spec.services.cloned() };
+                let request = GroupRequest {
+                    main,
+                    grader: None,
+                    outbound: spec.outbound,
+                    grader_follows: false,
+                    services: spec.services.cloned(),
+                };
                 (Site::open(self, request, false)?, Member::Main)
             }
         };
