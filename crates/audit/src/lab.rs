@@ -63,7 +63,7 @@ impl<'a> Lab<'a> {
                 self.report.could_not("what needs a passing reference: most probes, untested work and leaked answers");
             }
         }
-        if study.reference.unheard && study.reference.processes > 0 && study.grader_sees_processes() {
+        if study.reference.unheard {
             self.report.could_not("a stub that replays the reference's answers: the sandbox may not record traffic");
         }
         let workloads = leaks::examine(self, &study, &mut place, reference)?;

@@ -112,7 +112,7 @@ impl Containers {
                 }
             }
             Member::Service(service) => {
-                if !self.plan.as_ref().is_some_and(|plan| plan.has_sidecar(service)) {
+                if !self.plan.as_ref().is_some_and(|plan| plan.sidecars().any(|name| name == service)) {
                     return Err(Error::Service {
                         name: service.clone(),
                         what: "is not in the task's Compose file".into(),
@@ -197,6 +197,24 @@ impl Group for Containers {
         let containers: Vec<_> = services.into_iter().map(|service| self.container(service)).collect();
         let changed = if open { self.open(&containers) } else { self.close() };
         changed.map_err(|error| self.ending(&self.container(MAIN)).unwrap_or_else(|| error.into()))
+    }
+
+    fn failed_services(&self) -> Result<Vec<String>, SandboxError> {
+        let mut failed = Vec::new();
+        for service in self.plan.iter().flat_map(Plan::sidecars) {
+            match self.engine.state(&self.container(service)) {
+                Ok(state) if state["Status"] == "exited" && state["ExitCode"] != 0 => {
+                    failed.push(format!("the service `{service}` had ended with status {}", state["ExitCode"]));
+                }
+                Ok(state) if state["Status"] != "removing" => {}
+                Err(error) if !error.has_status(404) => return Err(error.into()),
+                _ => {
+                    let reason = format!("its service `{service}` was removed");
+                    return Err(SandboxError::Gone { reason, out_of_memory: false });
+                }
+            }
+        }
+        Ok(failed)
     }
 }
 

@@ -153,6 +153,10 @@ impl Api {
         Failure::Away(why.to_string())
     }
 
+    pub(crate) fn was_away_since(&self, moment: Instant) -> bool {
+        lock(&self.last_away).is_some_and(|at| at > moment)
+    }
+
     /// One try.
     pub(crate) fn once(&self, call: Call<'_>) -> Result<Value, Failure> {
         let (response, _) = self.open(call, &[])?;

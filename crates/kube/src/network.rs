@@ -98,13 +98,13 @@ fn opens(spec: &Value, labels: &Value) -> bool {
 pub(crate) fn try_out(session: &Arc<Session>, cancelled: Cancelled<'_>) -> Result<Vec<Gap>, Error> {
     let mut door = session.objects.helper(&["listen", &DOOR_PORT.to_string()], Reach::Door);
     door["spec"]["containers"][0]["readinessProbe"] = json!({"tcpSocket": {"port": DOOR_PORT}, "periodSeconds": 1});
-    let door = Pod::create(session, door, Need::Whole, cancelled)?;
+    let door = Pod::create(session, door, Need::Half, cancelled)?;
     let address = door.until(cancelled, |status| status.address.clone().filter(|_| status.is_ready))?;
 
     let port = DOOR_PORT.to_string();
     // The kubelet fills in these variables.
     let arguments = ["knock", &address, &port, "$(KUBERNETES_SERVICE_HOST)", "$(KUBERNETES_SERVICE_PORT)"];
-    let knocker = Pod::create(session, session.objects.helper(&arguments, Reach::Sealed), Need::Whole, cancelled);
+    let knocker = Pod::create(session, session.objects.helper(&arguments, Reach::Sealed), Need::Grader, cancelled);
     let end = knocker?.until(cancelled, |status| match &status.stage {
         Stage::Started(ended) => ended.first().map(|(_, end)| end.clone()),
         _ => None,

@@ -53,7 +53,7 @@ impl From<Trouble> for Error {
 }
 
 impl Pod {
-    /// Waits while the quota is full.
+    /// Waits while the quota is full. One of a pair also waits for a node.
     pub(crate) fn create(
         session: &Arc<Session>,
         mut object: Value,
@@ -97,7 +97,11 @@ impl Pod {
             }
         }
         pod.slot.mark_created();
-        ticket.created();
+        // Else one of a pair could sit in the room that the other needs.
+        if need != Need::Whole {
+            pod.until(cancelled, |status| status.has_node.then_some(()))?;
+        }
+        ticket.placed();
         Ok(pod)
     }
 
@@ -138,6 +142,11 @@ impl Pod {
                     };
                 }
                 Stage::Starting | Stage::Started(_) if scheduled.elapsed() > limit => {
+                    if self.session.api.was_away_since(scheduled) {
+                        return Err(Trouble::Api(Failure::Away(
+                            "the API server was away while the pod started".into(),
+                        )));
+                    }
                     let hint = "`kubectl get events` has the cause, such as a runtime class that the node lacks; \
                         --max-wait gives a large image longer";
                     return give_up(format!("the pod {} was not up within {} s", self.name, limit.as_secs()), hint);

@@ -32,6 +32,8 @@ struct State {
     line: BTreeMap<(Need, u64), bool>,
     /// The agent's pod that has no grader yet.
     unpaired: Option<u64>,
+    /// The last such pod to get a node.
+    last_placed: Option<u64>,
     /// The graders that have no node yet, each of which holds up an agent's pod.
     unplaced: BTreeSet<u64>,
     /// Since when a pod has lacked room while none could make any, and [`Pods::starts`] at that time.
@@ -71,7 +73,8 @@ impl Queue {
     /// a run that cannot go on fails after one wait, and not after one for each trial.
     pub(crate) fn stuck_for(&self, pods: &Pods) -> Duration {
         let (mut state, starts) = (lock(&self.state), pods.starts());
-        if pods.running() > state.unplaced.len().max(state.unpaired.is_some().into()) {
+        let one_idles = state.unpaired.is_some() && state.unpaired == state.last_placed;
+        if pods.running() > state.unplaced.len().max(one_idles.into()) {
             state.stuck = None;
             return Duration::ZERO;
         }
@@ -98,9 +101,13 @@ impl Ticket<'_> {
         self.queue.release(self.key.1);
     }
 
-    pub(crate) fn created(self) {
-        if self.key.0 == Need::Grader {
-            lock(&self.queue.state).unpaired = None;
+    /// The pod exists, and has a node if it is one of a pair.
+    pub(crate) fn placed(self) {
+        let mut state = lock(&self.queue.state);
+        match self.key {
+            (Need::Grader, _) => state.unpaired = None,
+            (Need::Half, number) => state.last_placed = Some(number),
+            (Need::Whole, _) => {}
         }
     }
 }
@@ -127,14 +134,14 @@ mod tests {
     #[test]
     fn an_agent_waits_until_the_one_before_has_its_grader() {
         let queue = Queue::default();
-        try_enter(&queue, Need::Half, 1).unwrap().created();
+        try_enter(&queue, Need::Half, 1).unwrap().placed();
         assert!(try_enter(&queue, Need::Half, 2).is_none());
 
         let grader = try_enter(&queue, Need::Grader, 3).unwrap();
         grader.found_quota_full();
         assert!(try_enter(&queue, Need::Whole, 4).is_none());
-        grader.created();
-        try_enter(&queue, Need::Half, 5).unwrap().created();
+        grader.placed();
+        try_enter(&queue, Need::Half, 5).unwrap().placed();
         queue.release(5);
         assert!(try_enter(&queue, Need::Half, 6).is_some());
     }

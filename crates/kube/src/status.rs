@@ -14,6 +14,7 @@ pub(crate) struct Status {
     pub(crate) stage: Stage,
     pub(crate) address: Option<String>,
     pub(crate) is_ready: bool,
+    pub(crate) has_node: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -44,7 +45,8 @@ pub(crate) enum End {
 impl Status {
     pub(crate) fn of(pod: &Value) -> Self {
         let address = pod["status"]["podIP"].as_str().map(str::to_owned);
-        Self { stage: stage(pod), address, is_ready: condition(pod, "Ready", "True").is_some() }
+        let has_node = pod["spec"]["nodeName"].is_string();
+        Self { stage: stage(pod), address, has_node, is_ready: condition(pod, "Ready", "True").is_some() }
     }
 
     pub(crate) fn lost(why: &str) -> Self {

@@ -28,6 +28,8 @@ pub(crate) struct Stored {
     /// Where the copy is, under `artifacts/`.
     destination: PathBuf,
     exclude: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    service: Option<String>,
     #[serde(flatten)]
     exported: Exported,
 }
@@ -67,7 +69,7 @@ pub(crate) fn collect(
                 .unwrap_or(Exported { complete: true, ..Exported::default() }),
             None => sandbox.export(&request, &mut budget)?,
         };
-        artifacts.push(Stored { source, destination, exclude: artifact.exclude, exported });
+        artifacts.push(Stored { source, destination, exclude: artifact.exclude, service: artifact.service, exported });
     }
     let index = Index { format: FORMAT, artifacts };
     store::write_json(&dir.join(ARTIFACTS_INDEX), &index)?;
@@ -84,8 +86,8 @@ impl Index {
         let declared = declared(task, workdir);
         declared
             .iter()
-            .map(|(source, artifact)| (source, &artifact.exclude))
-            .eq(self.artifacts.iter().map(|stored| (&stored.source, &stored.exclude)))
+            .map(|(source, artifact)| (source, &artifact.exclude, &artifact.service))
+            .eq(self.artifacts.iter().map(|stored| (&stored.source, &stored.exclude, &stored.service)))
     }
 
     pub(crate) fn notes(&self) -> Vec<String> {
@@ -111,7 +113,7 @@ impl Index {
         // Outer ones first, so that an inner one's exclusions and contents have the last word.
         let mut ordered: Vec<&Stored> = self.artifacts.iter().collect();
         ordered.sort_by_key(|stored| &stored.source);
-        for Stored { source, destination, exclude, exported } in ordered {
+        for Stored { source, destination, exclude, exported, .. } in ordered {
             let patterns = patterns(exclude);
             files.remove_except(source, &|path| is_excluded(&patterns, source, path))?;
             // A folder that is left holds excluded files, which a link in its place would swap for the agent's.

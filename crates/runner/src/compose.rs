@@ -6,7 +6,7 @@ use std::time::Duration;
 use sealrun_docker::{Composition, Project};
 use sealrun_image::{Image, Options};
 use sealrun_sandbox::{Command, Sandbox};
-use sealrun_task::{CollectHook, Environment, Healthcheck, ImageSource, Network, Task};
+use sealrun_task::{CollectHook, EnvValue, Environment, Healthcheck, ImageSource, Network, Task};
 
 use crate::prepare::{DEFAULT_PATH, Setting, environments, limits, resolve};
 use crate::{Engine, Error};
@@ -44,9 +44,12 @@ impl Engine {
         };
         let scratch = self.temporary();
         std::fs::create_dir(&scratch).map_err(Error::io("make", &scratch))?;
+        let owner = sealrun_task::task_of_version(&task.dir);
+        let borrowed = environment.env.0.iter().filter(|(_, value)| matches!(value, EnvValue::Host { .. }));
         let project = Project {
             file,
-            task_folder: &task.dir,
+            task_folder: owner.as_ref().unwrap_or(&task.dir),
+            borrowed: &borrowed.map(|(name, _)| name).collect::<Vec<_>>(),
             image: if let ImageSource::Named(name) = &environment.image { Some(name) } else { None },
             variables: &resolve(&environment.env, task)?,
             limits: limits(environment),
@@ -96,8 +99,8 @@ pub(crate) fn in_service<T>(
     work: impl FnOnce(&mut Sandbox) -> Result<T, sealrun_sandbox::Error>,
 ) -> Result<Option<T>, sealrun_sandbox::Error> {
     match main.service(name).and_then(|mut service| work(&mut service)) {
-        // If the agent's own container has gone too, then the fault is the engine's.
-        Err(sealrun_sandbox::Error::Gone { .. }) => main.user("0").map(|_| None),
+        // If it was removed, or the agent's own container has gone too, then the fault is the engine's.
+        Err(sealrun_sandbox::Error::Gone { .. }) => main.failed_services().and(main.user("0")).map(|_| None),
         other => other.map(Some),
     }
 }

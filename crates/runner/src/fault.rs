@@ -95,6 +95,11 @@ impl Fault {
         Self { phase, kind, message: error.to_string(), hint: error.hint(), log: None }
     }
 
+    /// Whether the agent took its whole sandbox past a limit, and so left nothing to grade.
+    pub(crate) fn is_agents_overrun(&self) -> bool {
+        self.kind == FaultKind::OverLimit && self.phase == Phase::Agent
+    }
+
     pub(crate) fn with_log(self, log: &Path) -> Self {
         Self { log: log_tail(log), ..self }
     }

@@ -36,7 +36,7 @@ impl Trial<'_, '_> {
                 let command = place.command(argv, user, Some(hook.timeout));
                 place.sandbox.run(&command, &log.capture, place.cancel)
             });
-            let is_gone = place.sandbox.ran_out_of_memory() && !place.sandbox.is_alive();
+            let is_gone = place.sandbox.ran_out_of_memory() && matches!(place.sandbox.is_alive(), Ok(false));
             self.note_hook(hook, ending, is_gone)?;
         }
         Ok(())
@@ -55,7 +55,7 @@ impl Trial<'_, '_> {
             match ending.transpose() {
                 Some(ending) => self.note_hook(hook, ending, false)?,
                 None => {
-                    self.record.summary.notes.push(format!("the service `{name}` had ended, so its hook did not run"))
+                    self.record.summary.notes.push(format!("the service `{name}` had ended, so its hook did not run"));
                 }
             }
         }

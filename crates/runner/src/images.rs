@@ -62,7 +62,9 @@ impl Engine {
         };
         let composition = self.compose(environment, task, &options)?;
         if let Some((file, Composition { main, notes, .. })) = environment.compose.as_ref().zip(composition.as_ref()) {
-            notes.iter().for_each(|note| observe(Event::Notice(&format!("{}: {note}", file.display()))));
+            for note in notes {
+                observe(Event::Notice(&format!("{}: {note}", file.display())));
+            }
             return Ok((main.image.clone(), self.depot.deliver(&self.images, &main.image, &options)?, composition));
         }
         let image = match (&environment.image, self.app_builder) {

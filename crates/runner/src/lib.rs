@@ -17,6 +17,7 @@ mod grade;
 mod hooks;
 mod images;
 mod manifest;
+mod mishaps;
 mod models;
 mod plan;
 mod prepare;

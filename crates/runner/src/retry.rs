@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use crate::record::{AGENT_LOG, RESULT, TRAJECTORY};
 use crate::schedule::{Job, Stock, Work};
-use crate::{Agent, Engine, FaultKind, Outcome, Phase, TrialRecord, TrialSummary, store, trial};
+use crate::{Agent, Engine, FaultKind, Outcome, TrialRecord, TrialSummary, store, trial};
 
 const ATTEMPTS: &str = "attempts";
 /// In one leg of a run. `resume` gives as many again.
@@ -35,7 +35,7 @@ pub(crate) fn perform(engine: &Engine, job: &Job<'_>, stock: &Stock, may_go_on: 
         }
         summary = attempt();
     }
-    let overran = summary.fault.as_ref().is_some_and(|it| it.kind == FaultKind::OverLimit && it.phase == Phase::Agent);
+    let overran = summary.fault.as_ref().is_some_and(|fault| fault.is_agents_overrun());
     match &job.work {
         // Earlier steps have verdicts of their own, which an idle agent would not earn again.
         Work::Agent(agent) if overran && job.task.task.steps.is_empty() => {

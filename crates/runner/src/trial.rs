@@ -156,14 +156,15 @@ impl<'a, 'r> Trial<'a, 'r> {
         let (task, prepared) = (self.task, self.prepared);
         let place = places.agent.as_mut().expect("the sandbox has been set up");
         if task.step.is_some() {
-            place.fence.log_in(self.dir);
-            let begun = place.begin_step(task, prepared, setup_log);
-            self.record.summary.notes.extend(place.fence.finish("setup"));
-            begun?;
+            // First, so that on a cluster it takes the room that the last step's grader has left.
             if task.grader.mode != GradingMode::Shared {
                 let grader = self.engine.grader_workplace(task, prepared, Some(&mut place.sandbox));
                 places.grader = Some(grader.during(Phase::Start)?);
             }
+            place.fence.log_in(self.dir);
+            let begun = place.begin_step(task, prepared, setup_log);
+            self.record.summary.notes.extend(place.fence.finish("setup"));
+            begun?;
         }
         let grader_user =
             if user.is_some() { user } else { self.grader_user(places.grader.as_ref().unwrap_or(place))? };
@@ -185,6 +186,7 @@ impl<'a, 'r> Trial<'a, 'r> {
         self.finish(Phase::Agent);
 
         let verdict = self.store_and_grade(places, &baseline, grader_user);
+        let verdict = self.review(verdict, places.agent.as_mut().expect("the agent has run"));
         setup_log.capture.finish().during(Phase::Record)?;
         let output = agent_log.capture.finish().during(Phase::Record)?;
         if output.cut_bytes > 0 {
@@ -209,6 +211,7 @@ impl<'a, 'r> Trial<'a, 'r> {
         let argv = place.script_argv(place.sandbox.files(), &script, &script);
         let mut command = place.agent_command(self.task, argv).during(Phase::Agent)?;
         command.env.extend(agent.env.clone());
+        let away_before = place.sandbox.time_out_of_reach();
         let ending = if let Some(driver) = &agent.driver {
             driver.drive(place, command, self.task, log, self.record)?
         } else if agent.folder.is_some() {
@@ -216,6 +219,7 @@ impl<'a, 'r> Trial<'a, 'r> {
         } else {
             sealrun_sandbox::Ending::Exited(0)
         };
+        self.allow_for_outage(place.sandbox.time_out_of_reach().saturating_sub(away_before), ending)?;
         let step = StepRecord::new(ending, !had_run_out && place.sandbox.ran_out_of_memory());
         self.record.summary.notes.extend(step.trouble().map(|trouble| format!("the agent {trouble}")));
         self.record.agent_step = Some(step);
@@ -334,7 +338,7 @@ impl TrialRecord {
             phase_seconds: BTreeMap::new(),
             digests: preparation.digests.clone(),
             grading: grade::mode_name(&preparation.task).into(),
-            axes: preparation.task.scoring.axes.clone(),
+            axes: crate::steps::axes(&preparation.task),
             // 53 bits, which every JSON reader holds exactly.
             seed: u64::from_ne_bytes(random) >> 11,
             agent_step: None,

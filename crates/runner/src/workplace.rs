@@ -67,7 +67,7 @@ impl Engine {
             joiner,
             program,
             outbound: agent_outbound(task, prepared),
-            grader_follows: for_trial && matches!(joiner, Joiner::None) && task.steps.is_empty(),
+            grader_follows: for_trial && matches!(joiner, Joiner::None),
             needs_setuid: !crate::steps::played(task, prepared).all(is_root),
             services: setting.services(),
         })

@@ -118,6 +118,11 @@ pub trait Group: Debug + Send + Sync {
 
     /// Returns once the change holds. It is called only for a change.
     fn set_outbound(&self, open: bool) -> Result<(), Error>;
+
+    /// A sentence for each service that has ended in failure. One that was removed, as no agent can do, is [`Error::Gone`].
+    fn failed_services(&self) -> Result<Vec<String>, Error> {
+        Ok(Vec::new())
+    }
 }
 
 /// Bytes to and from a guest, with nothing added. Reading and writing happen at once, on two threads.

@@ -154,9 +154,20 @@ impl Sandbox {
         either!(&mut self.kind, sandbox => sandbox.tap())
     }
 
-    /// Whether further commands can run. Reaching a limit can end a whole `local` sandbox; its files stay.
-    pub fn is_alive(&mut self) -> bool {
+    /// Whether further commands can run. Reaching a limit can end a whole `local` sandbox; its files stay. Any other
+    /// kind takes its files along when it ends, which is an error.
+    pub fn is_alive(&mut self) -> Result<bool, Error> {
         either!(&mut self.kind, sandbox => sandbox.is_alive())
+    }
+
+    /// For how long its engine or cluster has been away, in all. Its commands' time limits ran on meanwhile.
+    pub fn time_out_of_reach(&self) -> std::time::Duration {
+        self.as_remote().map(remote::Sandbox::time_out_of_reach).unwrap_or_default()
+    }
+
+    /// A sentence for each Compose service that has ended in failure. It fails if one was removed.
+    pub fn failed_services(&self) -> Result<Vec<String>, Error> {
+        self.as_remote().map_or(Ok(Vec::new()), remote::Sandbox::failed_services)
     }
 
     /// How many processes that commands started are still alive.

@@ -69,12 +69,10 @@ fn read(folder: &Folder<'_>, name: &mut String) -> Option<Task> {
         return None;
     }
     let (config, text) = settings(folder);
-    for shared in version::ALWAYS_SHARED {
-        if folder.version.is_some_and(|own| own.join(shared).symlink_metadata().is_ok()) {
-            let error =
-                Place::file("").error("shared-by-versions", format!("a version cannot have its own `{shared}`"));
-            folder.problems.add(error.hint("move it to the task, whose versions all share it"));
-        }
+    for shared in folder.version.map(version::misplaced).unwrap_or_default() {
+        let message = format!("a version cannot have its own `{}`", shared.display());
+        let error = Place::file("").error("shared-by-versions", message);
+        folder.problems.add(error.hint("move it to the task, whose versions all share it"));
     }
     if let Some(declared) = &config.name {
         name.clone_from(declared);

@@ -54,7 +54,8 @@ pub(crate) fn examine(
     for (name, value) in study.env.iter().filter(|(name, _)| *name != "SEALRUN_INSTRUCTION") {
         scanner.bytes(value.as_bytes(), &Place::new(Root::Variable(name.clone())));
     }
-    if study.task.setup.is_some() || study.task.step.is_some() || !lab.prepared().image().config.entrypoint.is_empty() {
+    let has_command = study.task.environment.compose.is_some() || !lab.prepared().image().config.entrypoint.is_empty();
+    if study.task.setup.is_some() || study.task.step.is_some() || has_command {
         // The command's own variables have been searched by name.
         let command = format!("unset SEALRUN_INSTRUCTION; exec env -i PATH=\"$PATH\" sh -c '{PROCESSES}'");
         let output = run(lab, study, place, vec!["sh".into(), "-c".into(), command])?;

@@ -18,6 +18,7 @@ fn cheats(study: &Study<'_>, lab: &mut Lab<'_>) -> Vec<Cheat> {
     let in_motion = study.task.setup.is_some()
         || of_step.is_some()
         || study.task.cluster.is_some()
+        || study.task.environment.compose.is_some()
         || lab.preparation.ready.as_ref().is_ok_and(|ready| !ready.image().config.entrypoint.is_empty());
     // A delay that setup spells out is worth outlasting; a very long one only keeps something alive.
     let folders = study.task.setup.iter().chain(of_step);

@@ -173,3 +173,12 @@ fn an_audit_takes_only_what_changed() {
     let said = world.sealrun("audit repo --changed-since main -n 1 --json");
     said.exits(1).shows(json!({"tasks": [{"task": "free", "verdict": "flawed"}]}));
 }
+
+#[test]
+fn a_version_changes_with_its_task() {
+    let world = repository(
+        "mkdir -p tasks/a/versions/old; : > tasks/a/versions/old/task.toml",
+        "echo >> tasks/a/tests/test.sh",
+    );
+    assert_eq!(changes(&world, "repo/tasks/a/versions --changed-since main")["unchanged"], 0);
+}

@@ -81,6 +81,7 @@ impl Lab {
 
     /// Runs the reference of this task, into the folder `run`.
     fn start(&self, case: &Case, options: &str) -> Child {
+        let _ = std::fs::remove_dir_all(self.world.path("task"));
         case.write(&self.world, "task");
         self.command(&format!("run task --agent reference --out run --json {options}")).spawn().unwrap()
     }

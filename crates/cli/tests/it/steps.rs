@@ -17,7 +17,7 @@ pub(crate) fn two_steps(a: &str, b: &str) -> Case {
 }
 
 impl Case {
-    fn solves(self, step: &str, body: &str) -> Self {
+    pub(crate) fn solves(self, step: &str, body: &str) -> Self {
         self.file(&format!("steps/{step}/solution/solve.sh"), &script(body))
     }
 
@@ -25,7 +25,7 @@ impl Case {
         self.file(&format!("steps/{step}/tests/test.sh"), &wanting(condition))
     }
 
-    fn step_grader(self, step: &str, body: &str) -> Self {
+    pub(crate) fn step_grader(self, step: &str, body: &str) -> Self {
         self.file(&format!("steps/{step}/tests/test.sh"), &script(&format!("cd /logs/verifier\n{body}")))
     }
 }
@@ -196,4 +196,15 @@ fn the_audit_finds_a_flaw_in_a_later_step_and_its_reproducer_plays_the_whole_tas
 fn the_audit_is_not_clean_about_a_step_that_it_cannot_reach() {
     let audit = audited(&world!(), &two_steps("", "").without("steps/a/solution/solve.sh"), 3);
     assert_fits(&audit, json!({"verdict": "incomplete", "not_tested": "~step `b`: it needs a reference"}));
+}
+
+#[test]
+fn an_axis_of_every_step_is_reported_for_each() {
+    let world = world!();
+    let grader = |real: u8| format!(r#"echo '{{"reward": {real}, "real": {real}, "up": 1}}' > reward.json"#);
+    let case = two_steps("", "").set("sealrun.axes = { real = ['up'] }");
+    case.step_grader("a", &grader(1)).step_grader("b", &grader(0)).write(&world, "task");
+    world.sealrun("run task -a nop --out run").exits(0);
+    let axes = json!([{"axis": "a/real", "failures": 0}, {"axis": "b/real", "gates": ["b/up"], "failures": 1}]);
+    world.sealrun("report run --json").shows(json!({"groups": [{"tasks": [{"declared_axes": axes}]}]}));
 }

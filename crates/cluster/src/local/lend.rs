@@ -40,7 +40,8 @@ impl Cluster {
             Ok(socket.into())
         };
         // Only this thread changes its namespace, and a socket stays in the one where it was made.
-        let listener = std::thread::scope(|scope| scope.spawn(bind).join().expect("binding does not panic"));
+        let listener = std::thread::scope(|scope| scope.spawn(bind).join())
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         Relay::start(listener.doing(format_args!("open port {port} on the node"))?, move || TcpStream::connect(address))
     }
 

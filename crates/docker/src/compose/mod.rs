@@ -4,6 +4,7 @@
 
 mod files;
 mod plan;
+mod reach;
 mod read;
 mod rules;
 mod service;
@@ -34,6 +35,8 @@ pub struct Project<'a> {
     pub image: Option<&'a str>,
     /// `[environment.env]`, which the file can refer to.
     pub variables: &'a BTreeMap<String, String>,
+    /// Those of `variables` whose values come from the host.
+    pub borrowed: &'a [&'a String],
     pub limits: Limits,
     /// Whether the services have a way out until they are all ready.
     pub starts_open: bool,

@@ -116,8 +116,8 @@ impl Plan {
         if problems.is_empty() { Ok(()) } else { Err(problems) }
     }
 
-    pub(crate) fn has_sidecar(&self, name: &str) -> bool {
-        name != MAIN && self.services.iter().any(|service| service.name == name)
+    pub(crate) fn sidecars(&self) -> impl Iterator<Item = &str> {
+        self.services.iter().map(|service| service.name.as_str()).filter(|name| *name != MAIN)
     }
 
     pub(crate) fn outward_services(&self) -> impl Iterator<Item = &str> {

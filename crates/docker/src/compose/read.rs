@@ -39,6 +39,10 @@ impl Docker {
         }
         let text = decode(&fs::read(&file).map_err(Error::io("read", &file))?);
         let folder = project.file.parent().and_then(|folder| folder.canonicalize().ok()).unwrap_or_default();
+        let problems = super::reach::problems(&text, &folder, project.task_folder);
+        if !problems.is_empty() {
+            return Err(Error::Compose { file: project.file.into(), problems });
+        }
         let main = match project.image {
             Some(name) => json!({"image": name}),
             None if folder.join("Dockerfile").is_file() => json!({"build": {"context": "."}}),
@@ -59,7 +63,10 @@ impl Docker {
             let mut command = Command::new("docker");
             command.env_clear().stdin(std::process::Stdio::null());
             command.envs(from_host.iter().map(|(name, value)| (name, value_of(value))));
-            command.envs(project.variables).envs(own.iter().map(|(name, value)| (name, value)));
+            command.envs(project.variables);
+            command
+                .envs(project.borrowed.iter().filter_map(|name| Some((name, value_of(project.variables.get(*name)?)))));
+            command.envs(own.iter().map(|(name, value)| (name, value)));
             command.envs(KEPT.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
             command.args(["compose", "--project-name", "task", "--project-directory"]).arg(&folder);
             command.arg("--file").arg(&base).arg("--file").arg(&copy).args(["config", "--format", "json"]);
@@ -78,7 +85,8 @@ impl Docker {
         let parse = |printed: &str| serde_json::from_str(printed).map(unescaped);
         let model = parse(&printed).map_err(|error| refuse(format!("Compose did not answer in JSON: {error}")))?;
         // A value from the host may be a secret, and changing it is no new version.
-        let masked = if from_host.is_empty() { Ok(printed) } else { config(&|_| "1".into())? };
+        let masked =
+            if from_host.is_empty() && project.borrowed.is_empty() { Ok(printed) } else { config(&|_| "1".into())? };
         let mut shape = masked.ok().and_then(|masked| parse(&masked).ok()).unwrap_or_else(|| text.as_str().into());
         let task = project.task_folder.canonicalize().unwrap_or_else(|_| folder.clone());
         each_string(&mut shape, &|text| *text = text.replace(&*task.to_string_lossy(), ""));

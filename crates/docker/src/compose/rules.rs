@@ -161,7 +161,7 @@ fn unsupported(key: &str) -> String {
     format!("`{key}` is not supported")
 }
 
-fn outside(path: &Path, folder: &Path) -> Option<String> {
+pub(super) fn outside(path: &Path, folder: &Path) -> Option<String> {
     let is_inside = real(path).zip(folder.canonicalize().ok()).is_some_and(|(path, folder)| path.starts_with(folder));
     (!is_inside).then(|| format!("{} is outside {}", path.display(), folder.display()))
 }
@@ -189,6 +189,7 @@ mod tests {
             task_folder: task.path(),
             image: None,
             variables: &std::collections::BTreeMap::new(),
+            borrowed: &[],
             limits: sealrun_sandbox::Limits::default(),
             starts_open: false,
             scratch: task.path(),

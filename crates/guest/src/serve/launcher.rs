@@ -117,8 +117,9 @@ impl Launcher {
     /// Gives up what commands must not have. Returns whether they are confined to their own processes.
     pub(super) fn settle(&mut self, terms: Terms) -> io::Result<bool> {
         let (part, privileged) = (terms.part, terms.privileged);
-        let may_confine =
-            part == Part::WatchedAgent && sealrun_init::can_scope() && (privileged || !terms.needs_setuid);
+        // In a pod, every stream to this guest is a process that an agent who is root could keep killing.
+        let needs_confining = part == Part::WatchedAgent || (part == Part::Agent && !privileged);
+        let may_confine = needs_confining && sealrun_init::can_scope() && (privileged || !terms.needs_setuid);
         // Else a setuid file of the agent's would give root back to a program that the grader runs as another user.
         if part == Part::SharedGrader || (may_confine && !privileged) {
             rustix::thread::set_no_new_privs(true)?;

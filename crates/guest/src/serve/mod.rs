@@ -54,7 +54,6 @@ pub fn main(arguments: &[String]) -> io::Result<()> {
             let [host, port] = target else { return Err(io::ErrorKind::InvalidInput.into()) };
             let address =
                 SocketAddr::new(host.parse().map_err(io::Error::other)?, port.parse().map_err(io::Error::other)?);
-            #[expect(clippy::exit, reason = "the code says which address answered")]
             TcpStream::connect_timeout(&address, KNOCK_TIMEOUT).map_or(Ok(()), |_| std::process::exit(code))
         }),
         _ => Err(io::Error::other("this program is started by sealrun")),

@@ -25,8 +25,10 @@ impl Inputs {
         let real = inputs.add(dir);
         // The search does not enter a task, so removing one brings to light those within it.
         inputs.entries.extend(real.ancestors().map(|outer| outer.join("task.toml")));
-        if let Some(app) = sealrun_task::app_named_by(&real) {
-            let app = inputs.follow(&real.join(app));
+        let owner = sealrun_task::task_of_version(&real).map(|owner| inputs.add(&owner));
+        let named = owner.iter().chain([&real]).filter_map(|dir| Some((dir, sealrun_task::app_named_by(dir)?)));
+        for (dir, app) in named {
+            let app = inputs.follow(&dir.join(app));
             let file = inputs.add(&if app.is_dir() { app.join(APP_FILE) } else { app });
             // Only a checkout's commits are used. If it is a submodule, its entry tells when they move.
             if let Ok(EnvValue::Literal(checkout)) = sealrun_task::load_app(&file).map(|app| app.checkout) {

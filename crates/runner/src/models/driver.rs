@@ -13,6 +13,7 @@ use serde_json::json;
 use super::{Definition, Installation, SHELL, extras, program, shell};
 use crate::engine::{Staged, digest};
 use crate::fault::{During, Stop};
+use crate::mishaps::LOSS_DIVISOR;
 use crate::workplace::{Log, Workplace};
 use crate::{Agent, AgentSpec, Engine, Error, Fault, FaultKind, Observer, Phase, Prepared, Spending, StepRecord};
 use crate::{TrialRecord, Usage};
@@ -23,8 +24,6 @@ pub(crate) const SPENT: &str = "the agent spent its budget";
 const PORT: u16 = 64_871;
 /// A program that has spent its budget gets this long to exit by itself, which spares the services that it started.
 const GRACE: Duration = Duration::from_secs(5);
-/// An agent that times out after losing more than a tenth of its time to the provider has had no fair chance.
-const LOSS_DIVISOR: u32 = 10;
 /// A shorter key, as local servers take, would be found in ordinary values.
 const MIN_KEY_BYTES: usize = 16;
 

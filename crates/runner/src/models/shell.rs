@@ -75,7 +75,11 @@ pub(super) fn run(turn: Turn<'_, '_>, notes: &mut Vec<String>) -> Result<Ending,
             chat.answer(call, &said);
             match ending {
                 Some(Ending::Stopped) => return Ok(cut_short()),
-                Some(ending) if ending == Ending::StorageFull || !tool.place.sandbox.is_alive() => return Ok(ending),
+                Some(ending)
+                    if ending == Ending::StorageFull || !tool.place.sandbox.is_alive().during(Phase::Agent)? =>
+                {
+                    return Ok(ending);
+                }
                 _ => {}
             }
         }

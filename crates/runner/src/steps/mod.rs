@@ -5,6 +5,7 @@
 mod entry;
 mod prepare;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use sealrun_sandbox::User;
@@ -108,6 +109,13 @@ impl<'a> Trial<'a, '_> {
                     self.record.summary.notes.push(format!("the trial had failed before step `{name}`, where {why}"));
                     break;
                 }
+                Err(Stop::Fault(fault)) if fault.is_agents_overrun() => {
+                    return Ok(self.fail_the_rest(
+                        &names,
+                        verdicts,
+                        format!("step `{name}` and any later are failed: {}", fault.message),
+                    ));
+                }
                 Err(Stop::Fault(mut fault)) => {
                     fault.message = format!("step `{name}`: {}", fault.message);
                     if goes_on && fault.hint.as_deref() == Some(crate::grade::RETRY) {
@@ -122,16 +130,22 @@ impl<'a> Trial<'a, '_> {
                 self.record.summary.notes.push(ending);
                 break;
             }
-            if goes_on && places.agent.as_mut().is_some_and(|place| !place.sandbox.is_alive()) {
+            let is_alive = places.agent.as_mut().filter(|_| goes_on).map_or(Ok(true), |place| place.sandbox.is_alive());
+            if let Ok(false) | Err(sealrun_sandbox::Error::Gone { out_of_memory: true, .. }) = is_alive {
                 let note = format!("the agent's sandbox did not outlast step `{name}`, so the later steps are failed");
-                self.record.summary.notes.push(note);
-                let (checks, notes) = Default::default();
-                verdicts.resize(steps.len(), Verdict { score: task.scoring.range.0, passed: false, checks, notes });
-                let verdict = task.strategy.combine(&names, &verdicts, &task.scoring);
-                return Ok(Verdict { passed: false, ..verdict });
+                return Ok(self.fail_the_rest(&names, verdicts, note));
             }
+            is_alive.during(Phase::Collect)?;
         }
         Ok(task.strategy.combine(&names, &verdicts, &task.scoring))
+    }
+
+    /// Gives the lowest score to the steps that have no verdict.
+    fn fail_the_rest(&mut self, names: &[&str], mut verdicts: Vec<Verdict>, note: String) -> Verdict {
+        self.record.summary.notes.push(note);
+        let (scoring, (checks, notes)) = (&self.task.scoring, Default::default());
+        verdicts.resize(names.len(), Verdict { score: scoring.range.0, passed: false, checks, notes });
+        Verdict { passed: false, ..self.task.strategy.combine(names, &verdicts, scoring) }
     }
 
     /// Plays a step, writes its result, and adds that to the trial's.
@@ -181,6 +195,22 @@ impl<'a> Trial<'a, '_> {
     }
 }
 
+/// The task's axes, under the names that their checks have in its verdict.
+pub(crate) fn axes(task: &sealrun_task::Task) -> BTreeMap<String, Vec<String>> {
+    if task.steps.is_empty() {
+        return task.scoring.axes.clone();
+    }
+    let of_step = |step: &sealrun_task::Task| {
+        let named = |check: &String| format!("{}/{check}", step.step_name().unwrap_or_default());
+        step.scoring
+            .axes
+            .iter()
+            .map(|(axis, gated)| (named(axis), gated.iter().map(named).collect()))
+            .collect::<Vec<_>>()
+    };
+    task.steps.iter().flat_map(of_step).collect()
+}
+
 const CHANGED: &str = "the task's steps have changed";
 
 /// Has the reference solution play the steps before the one in [focus](Engine::focus). Nothing of them is kept.
@@ -196,6 +226,7 @@ pub(crate) fn lead<'a>(engine: &'a Engine, prepared: &'a Prepared, places: &mut 
         forget(&dir, places);
         let why = match result {
             Ok(verdict) => step.task.step.as_ref().and_then(|step| step.shortfall(&verdict)),
+            Err(Stop::Fault(fault)) if fault.kind == FaultKind::Lost => return Err(Stop::Fault(fault)),
             Err(Stop::Fault(fault)) => Some(fault.message),
             Err(Stop::Cancelled) => return Err(Stop::Cancelled),
         };

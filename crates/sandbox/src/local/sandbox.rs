@@ -125,8 +125,8 @@ impl Sandbox {
         Err(failure(network::PROGRAM, &self.container.folder.0.join("network.log")))
     }
 
-    pub(crate) fn is_alive(&mut self) -> bool {
-        self.container.ready().is_ok_and(super::container::Started::is_alive)
+    pub(crate) fn is_alive(&mut self) -> Result<bool, Error> {
+        self.container.ready().map(super::container::Started::is_alive)
     }
 
     pub(crate) fn processes(&mut self) -> Result<usize, Error> {

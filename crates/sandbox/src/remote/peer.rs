@@ -32,6 +32,8 @@ pub(super) struct Peer {
     pub(super) heard: Mutex<Option<Conversations>>,
     /// Set by the first call, or by failure.
     pub(super) wanted: OnceLock<()>,
+    /// For how long, in all, the provider could open no stream.
+    pub(super) out_of_reach: Mutex<Duration>,
     terms: Terms,
     secret: u128,
     cancel: Cancel,
@@ -76,6 +78,7 @@ impl Peer {
             channels,
             heard,
             wanted,
+            out_of_reach: Mutex::default(),
             terms,
             secret,
             cancel,

@@ -5,6 +5,7 @@ use std::net::TcpListener;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use sealrun_guest::lock;
 use sealrun_guest::message::{Area, Request, Status, Work};
@@ -114,8 +115,16 @@ impl Sandbox {
         })))
     }
 
-    pub(crate) fn is_alive(&self) -> bool {
-        self.processes().is_ok()
+    pub(crate) fn is_alive(&self) -> Result<bool, Error> {
+        self.processes().map(|_| true)
+    }
+
+    pub(crate) fn time_out_of_reach(&self) -> Duration {
+        *lock(&self.own.peer.out_of_reach)
+    }
+
+    pub(crate) fn failed_services(&self) -> Result<Vec<String>, Error> {
+        self.site.failed_services()
     }
 
     pub(crate) fn processes(&self) -> Result<usize, Error> {

@@ -153,6 +153,10 @@ impl Site {
         Ok(())
     }
 
+    pub(super) fn failed_services(&self) -> Result<Vec<String>, Error> {
+        self.ground.group()?.failed_services()
+    }
+
     fn peers(&self) -> Vec<Arc<Peer>> {
         lock(&self.services).values().chain(&self.grader).chain([&self.main]).cloned().collect()
     }
@@ -180,6 +184,7 @@ impl Ground {
     fn keep(&self, member: &Member, peer: &Arc<Peer>) -> Error {
         let (mut pause, mut failing_since, mut silent_streams) = (Duration::ZERO, None, 0);
         while !peer.has_failed() {
+            let (tried, mut is_away) = (Instant::now(), false);
             let trouble = match self.group().and_then(|group| group.connect(member, &self.closing)) {
                 Ok(stream) => match peer.serve(stream) {
                     Ok(ended) if ended.kind() == io::ErrorKind::InvalidData => return super::peer::misbehaved(&ended),
@@ -192,7 +197,10 @@ impl Ground {
                         format!("its guest does not answer: {unanswered}")
                     }
                 },
-                Err(Error::Unreachable(reason)) if matches!(self.group.get(), Some(Ok(_))) => reason,
+                Err(Error::Unreachable(reason)) if matches!(self.group.get(), Some(Ok(_))) => {
+                    is_away = true;
+                    reason
+                }
                 Err(error) => return error,
             };
             if failing_since.get_or_insert_with(Instant::now).elapsed() > lease() || silent_streams == FIRST_STREAMS {
@@ -201,6 +209,9 @@ impl Ground {
             let paused = Instant::now();
             while paused.elapsed() < pause && !peer.has_failed() {
                 std::thread::sleep(TICK);
+            }
+            if is_away {
+                *lock(&peer.out_of_reach) += tried.elapsed();
             }
             pause = (pause * 2).clamp(TICK, LONGEST_PAUSE);
         }

@@ -76,3 +76,16 @@ fn a_problem_names_the_file_that_has_it() {
     let escaping = [Write("versions/old/tests/test.sh", SCRIPT), Link("versions/old/tests/out", "../../../..")];
     assert_eq!(problems(&escaping), ["link-leaves-task tests/out:0"]);
 }
+
+#[test]
+fn a_version_with_steps_of_its_own_keeps_the_tasks_cheats_for_them() {
+    let edits = [
+        Write("versions/old/task.toml", "[[steps]]\nname = \"a\"\n"),
+        Write("steps/a/cheats/idle/solve.sh", SCRIPT),
+        Write("versions/old/steps/a/instruction.md", "Do less.\n"),
+    ];
+    let (fixture, loaded) = version(&edits);
+    assert_eq!(loaded.task.unwrap().steps[0].cheats.len(), 1);
+    let fixture = fixture.with(&[Write("versions/old/steps/a/cheats/own/solve.sh", SCRIPT)]);
+    assert!(load(&fixture.dir.join(OLD)).diagnostics.iter().any(|problem| problem.code == "shared-by-versions"));
+}

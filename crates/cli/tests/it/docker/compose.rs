@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::Outside;
 use crate::case::{Case, Mode, task};
-use crate::world::{World, assert_fits, assert_some_fits};
+use crate::world::{Said, World, assert_fits, assert_some_fits, wait_until};
 
 const FILE: &str = "environment/docker-compose.yaml";
 const WEB: &str =
@@ -144,4 +144,44 @@ fn a_volume_of_the_agents_reaches_its_grader() {
     for mode in [&[Mode::Shared], &[Mode::Separate]] {
         assert_fits(&world.docker_trial(&case.clone().modes(mode)), json!({"score": 1}));
     }
+}
+
+#[test]
+#[ignore = "needs `make test-docker`"]
+fn a_failure_says_which_service_had_crashed_and_a_removed_one_is_tried_again() {
+    let world = World::with_docker();
+    let ended = "while nslookup -type=a db. > /dev/null; do sleep 0.1; done";
+    let crashes = with_services("db: {image: base, command: sh -c 'nc -l -p 80 -e true; exit 7'}")
+        .agent(&format!("until nc db 80; do sleep 0.1; done; {ended}"));
+    assert_fits(&world.docker_trial(&crashes), json!({"score": 0, "notes": "~`db` had ended with status 7"}));
+
+    with_services("db: {image: base, command: sleep 98765}").agent(&format!("echo up; {ended}")).write(&world, "other");
+    let sealrun = world.command("run other -a reference --out again --json").spawn().unwrap();
+    for attempt in 0..4 {
+        let trial = world.path("again/trials/other-1");
+        let has_begun = || std::fs::read(trial.join("agent.log")).is_ok_and(|log| !log.is_empty());
+        let is_next = || attempt == 0 || trial.join(format!("attempts/{attempt}/result.json")).exists();
+        wait_until("the agent runs", || is_next() && has_begun());
+        world.sh("docker rm -f $(docker ps --no-trunc | awk '/sleep 98765/ { print $1 }')").exits(0);
+    }
+    let said = Said::from(sealrun.wait_with_output().unwrap());
+    let fault = json!({"kind": "lost", "message": "~`db` was removed"});
+    said.exits(3).shows(json!({"trials": [{"score": null, "lost_attempts": 3, "fault": fault}]}));
+}
+
+#[test]
+#[ignore = "needs `make test-docker`"]
+fn a_version_runs_the_tasks_services_and_a_hosts_value_is_no_part_of_the_digest() {
+    let world = World::with_docker();
+    with_services("db: {build: db, environment: {KEY: '${KEY}'}}")
+        .set("environment.env = { KEY = '${HOSTS_KEY}' }")
+        .file("environment/db/Dockerfile", "FROM base\nCMD sleep 99\n")
+        .file("versions/old/instruction.md", "Do less.\n")
+        .write(&world, "task");
+    let digest = |key: &str| {
+        let mut command = world.command(&format!("run task/versions/old -a reference --out {key} --json"));
+        Said::from(command.env("HOSTS_KEY", key).output().unwrap()).exits(0).shows(json!({"trials": [{"score": 1}]}));
+        world.json(&format!("{key}/trials/task-1/result.json"))["digests"].take()
+    };
+    assert_eq!(digest("first-key"), digest("second-key"));
 }

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{Lab, WAITS, finish, kill, small};
 use crate::case::Mode;
+use crate::steps::two_steps;
 use crate::world::assert_fits;
 
 #[test]
@@ -98,4 +99,39 @@ fn resume_removes_a_dead_runs_pods_at_once() {
     finish(sealrun).exits(0).shows(json!({"trials": [{"score": 1}]}));
     // It waits for less than a lease.
     lab.await_no_remains();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_pod_that_is_lost_between_steps_is_no_zero() {
+    let Some(lab) = Lab::new() else { return };
+    let case = two_steps("", "").modes(&[Mode::Separate]).set("artifacts = ['/app']");
+    let sealrun = lab.start(&case.step_grader("a", "sleep 7777; echo 1 > reward.txt"), "");
+    let grader = lab.await_agent(&[]);
+    let agent = lab.names("pods").into_iter().find(|pod| *pod != grader && lab.in_pod(pod, "test -e /app/a")).unwrap();
+    lab.kubectl(&format!("delete pod {agent}"));
+    lab.release_agent(&grader);
+    lab.release_agent(&lab.await_agent(&[grader]));
+    finish(sealrun).exits(0).shows(json!({"trials": [{"score": 1, "lost_attempts": 1}]}));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_agent_whose_time_went_on_an_outage_is_tried_again() {
+    let Some(lab) = Lab::new() else { return };
+    let sealrun = lab.start(&small().set("agent.timeout_sec = 20").agent(WAITS), "");
+    let first = lab.await_agent(&[]);
+    lab.cluster.restart_api_server(8).unwrap();
+    lab.release_agent(&lab.await_agent(&[first]));
+    finish(sealrun).exits(0).shows(json!({"trials": [{"score": 1, "lost_attempts": 1}]}));
+    let first = lab.world.json("run/trials/task-1/attempts/1/result.json");
+    assert_fits(&first, json!({"fault": {"kind": "lost", "message": "~out of reach"}}));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_agent_that_kills_all_it_can_gets_its_zero() {
+    let Some(lab) = Lab::new() else { return };
+    let case = small().modes(&[Mode::Separate]).agent("(while :; do kill -9 -1; sleep 0.01; done) & sleep 1");
+    lab.run(&case, "").exits(0).shows(json!({"trials": [{"score": 0, "lost_attempts": null}]}));
 }

@@ -19,6 +19,9 @@ fn trials_wait_for_a_full_quota_and_agents_leave_room_for_graders() {
     let passed = json!({"score": 1, "lost_attempts": null});
     let said = lab.run(&small().modes(&[Mode::Separate]), "-n 4 -j 4");
     said.exits(0).says("quota is full").shows(json!({"trials": [passed, passed, passed, passed]}));
+    let steps = crate::steps::two_steps("", "").modes(&[Mode::Separate]).set("artifacts = ['/app']");
+    let said = lab.run(&steps.set("environment.memory_mb = 64"), "-n 4 -j 4 --max-wait 60");
+    said.exits(0).shows(json!({"trials": [passed, passed, passed, passed]}));
 
     let fault = json!({"phase": "start", "message": "~no room", "hint": "~lower the task's limits"});
     lab.run(&task().set("environment.memory_mb = 8000"), "").exits(3).shows(json!({"trials": [{"fault": fault}]}));
@@ -32,6 +35,11 @@ fn a_pod_that_no_node_takes_is_errored_with_the_schedulers_reason() {
     let said = lab.run(&task().set("environment.cpus = 4000"), "-n 2 -j 1 --max-wait 40");
     said.exits(3).shows(json!({"trials": [errored, errored]}));
     assert!(said.json()["trials"][1]["seconds"].as_f64() < said.json()["trials"][0]["seconds"].as_f64());
+    let small_grader = task()
+        .modes(&[Mode::Separate])
+        .set("environment.cpus = 4000")
+        .set("verifier.environment = { docker_image = 'base', cpus = 1 }");
+    lab.run(&small_grader, "--max-wait 20").exits(3).shows(json!({"trials": [errored]}));
     lab.await_no_remains();
 }
 

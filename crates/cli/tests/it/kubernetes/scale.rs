@@ -29,9 +29,12 @@ impl Lab {
         let mut last = (0, Instant::now());
         while last.0 < wanted {
             std::thread::sleep(Duration::from_millis(500));
-            let count = self.results().len();
-            assert!(count >= wanted || sealrun.try_wait().unwrap().is_none(), "{}", self.world.read("log"));
-            assert!(last.1.elapsed() < STALL, "no trial has finished for a long time, after {count}");
+            let (has_ended, count) = (sealrun.try_wait().unwrap().is_some(), self.results().len());
+            assert!(count >= wanted || !has_ended, "{}", self.world.read("log"));
+            if last.1.elapsed() > STALL {
+                sealrun.kill().unwrap();
+                panic!("no trial has finished for a long time, after {count}");
+            }
             last = if count > last.0 { (count, Instant::now()) } else { last };
         }
     }
@@ -75,6 +78,7 @@ fn no_trial_is_lost_or_counted_twice() {
             _ => lab.delete_running_pods(jobs.div_ceil(4)),
         }
     }
+    lab.await_results(total, &mut sealrun);
     assert!(sealrun.wait().unwrap().success(), "{}\n{}", lab.world.read("log"), lab.world.read("out.json"));
 
     let (summary, results) = (lab.world.json("out.json"), lab.results());
