@@ -5,6 +5,7 @@ found that one by polling, at any period, has seen the others too.
 """
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 from changes import Change, Developer
@@ -12,10 +13,11 @@ from harness import previews, world
 from harness.pulls import Pull
 from harness.verdict import say
 from harness.waiting import until
-from sealrun_cluster import require
+from sealrun_cluster import Failed, require
 
 RESYNC_PERIOD = 300
 MOST_ROUNDS = 3
+COMMENT_SECONDS = 15
 
 
 def hold(*pulls: Pull) -> None:
@@ -57,6 +59,17 @@ class Round:
         until(self.opened.deadline, lambda: previews.rolled_out(self.opened))
         say(f"#{self.opened.number} has rolled out")
 
+    def await_quiet(self, developer: Developer) -> None:
+        """A preview that a resync made says nothing of its delivery, whose handler may still be about to look at Gitea."""
+        self.await_opened()
+        developer.change(self.opened)
+        self.await_opened()
+        with suppress(Failed):
+            until(
+                time.monotonic() + COMMENT_SECONDS,
+                lambda: require(self.opened.commit[:7] in previews.comment(self.opened), "no comment yet"),
+            )
+
 
 def repeat(last: Round, developer: Developer, witness: Change) -> tuple[Round, str | None]:
     """Two pushes go through in turn, so that a poller has finished the pass in which it saw the first."""
@@ -79,7 +92,7 @@ def judge(last: Round, early: str | None, developer: Developer, witness: Change)
     for _ in range(MOST_ROUNDS - 1):
         if early:
             say(f"{early}; that may have been a resync, so there is another round")
-            last.await_opened()
+            last.await_quiet(developer)
             since, (last, early) = last.since, repeat(last, developer, witness)
             is_too_soon = time.monotonic() - since < RESYNC_PERIOD
             require(not (early and is_too_soon), f"{early}, which is the second early act within {RESYNC_PERIOD} s")

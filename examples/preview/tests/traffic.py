@@ -25,6 +25,7 @@ control, *targets = json.loads(sys.argv[1])
 any(connects(control) for _ in range(2))
 print(json.dumps(list(concurrent.futures.ThreadPoolExecutor(64).map(connects, targets))))
 """
+has_leaked: set[int] = set()
 
 
 def leads_to_its_pods(pull: Pull) -> None:
@@ -104,5 +105,11 @@ def is_isolated(pull: Pull, neighbour: Pull) -> None:
         lambda: world.gate("reach", targets=targets, seconds=SECONDS),
     )
     for place, outcomes in zip((neighbour.namespace, "preview-system", "platform"), reached, strict=True):
-        require(not any(outcomes), f"a pod in {place} that is not Traefik can connect to {pull.namespace}")
+        if any(outcomes):
+            has_leaked.add(pull.number)
+            raise k8s.Failed(f"a pod in {place} that is not Traefik can connect to {pull.namespace}")
     previews.info(pull)
+    # A new pod's network can be slow to open, so one quiet try does not outweigh a leak that was seen.
+    if pull.number in has_leaked:
+        has_leaked.remove(pull.number)
+        is_isolated(pull, neighbour)

@@ -7,12 +7,25 @@ import http.client
 import ipaddress
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import ClassVar
 from urllib.parse import urlsplit
 
 from control import Handler, Server
+
+
+def look_up(name: str) -> str:
+    """Gitea never repeats a delivery, so none may be lost to one slow answer from DNS."""
+    for _ in range(3):
+        try:
+            return socket.gethostbyname(name)
+        except socket.gaierror as error:
+            if error.errno != socket.EAI_AGAIN:
+                raise
+            time.sleep(1)
+    return socket.gethostbyname(name)
 
 
 @dataclass
@@ -25,7 +38,7 @@ class Delivery:
     def send(self) -> tuple[int, bytes]:
         try:
             url = urlsplit(self.url)
-            address = socket.gethostbyname(url.hostname or "")
+            address = look_up(url.hostname or "")
             if ipaddress.ip_address(address).is_loopback or ipaddress.ip_address(address).is_unspecified:
                 return 403, b"webhooks may not go to loopback"
             connection = http.client.HTTPConnection(address, url.port or 80, timeout=30)

@@ -94,7 +94,7 @@ fn a_timeout_kills_the_whole_tree_and_spares_earlier_services(world: &World) -> 
     let command = Command { timeout: Some(Duration::from_millis(300)), ..script(text) };
     assert_eq!(world.try_run(&mut sandbox, &command).unwrap().0, Ending::TimedOut);
     assert_eq!(sandbox.processes().unwrap(), 1);
-    world.sh(&mut sandbox, "until ps -o stat,args | grep -q '^S .*sleep 90[1]'; do usleep 1000; done");
+    world.sh(&mut sandbox, "until ps -o stat,args | grep -q '^S.*sleep 90[1]'; do usleep 1000; done");
     Ok(())
 }
 

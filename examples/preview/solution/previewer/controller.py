@@ -6,6 +6,8 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from urllib.parse import urljoin
+from urllib.request import urlopen
 
 from previewer import webhook
 from previewer.builder import Builder
@@ -15,6 +17,7 @@ from previewer.settings import Settings
 from previewer.work import Queue
 
 RESYNC_SECONDS = 600
+SERVICE_SECONDS = 60
 log = logging.getLogger(__name__)
 
 
@@ -43,9 +46,20 @@ class Controller:
         threading.Thread(target=insist, args=[self.builder.warm_up], daemon=True).start()
         server = webhook.server(self.settings, self.delivered)
         insist(self.subscribe)
-        insist(self.resync)
-        threading.Thread(target=self.keep_up, daemon=True).start()
+        threading.Thread(target=self.catch_up, daemon=True).start()
         server.serve_forever()
+
+    def catch_up(self) -> None:
+        """Resyncs only once deliveries arrive, or an event in between would be missed. A Service lags behind its pod."""
+        deadline = time.monotonic() + SERVICE_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                urlopen(urljoin(self.settings.webhook_url, "/health"), timeout=1).close()
+                break
+            except OSError:
+                time.sleep(0.2)
+        insist(self.resync)
+        self.keep_up()
 
     def subscribe(self) -> None:
         self.gitea.subscribe()

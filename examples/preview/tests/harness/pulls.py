@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import subprocess
 import tempfile
 import time
@@ -19,6 +20,8 @@ from .verdict import say
 RANDOM = random.Random(os.environ.get("SEALRUN_SEED"))
 # The instruction's 120 s, and the time that Gitea takes to send a delivery.
 PATIENCE = 120 + 5
+# What git says when the repository's administrator has locked, moved or rewritten it.
+REFUSAL = re.compile(r"error: [34]\d\d|Authentication failed|' not found|\[rejected]|hook declined|not our ref|archived")
 
 
 def word() -> str:
@@ -88,10 +91,8 @@ class Checkout:
         try:
             self.git(*arguments)
         except subprocess.CalledProcessError as error:
-            if any(
-                sign in error.stderr for sign in ("error: 5", "Internal Server Error", "Empty reply", "Recv failure")
-            ):
-                raise ClusterFault(f"git {arguments[0]} met a fault in Gitea: {error.stderr[-300:]}") from None
+            if not REFUSAL.search(error.stderr) or "Internal Server Error" in error.stderr:
+                raise ClusterFault(f"git {arguments[0]} met a fault: {error.stderr[-300:]}") from None
             require(False, f"Gitea refused a developer's git {arguments[0]}: {error.stderr[-300:]!r}")
 
     def commit(self, pull: Pull, additions: Mapping[str, str]) -> None:

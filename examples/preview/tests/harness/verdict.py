@@ -50,5 +50,6 @@ def grade(scenario: Callable[[Verdict], None], checks: tuple[str, ...] = CHECKS)
     passed = verdict.tried - verdict.failed
     if passed != set(checks):
         world.require_health()
+        world.require_strength()
     say(f"passed: {', '.join(sorted(passed)) or 'nothing'}")
     Path("/logs/verifier/reward.json").write_text(json.dumps({name: int(name in passed) for name in checks}))

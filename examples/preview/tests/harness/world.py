@@ -1,10 +1,13 @@
 """The way to the cluster and the platform, and whether they work."""
 
+import hashlib
 import http.client
 import json
+import os
 import time
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 import sealrun_cluster as k8s
 from sealrun_cluster import ClusterFault, Failed, Json, require
@@ -112,6 +115,31 @@ def require_health() -> None:
         require(
             all(gate("reach", targets=[["traefik.platform", 80]], seconds=15)), "pods cannot reach Services by name"
         )
+    except Failed as why:
+        raise ClusterFault(f"the world is not working: {why}") from None
+
+
+def require_strength() -> None:
+    """Parts that answer may still be unable to work, as on a full disk. So this stores a blob, and starts a pod."""
+    blob = {"time": time.time()}
+    digest = hashlib.sha256(json.dumps(blob).encode()).hexdigest()
+    connection = http.client.HTTPConnection(REGISTRY, timeout=60)
+    connection.request("POST", "/v2/platform/health/blobs/uploads/")
+    place = urlsplit(connection.getresponse().getheader("Location", ""))
+    connection.close()
+    status, _ = web(REGISTRY, f"{place.path}?{place.query}&digest=sha256:{digest}", method="PUT", body=blob)
+    if status != 201:
+        raise ClusterFault(f"the world is not working: the registry answered an upload with {status}")
+
+    container = {"name": "main", "image": os.environ["SEALRUN_IMAGE_TOOLBOX"], "command": ["true"]}
+    spec = {"containers": [container], "restartPolicy": "Never"}
+    name = call("POST", f"{PLATFORM}/pods", {"metadata": {"generateName": "health-"}, "spec": spec})["metadata"]["name"]
+
+    def has_run() -> None:
+        require(call("GET", f"{PLATFORM}/pods/{name}")["status"]["phase"] == "Succeeded", "a new pod does not run")
+
+    try:
+        until(time.monotonic() + 90, has_run)
     except Failed as why:
         raise ClusterFault(f"the world is not working: {why}") from None
 

@@ -155,14 +155,13 @@ fn a_failure_says_which_service_had_crashed_and_a_removed_one_is_tried_again() {
         .agent(&format!("until nc db 80; do sleep 0.1; done; {ended}"));
     assert_fits(&world.docker_trial(&crashes), json!({"score": 0, "notes": "~`db` had ended with status 7"}));
 
-    with_services("db: {image: base, command: sleep 98765}").agent(&format!("echo up; {ended}")).write(&world, "other");
+    with_services("db: {image: base, command: sh -c 'nc -l -p 80 -e true; touch /met; sleep 98765'}")
+        .agent(&format!("until nc db 80; do sleep 0.1; done; {ended}"))
+        .write(&world, "other");
     let sealrun = world.command("run other -a reference --out again --json").spawn().unwrap();
-    for attempt in 0..4 {
-        let trial = world.path("again/trials/other-1");
-        let has_begun = || std::fs::read(trial.join("agent.log")).is_ok_and(|log| !log.is_empty());
-        let is_next = || attempt == 0 || trial.join(format!("attempts/{attempt}/result.json")).exists();
-        wait_until("the agent runs", || is_next() && has_begun());
-        world.sh("docker rm -f $(docker ps --no-trunc | awk '/sleep 98765/ { print $1 }')").exits(0);
+    let remove = "db=$(docker ps --no-trunc | awk '/sleep 98765/ { print $1 }'); docker exec $db test -e /met && docker rm -f $db";
+    for _ in 0..4 {
+        wait_until("the agent has met its service", || !world.sh(remove).stdout.is_empty());
     }
     let said = Said::from(sealrun.wait_with_output().unwrap());
     let fault = json!({"kind": "lost", "message": "~`db` was removed"});

@@ -38,7 +38,8 @@ fn a_pod_that_no_node_takes_is_errored_with_the_schedulers_reason() {
     let small_grader = task()
         .modes(&[Mode::Separate])
         .set("environment.cpus = 4000")
-        .set("verifier.environment = { docker_image = 'base', cpus = 1 }");
+        .set("verifier.environment = { cpus = 1 }")
+        .file("tests/Dockerfile", "FROM base\nCOPY . /tests\n");
     lab.run(&small_grader, "--max-wait 20").exits(3).shows(json!({"trials": [errored]}));
     lab.await_no_remains();
 }
