@@ -97,6 +97,10 @@ impl Byo<'_> {
         const HINT: &str = "`sealrun env contexts` lists the contexts; name one with --context";
         let configs = Kubeconfigs::read(self.kubeconfig.as_deref())?;
         let Some(name) = self.context.as_ref().or(configs.current.as_ref()) else {
+            if configs.files.is_empty() {
+                let message = "there is no kubeconfig at $KUBECONFIG, or at ~/.kube/config if that is unset";
+                return Err(Error::input(message, "name one with --kubeconfig"));
+            }
             return Err(Error::input("no kubeconfig has a current context", HINT));
         };
         if !configs.contexts.contains_key(name) {

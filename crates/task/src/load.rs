@@ -106,6 +106,7 @@ fn read(folder: &Folder<'_>, name: &mut String) -> Option<Task> {
     };
     let step_files = config.steps.iter().filter_map(|step| steps::read(folder, &config, step)).collect();
     if text.is_some() && !config.damaged {
+        steps::warn_of_unnamed(folder, &config);
         lint::settings(&config, instruction.as_deref().unwrap_or_default(), folder.problems);
     }
     let artifacts = lint::artifacts(&config, folder.problems);

@@ -16,6 +16,19 @@ enum Piece {
     StageStart,
     /// Follows the word `RUN`.
     RunFlags,
+    /// Comes before each `FROM` but the first.
+    StageEnd,
+    /// Comes before a `RUN` that mounts files of the context, a stage or an image.
+    BeforeMount,
+}
+
+/// The text for each such piece.
+#[derive(Default)]
+struct Additions<'a> {
+    stage_start: &'a str,
+    run_flags: &'a str,
+    stage_end: &'a str,
+    before_mount: &'a str,
 }
 
 pub(super) struct Dockerfile {
@@ -73,15 +86,27 @@ impl Dockerfile {
         self.pieces.iter().filter_map(|piece| if let Piece::Image(name) = piece { Some(name) } else { None })
     }
 
-    /// The text with each of [`Self::images`] replaced by an id.
-    pub(super) fn pinned(&self, ids: &[Digest]) -> String {
-        self.render(&mut ids.iter().map(Digest::hex), "", "")
+    /// The text with each of [`Self::images`] replaced by an id. `inputs` is a digest of all that the build is given.
+    ///
+    /// buildah 1.28 reuses a `RUN` though what it mounts has changed, and mounts a stage without its last step if that was
+    /// cached. A label before the one and after the other mends both.
+    pub(super) fn pinned(&self, ids: &[Digest], inputs: &Digest) -> String {
+        let label = format!("LABEL sealrun.inputs={}\n", inputs.hex());
+        let has_mount = self.pieces.iter().any(|piece| matches!(piece, Piece::BeforeMount));
+        let stage_end = if has_mount { "LABEL sealrun.stage=done\n" } else { "" };
+        self.render(
+            &mut ids.iter().map(Digest::hex),
+            &Additions { before_mount: &label, stage_end, ..Additions::default() },
+        )
     }
 
     /// The text with other names for [`Self::images`], `lines` at the start of each stage, and `flags` on each `RUN`.
     /// A `syntax` directive is left out, as buildah ignores it: it would pull a program and have that do the build.
     pub(super) fn rewritten(&self, names: &[String], lines: &str, flags: &str) -> String {
-        let text = self.render(&mut names.iter().map(String::as_str), lines, flags);
+        let text = self.render(
+            &mut names.iter().map(String::as_str),
+            &Additions { stage_start: lines, run_flags: flags, ..Additions::default() },
+        );
         let is_syntax = |line: &&str| {
             let directive = line.trim_start().strip_prefix('#').and_then(|line| line.split_once('='));
             directive.is_some_and(|(key, _)| key.trim().eq_ignore_ascii_case("syntax"))
@@ -90,12 +115,14 @@ impl Dockerfile {
         syntax.map_or_else(|| text.clone(), |line| text.replacen(line, "", 1))
     }
 
-    fn render<'a>(&'a self, names: &mut dyn Iterator<Item = &'a str>, lines: &'a str, flags: &'a str) -> String {
+    fn render<'a>(&'a self, names: &mut dyn Iterator<Item = &'a str>, additions: &Additions<'a>) -> String {
         let pieces = self.pieces.iter().map(|piece| match piece {
             Piece::Text(text) => text.as_str(),
             Piece::Image(_) => names.next().expect("there is a name for each image"),
-            Piece::StageStart => lines,
-            Piece::RunFlags => flags,
+            Piece::StageStart => additions.stage_start,
+            Piece::RunFlags => additions.run_flags,
+            Piece::StageEnd => additions.stage_end,
+            Piece::BeforeMount => additions.before_mount,
         });
         pieces.collect()
     }
@@ -123,6 +150,9 @@ impl Dockerfile {
     fn note(&mut self, words: &[&str], instruction: &str, scope: &mut Scope) -> Result<bool> {
         let Some((keyword, arguments)) = words.split_first() else { return Ok(false) };
         let (flags, operands) = arguments.split_at(arguments.iter().take_while(|word| word.starts_with("--")).count());
+        let is_bind =
+            |flag: &&str| flag.starts_with("--mount=") && (flag.contains("type=bind") || !flag.contains("type="));
+        self.pieces.extend(flags.iter().any(is_bind).then_some(Piece::BeforeMount));
         match (keyword.to_ascii_uppercase().as_str(), operands) {
             ("ARG", _) => {
                 for word in operands {
@@ -132,6 +162,7 @@ impl Dockerfile {
             }
             ("ENV", [first, ..]) => self.declare(operands.iter().filter(|word| word.contains('=')).chain([first])),
             ("FROM", [image, rest @ ..]) => {
+                self.pieces.extend(scope.stage.is_some().then_some(Piece::StageEnd));
                 // `--platform` is dropped: the store holds one image for each name, and it is this machine's.
                 self.push("FROM ");
                 self.refer(&scope.global.expand(image), scope)?;

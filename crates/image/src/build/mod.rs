@@ -122,17 +122,17 @@ fn make(store: &Store, inputs: &Inputs, job: &Job) -> Result<(Document, Digest)>
         program::require("runc")?;
         let buildah = Buildah::start(store, job)?;
         let copied = inputs.context.digest(Some(&buildah.path("context")), job)?;
-        (build(store, &buildah, inputs, job)?, copied)
+        (build(store, &buildah, inputs, &inputs.key(&copied), job)?, copied)
     };
     let document = document.with_stand_ins(inputs.bases.iter().flat_map(Document::stand_ins));
     Ok((if inputs.bases.iter().any(Document::is_private) { document.into_private() } else { document }, copied))
 }
 
-fn build(store: &Store, buildah: &Buildah, inputs: &Inputs, job: &Job) -> Result<Document> {
+fn build(store: &Store, buildah: &Buildah, inputs: &Inputs, key: &Digest, job: &Job) -> Result<Document> {
     let Inputs { folder, dockerfile, bases, .. } = inputs;
     let host = HostSettings::gather(dockerfile, Some(&buildah.path("host")))?;
     let ids = bases.iter().map(|base| buildah.load(base, &host.added_to(base.env()))).collect::<Result<Vec<_>>>()?;
-    for (name, text) in [("Dockerfile", dockerfile.pinned(&ids)), ("ignore-nothing", String::new())] {
+    for (name, text) in [("Dockerfile", dockerfile.pinned(&ids, key)), ("ignore-nothing", String::new())] {
         fs::write(buildah.path(name), text).at("write", &buildah.path(name))?;
     }
 

@@ -99,6 +99,26 @@ fn stored_names_serve_every_stage_and_copy() {
 }
 
 #[test]
+fn a_mounted_stage_or_file_is_whole_and_current_whichever_steps_are_cached() {
+    if lacks(BUILDER) {
+        return;
+    }
+    let fixture = Fixture::with_base();
+    for (made, added) in [("a", "1"), ("a", "2"), ("b", "2"), ("a", "2"), ("c", "1"), ("b", "1")] {
+        let dockerfile = format!(
+            "FROM base AS maker\nRUN echo {made} > /made\nFROM base\nRUN echo {added} > /added\n\
+            RUN --mount=type=bind,from=maker,source=/made,target=/m cat /m /added > /both\n"
+        );
+        assert_eq!(inspect(&fixture.build("a", &dockerfile).layers, "echo -n $(cat both)"), format!("{made} {added}"));
+    }
+    for text in ["old", "new"] {
+        fixture.write("b/given", text);
+        let image = fixture.build("b", "FROM base\nRUN --mount=type=bind,source=given,target=/m cat /m > /seen\n");
+        assert_eq!(inspect(&image.layers, "cat seen"), text);
+    }
+}
+
+#[test]
 fn host_settings_reach_steps_but_not_the_image() {
     if lacks(BUILDER) {
         return;

@@ -49,6 +49,24 @@ pub(crate) fn read<'a>(folder: &Folder<'_>, config: &Config, step: &'a StepConfi
     })
 }
 
+/// Warns of each folder that looks like a step, and is not run.
+pub(crate) fn warn_of_unnamed(folder: &Folder<'_>, config: &Config) {
+    // A version may leave out some of its task's steps.
+    if folder.version.is_some_and(|version| version != folder.home("steps")) {
+        return;
+    }
+    for name in crate::discover::sorted_names(&folder.path("steps")).unwrap_or_default() {
+        let (name, is_named) =
+            (name.to_string_lossy(), |name: &str| config.steps.iter().any(|step| step.name.as_deref() == Some(name)));
+        let dir = format!("steps/{name}");
+        if !is_named(&name) && folder.has(format!("{dir}/instruction.md")) {
+            let warning = Place::file(&dir)
+                .warning("ignored-file", format!("no step is named {}, so it is not run", quote(&name)));
+            folder.problems.add(warning.hint("name it in a `[[steps]]` table of task.toml, or remove the folder"));
+        }
+    }
+}
+
 /// Gives a task its steps.
 pub(crate) fn attach(folder: &Folder<'_>, config: &Config, task: Task, files: Vec<StepFiles<'_>>) -> Option<Task> {
     let names: Vec<&str> = files.iter().map(|step| step.name).collect();
@@ -85,7 +103,15 @@ pub(crate) fn attach(folder: &Folder<'_>, config: &Config, task: Task, files: Ve
     let steps: Vec<Task> = files.into_iter().map(as_task).collect::<Option<_>>()?;
     let grader = steps.last().map_or_else(|| task.grader.clone(), |last| last.grader.clone());
     let task = Task { grader, steps, ..task };
-    if let Some(name) = task.step_that_rewards_stopping() {
+    let highest = task.scoring.range.1;
+    if let Some(step) =
+        config.steps.iter().find(|step| step.min_reward.get("reward").is_some_and(|least| *least > highest))
+    {
+        let warning = step
+            .place
+            .warning("unreachable-step", format!("no score reaches this `min_reward`: the highest is {highest}"));
+        folder.problems.add(warning.hint("lower it, or widen `[sealrun] score_range`"));
+    } else if let Some(name) = task.step_that_rewards_stopping() {
         let place = config.steps.iter().find(|step| step.name.as_deref() == Some(name)).map(|step| &step.place)?;
         let message =
             format!("a trial that ends at step {} may get the score of a pass without the later steps", quote(name));

@@ -113,3 +113,10 @@ fn a_servers_headers_take_values_from_the_host() {
     assert_eq!(loaded.resolve_headers(|_| None).unwrap_err().name, "A");
     assert_reports(&[Append(&format!("mcp_servers = [{server}, {server}]"))], &["Error bad-value ~ other servers"]);
 }
+
+#[test]
+fn a_step_that_can_never_run_is_warned_of() {
+    let with = |edit| [ONE_STEP[0], ONE_STEP[1], edit];
+    assert_reports(&with(Write("steps/b/instruction.md", "B.")), &["Warning ignored-file steps/b"]);
+    assert_reports(&with(Append("min_reward = 100")), &["Warning unreachable-step ~ score_range"]);
+}
