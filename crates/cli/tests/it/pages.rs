@@ -224,7 +224,8 @@ fn a_page_works_by_keyboard() {
     press("Tab", "at.innerText == 'Skip to the results' && at.getBoundingClientRect().top > 0");
     press("Enter", "at.id == 'main'");
     press("j j Enter", "at.matches('summary') && !q('.grid')");
-    press("Enter Tab", "at.matches('.grid thead a') && getComputedStyle(at).outlineStyle == 'solid'");
+    press("Enter", "!!q('.grid')");
+    press("Tab", "at.matches('.grid thead a') && getComputedStyle(at).outlineStyle == 'solid'");
     press("ArrowRight ArrowDown ArrowDown ArrowUp ArrowLeft", "at.title == 'login-2: failed'");
     press("Enter", "!q('#overview') && at.closest('mark')?.innerText.trim() == 'FAILED test_login.py::expires'");
     press("]", "q('h1').innerText == 'login-3 passed'");
