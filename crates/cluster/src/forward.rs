@@ -2,22 +2,18 @@
 //!
 //! The latter is started again when its pod goes, and drops all its connections when one of them breaks.
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
-use std::os::fd::AsFd;
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::process::{Child, Stdio};
 use std::sync::{Mutex, PoisonError, mpsc};
-use std::thread::{Builder, ScopedJoinHandle};
+use std::thread::Builder;
 use std::time::Duration;
-
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::environment::Cluster;
 use crate::error::Result;
 use crate::kubectl::Kubectl;
 use crate::relay::Relay;
-use crate::services;
+use crate::{netns, services};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 
@@ -54,16 +50,6 @@ impl Drop for Forwarder {
     }
 }
 
-/// Connects as the node would. The socket stays in the node's network when the thread that entered it has ended.
-fn from_node(network: &File, address: SocketAddr) -> io::Result<TcpStream> {
-    let connect = || {
-        move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
-        TcpStream::connect_timeout(&address, CONNECT_WITHIN)
-    };
-    let ended = std::thread::scope(|scope| Builder::new().spawn_scoped(scope, connect).map(ScopedJoinHandle::join))?;
-    ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
-
 pub(crate) fn start(listener: TcpListener, cluster: &Cluster, namespace: &str, name: &str, port: u16) -> Result<Relay> {
     let (kubectl, name) = (cluster.kubectl().in_namespace(namespace), name.to_owned());
     let network = cluster.node().and_then(|node| node.network());
@@ -74,7 +60,8 @@ pub(crate) fn start(listener: TcpListener, cluster: &Cluster, namespace: &str, n
             let remembered = *known();
             if let Some(address) = remembered.or_else(|| services::address(&kubectl, &name).ok()?) {
                 // After a failure the address is asked for again, since the Service may have been replaced.
-                let connected = from_node(network, (address, port).into());
+                let connected =
+                    netns::within(network, || TcpStream::connect_timeout(&(address, port).into(), CONNECT_WITHIN));
                 *known() = connected.is_ok().then_some(address);
                 return connected;
             }

@@ -18,6 +18,7 @@ mod ladder;
 mod local;
 mod names;
 mod namespace;
+mod netns;
 mod nuke;
 mod pinned;
 mod programs;

@@ -1,21 +1,19 @@
 //! What lets a `local` cluster stand in for a remote one: a way to a registry, and an API server that can go away.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, TcpStream};
-use std::os::fd::AsFd;
 use std::path::Path;
 
-use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+use rustix::net::{AddressFamily, SocketType, sockopt};
 
 use super::{Node, STATE};
 use crate::environment::Cluster;
 use crate::error::{Doing, Error, Result};
 use crate::kubectl::Kubectl;
-use crate::programs;
 use crate::relay::Relay;
 use crate::wait::Watch;
+use crate::{netns, programs};
 
 impl Cluster {
     /// The running `local` cluster in this home whose API is at this address.
@@ -30,18 +28,16 @@ impl Cluster {
     pub fn lend_port(&self, port: u16) -> Result<Relay, Error> {
         let (node, address) = (self.running_node()?, SocketAddrV4::new(Ipv4Addr::LOCALHOST, port));
         let bind = || -> io::Result<TcpListener> {
-            let namespace = File::open(format!("/proc/{}/ns/net", node.pid().ok_or(io::ErrorKind::NotFound)?))?;
-            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
-            let socket = rustix::net::socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+            let socket = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None)?;
+            rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC)?;
             // Several processes may lend the same port, and end in any order.
             sockopt::set_socket_reuseport(&socket, true)?;
             rustix::net::bind(&socket, &address)?;
             rustix::net::listen(&socket, 128)?;
             Ok(socket.into())
         };
-        // Only this thread changes its namespace, and a socket stays in the one where it was made.
-        let listener = std::thread::scope(|scope| scope.spawn(bind).join())
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        let listener =
+            node.network().ok_or(io::ErrorKind::NotFound.into()).and_then(|network| netns::within(&network, bind));
         Relay::start(listener.doing(format_args!("open port {port} on the node"))?, move || TcpStream::connect(address))
     }
 

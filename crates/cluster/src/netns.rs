@@ -1,0 +1,22 @@
+//! Making a socket in the network of a `local` cluster's node. It stays there when the thread that made it has ended.
+
+use std::fs::File;
+use std::io;
+use std::thread::{Builder, ScopedJoinHandle};
+
+pub(crate) fn within<T: Send>(network: &File, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+    let there = || enter(network).and_then(|()| work());
+    let ended = std::thread::scope(|scope| Builder::new().spawn_scoped(scope, there).map(ScopedJoinHandle::join))?;
+    ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+#[cfg(target_os = "linux")]
+fn enter(network: &File) -> io::Result<()> {
+    use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+    Ok(move_into_link_name_space(std::os::fd::AsFd::as_fd(network), Some(LinkNameSpaceType::Network))?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn enter(_: &File) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
