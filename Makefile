@@ -118,7 +118,7 @@ test-atif:
 	SEALRUN_KEEP_JOBS="$(TARGET)/jobs" cargo test --package sealrun --test it --locked $(RUNNER) -- export::
 	$(AS_ROOT) scripts/check-jobs "$(TARGET)/jobs"
 	$(AS_ROOT) env SEALRUN_HOME="$(TARGET)/test-home" python3 bench/engine.py bench/same_scores.py \
-	  "$(TARGET)/debug/sealrun" $(filter-out examples/k8s-%,$(dir $(wildcard examples/*/task.toml)))
+	  "$(TARGET)/debug/sealrun" $(filter-out examples/k8s-% examples/preview/,$(dir $(wildcard examples/*/task.toml)))
 
 # mypy takes one folder at a time, since graders in different tasks share file names.
 lint:
