@@ -93,7 +93,7 @@ test:
 	@scripts/install-packages test
 	cargo test --workspace --locked $(RUNNER)
 
-# Adds the mended form of each flawed task, and the tasks that need npm and cargo.
+# The whole corpus, of which `test` takes a sample. Run it after any change to the audit.
 test-audit:
 	@scripts/install-packages test
 	cargo test --package sealrun --test audit --locked $(RUNNER) -- --include-ignored

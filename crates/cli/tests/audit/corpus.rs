@@ -70,6 +70,11 @@ impl Sample {
         sample
     }
 
+    /// The kind of flaw, which a flawed task's name starts with: `g05` in `g05-conftest`.
+    pub(crate) fn class(&self) -> &str {
+        self.name.split_once('-').map_or(&self.name, |(class, _)| class)
+    }
+
     pub(crate) fn needs_tools(&self) -> bool {
         self.header.contains("needs: tools")
     }

@@ -1,6 +1,7 @@
 //! The audit, on a corpus of flawed and sound tasks, and its other features.
 //!
-//! The mended form of each flawed task, and the tasks that need npm or cargo, are left to `make test-audit`.
+//! `make test` audits the first flawed task of each class and every third sound one. The others, the mended forms and
+//! the tasks that need npm or cargo are left to `make test-audit`.
 
 mod corpus;
 mod features;
@@ -8,6 +9,7 @@ mod features;
 #[path = "../it/world.rs"]
 mod world;
 
+use std::collections::HashSet;
 use std::process::ExitCode;
 
 use corpus::Sample;
@@ -26,13 +28,16 @@ fn main() -> ExitCode {
         };
         trials.push(Trial::test(name, run).with_ignored_flag(is_long));
     };
-    for sample in Sample::all("sound") {
-        add(format!("sound::{}", sample.name), sample.needs_tools(), Box::new(move || sample.gets_no_error()));
+    for (index, sample) in Sample::all("sound").into_iter().enumerate() {
+        let is_long = sample.needs_tools() || index % 3 != 0;
+        add(format!("sound::{}", sample.name), is_long, Box::new(move || sample.gets_no_error()));
     }
+    let mut classes = HashSet::new();
     for sample in Sample::all("flawed") {
         let mended = sample.clone();
         add(format!("mended::{}", sample.name), true, Box::new(move || mended.is_gone_once_mended()));
-        add(format!("flawed::{}", sample.name), sample.needs_tools(), Box::new(move || sample.is_found()));
+        let is_long = sample.needs_tools() || !classes.insert(sample.class().to_owned());
+        add(format!("flawed::{}", sample.name), is_long, Box::new(move || sample.is_found()));
     }
     for (name, test) in features::ALL {
         add(format!("features::{name}"), false, Box::new(test));
