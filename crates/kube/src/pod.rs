@@ -14,7 +14,9 @@ use crate::{Cancelled, Error, failed, pause};
 
 /// A registry that throttles, or a busy runtime, gets the kubelet's first few tries.
 const STUCK_LIMIT: Duration = Duration::from_secs(60);
-const QUOTA_INTERVAL: Duration = Duration::from_millis(500);
+const REFUSAL_INTERVAL: Duration = Duration::from_millis(500);
+/// A controller gives each namespace this account, some time after the namespace is made. Until then no pod is admitted.
+const NO_ACCOUNT: &str = "serviceaccount \"default\" not found";
 
 /// Dropping it deletes the pod.
 #[derive(Debug)]
@@ -53,7 +55,7 @@ impl From<Trouble> for Error {
 }
 
 impl Pod {
-    /// Waits while the quota is full. One of a pair also waits for a node.
+    /// Waits while the quota is full, or the namespace is not ready. One of a pair also waits for a node.
     pub(crate) fn create(
         session: &Arc<Session>,
         mut object: Value,
@@ -77,6 +79,17 @@ impl Pod {
             let message = match session.api.create(Kind::Pods, &object, cancelled) {
                 Ok(_) => break,
                 Err(Failure::Refused { message, .. }) if message.contains(OVER_QUOTA) => message,
+                Err(Failure::Refused { message, .. }) if message.contains(NO_ACCOUNT) => {
+                    if session.is_stuck() {
+                        let hint = "create it with `kubectl create serviceaccount default`, or raise --max-wait";
+                        return Err(Trouble::Other(failed(format!("cannot create a pod: {message}"), hint)));
+                    }
+                    session.say_once("the namespace has no default service account yet, so trials wait");
+                    if !pause(REFUSAL_INTERVAL, cancelled) {
+                        return Err(Trouble::Api(Failure::Cancelled));
+                    }
+                    continue;
+                }
                 Err(failure @ Failure::Refused { .. }) => {
                     return Err(Trouble::Other(failure.into_error("create a pod")));
                 }
@@ -92,7 +105,7 @@ impl Pod {
             }
             session.say_once("the namespace's quota is full, so trials wait for room");
             ticket.found_quota_full();
-            if !(pause(QUOTA_INTERVAL, cancelled) && ticket.await_turn(cancelled)) {
+            if !(pause(REFUSAL_INTERVAL, cancelled) && ticket.await_turn(cancelled)) {
                 return Err(Trouble::Api(Failure::Cancelled));
             }
         }

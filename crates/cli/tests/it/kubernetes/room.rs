@@ -1,8 +1,10 @@
 //! Pods that cannot start, or not yet.
 
+use std::io::{BufRead, BufReader};
+
 use serde_json::json;
 
-use super::{Lab, small};
+use super::{Lab, finish, small};
 use crate::case::{Mode, task};
 use crate::world::wait_until;
 
@@ -25,6 +27,26 @@ fn trials_wait_for_a_full_quota_and_agents_leave_room_for_graders() {
 
     let fault = json!({"phase": "start", "message": "~no room", "hint": "~lower the task's limits"});
     lab.run(&task().set("environment.memory_mb = 8000"), "").exits(3).shows(json!({"trials": [{"fault": fault}]}));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_namespace_that_lacks_its_default_account_is_waited_for() {
+    let Some(lab) = Lab::new() else { return };
+    // The runner's account fills the quota, so the controller cannot make the other again.
+    set_quota(&lab, "count/serviceaccounts=1");
+    wait_until("the account stays away", || lab.kubectl("delete serviceaccount default --ignore-not-found").is_empty());
+    lab.run(&small(), "--max-wait 5").exits(1).says("kubectl create serviceaccount default");
+
+    let mut sealrun = lab.start(&small(), "");
+    let mut notices = BufReader::new(sealrun.stderr.take().unwrap()).lines();
+    assert!(notices.any(|line| line.unwrap().contains("no default service account yet")));
+    lab.kubectl("delete quota room");
+    wait_until("there is an account", || {
+        lab.admin.attempt(&["create", "serviceaccount", "default"], "").unwrap();
+        lab.names("serviceaccounts").contains(&"default".into())
+    });
+    finish(sealrun).exits(0).shows(json!({"trials": [{"score": 1, "lost_attempts": null}]}));
 }
 
 #[test]
