@@ -18,8 +18,12 @@ function switchTheme() {
   } catch {}
 }
 
-// Opens whatever the address points into, and puts the keyboard there.
+let arrivedAt;
+
+// Opens whatever the address points into, and puts the keyboard there, once for each change of address.
 function arrive() {
+  if (arrivedAt === location.hash) return;
+  arrivedAt = location.hash;
   const target = document.getElementById(location.hash.slice(1));
   if (!target) return;
   for (let fold = target.closest("details"); fold; fold = fold.parentElement.closest("details")) fold.open = true;
@@ -64,6 +68,8 @@ const actions = {
 };
 
 addEventListener("keydown", (event) => {
+  // A key can overtake `hashchange`, which would then move the keyboard back.
+  arrive();
   // Many keyboards need AltGr for brackets.
   const modified = (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
   if (!modified && Object.hasOwn(actions, event.key) && actions[event.key]() !== false) event.preventDefault();

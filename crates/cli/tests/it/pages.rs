@@ -237,6 +237,24 @@ fn a_page_works_by_keyboard() {
 }
 
 #[test]
+fn a_key_that_overtakes_a_change_of_address_still_counts() {
+    // A busy browser handles waiting keys before it announces the new address. Keys sent in one go always come first.
+    const TYPE_AHEAD: &str = "addEventListener('hashchange', () => window.isAnnounced = true);
+        for (const key of ']jj') dispatchEvent(new KeyboardEvent('keydown', {key}))";
+    let (world, mut browser) = (three_of_five(), browser!());
+    world.sealrun("report runs --html page.html").exits(0);
+    browser.open(&world.path("page.html"));
+    browser.eval("q('.trials th a').click()");
+    browser.wait("document.activeElement.matches('.trial') && q('h1').innerText == 'login-1 passed'");
+    browser.eval(TYPE_AHEAD);
+    browser.wait("!!window.isAnnounced");
+    assert_eq!(
+        browser.eval("[q('h1').innerText, document.activeElement.ariaLabel]"),
+        json!(["login-2 failed", "Step 2"])
+    );
+}
+
+#[test]
 fn a_history_is_legible_in_both_themes_and_in_a_narrow_window() {
     // The page's lightness, and the lowest contrast of any text with what lies behind it, as WCAG measures those.
     const MEASURE: &str = "const pen = new OffscreenCanvas(1, 1).getContext('2d', {willReadFrequently: true});
