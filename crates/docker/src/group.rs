@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use sealrun_sandbox::provider::{Container, Group, GroupRequest, Member, Outbound, Stream};
 use sealrun_sandbox::{Cancel, Error as SandboxError};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::compose::{MAIN, Plan};
 use crate::engine::{Engine, lock};
@@ -79,7 +79,7 @@ impl Containers {
         lock(&self.made).push(path);
     }
 
-    pub(crate) fn create(&self, name: &str, settings: serde_json::Value) -> Result<()> {
+    pub(crate) fn create(&self, name: &str, settings: Value) -> Result<()> {
         self.will_make(format!("/containers/{name}?force=1&v=1"));
         self.engine.create(name, settings)
     }
@@ -202,20 +202,28 @@ impl Group for Containers {
     fn failed_services(&self) -> Result<Vec<String>, SandboxError> {
         let mut failed = Vec::new();
         for service in self.plan.iter().flat_map(Plan::sidecars) {
-            match self.engine.state(&self.container(service)) {
-                Ok(state) if state["Status"] == "exited" && state["ExitCode"] != 0 => {
-                    failed.push(format!("the service `{service}` had ended with status {}", state["ExitCode"]));
-                }
-                Ok(state) if state["Status"] != "removing" => {}
-                Err(error) if !error.has_status(404) => return Err(error.into()),
-                _ => {
-                    let reason = format!("its service `{service}` was removed");
-                    return Err(SandboxError::Gone { reason, out_of_memory: false });
-                }
-            }
+            let state = match self.engine.state(&self.container(service)) {
+                Err(error) if error.has_status(404) => None,
+                other => Some(other?),
+            };
+            failed.extend(failure_of(service, state.as_ref())?);
         }
         Ok(failed)
     }
+}
+
+/// How a service failed, if it did. A state that no agent can bring about is an error, so that it never scores 0.
+fn failure_of(service: &str, state: Option<&Value>) -> Result<Option<String>, SandboxError> {
+    let what = match state.map(|state| (state["Status"].as_str().unwrap_or("unknown"), &state["ExitCode"])) {
+        Some(("running" | "restarting", _)) => return Ok(None),
+        Some(("exited", code)) => {
+            return Ok((*code != 0).then(|| format!("the service `{service}` had ended with status {code}")));
+        }
+        // Docker says `dead` at the very end of a removal, and after one that failed.
+        None | Some(("removing" | "dead", _)) => "removed",
+        Some((other, _)) => other,
+    };
+    Err(SandboxError::Gone { reason: format!("its service `{service}` was {what}"), out_of_memory: false })
 }
 
 impl Drop for Containers {
@@ -225,6 +233,28 @@ impl Drop for Containers {
             lock(&self.made).iter().rev().filter(|path| self.engine.api.delete("tidy up", path).is_err()).count();
         if let Some(network) = lock(&self.way_out).network.take().filter(|_| failures == 0) {
             lock(&self.engine.idle_uplinks).push(network);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_state_that_an_agent_can_cause_lets_a_verdict_stand() {
+        let of = |status: &str, code: i32| failure_of("db", Some(&json!({"Status": status, "ExitCode": code})));
+        for (status, code) in [("running", 0), ("restarting", 7), ("exited", 0)] {
+            assert_eq!(of(status, code).unwrap(), None);
+        }
+        assert_eq!(of("exited", 7).unwrap().unwrap(), "the service `db` had ended with status 7");
+        for (outcome, what) in [
+            (failure_of("db", None), "was removed"),
+            (of("removing", 137), "was removed"),
+            (of("dead", 137), "was removed"),
+            (of("paused", 0), "was paused"),
+        ] {
+            assert!(matches!(outcome, Err(SandboxError::Gone { reason, .. }) if reason.ends_with(what)), "{what}");
         }
     }
 }

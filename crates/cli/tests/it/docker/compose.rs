@@ -158,11 +158,12 @@ fn a_failure_says_which_service_had_crashed_and_a_removed_one_is_tried_again() {
     with_services("db: {image: base, command: sh -c 'nc -l -p 80 -e true; touch /met; sleep 98765'}")
         .agent(&format!("until nc db 80; do sleep 0.1; done; {ended}"))
         .write(&world, "other");
-    let sealrun = world.command("run other -a reference --out again --json").spawn().unwrap();
+    let mut sealrun = world.command("run other -a reference --out again --json").spawn().unwrap();
     let remove = "db=$(docker ps --no-trunc | awk '/sleep 98765/ { print $1 }'); docker exec $db test -e /met && docker rm -f $db";
-    for _ in 0..4 {
-        wait_until("the agent has met its service", || !world.sh(remove).stdout.is_empty());
-    }
+    wait_until("the run ends, with each service removed once its agent has met it", || {
+        world.sh(remove);
+        sealrun.try_wait().unwrap().is_some()
+    });
     let said = Said::from(sealrun.wait_with_output().unwrap());
     let fault = json!({"kind": "lost", "message": "~`db` was removed"});
     said.exits(3).shows(json!({"trials": [{"score": null, "lost_attempts": 3, "fault": fault}]}));
