@@ -17,7 +17,14 @@ pub const FORMAT: u32 = 1;
 #[derive(Debug)]
 pub struct RunFolder {
     pub path: PathBuf,
-    _lock: File,
+    lock: File,
+}
+
+impl Drop for RunFolder {
+    fn drop(&mut self) {
+        // Closing is not enough: a child that another thread has just forked shares the lock until it execs.
+        let _ = self.lock.unlock();
+    }
 }
 
 impl RunFolder {
@@ -63,7 +70,7 @@ impl RunFolder {
                 "wait for it to end",
             ));
         }
-        Ok(Self { path: path.into(), _lock: lock })
+        Ok(Self { path: path.into(), lock })
     }
 
     /// Such as `runs/2026-01-31_09-30-00`, in UTC.
@@ -125,4 +132,19 @@ pub fn slugs<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<String> {
         slug
     };
     names.into_iter().map(slug).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_is_free_once_dropped_though_a_child_has_its_descriptor() {
+        let dir = tempfile::tempdir().unwrap();
+        let folder = RunFolder::open(dir.path()).unwrap();
+        let _inherited = folder.lock.try_clone().unwrap();
+        assert!(RunFolder::open(dir.path()).unwrap_err().to_string().contains("another sealrun is writing"));
+        drop(folder);
+        RunFolder::open(dir.path()).unwrap();
+    }
 }
