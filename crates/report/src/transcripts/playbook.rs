@@ -1,13 +1,19 @@
 //! The playbook: what passing trials do, in order, and where failing ones part from it. These types are a public format.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::num::NonZeroUsize;
+use std::panic::resume_unwind;
 use std::path::PathBuf;
+use std::thread;
 
 use serde::Serialize;
 
 use super::{Behaviours, Sighting, Transcript, moves, route};
 use crate::analysis::Report;
 use crate::sources::{Results, Trial};
+
+/// Each thread holds one whole transcript in memory, so there are few.
+const MAX_READERS: usize = 4;
 
 /// One task, as one group attempted it. Its counts are of graded trials that have a transcript.
 #[derive(Debug, Clone, Serialize)]
@@ -96,15 +102,23 @@ struct Route {
     usual: Vec<usize>,
 }
 
-/// A playbook for each task of each group that has a transcript.
+/// A playbook for each task of each group that has a transcript, in the report's order.
 pub fn playbooks(results: &Results, report: &Report, behaviours: &Behaviours) -> Vec<Playbook> {
     let groups = report.groups.iter().enumerate();
     let tasks = groups.flat_map(|(index, group)| group.tasks.iter().map(move |task| (index, group, task)));
-    let playbooks = tasks.filter_map(|(index, group, task)| {
-        let playbook = Playbook::new(&results.trials, &task.members, behaviours)?;
-        Some(Playbook { task: task.task.clone(), group: index, label: group.label.clone(), ..playbook })
-    });
-    playbooks.collect()
+    let tasks: Vec<_> = tasks.collect();
+    let readers = thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_READERS);
+    thread::scope(|scope| {
+        let shares = tasks.chunks(tasks.len().div_ceil(readers).max(1)).map(|share| {
+            let playbooks = share.iter().filter_map(|&(index, group, task)| {
+                let playbook = Playbook::new(&results.trials, &task.members, behaviours)?;
+                Some(Playbook { task: task.task.clone(), group: index, label: group.label.clone(), ..playbook })
+            });
+            scope.spawn(move || playbooks.collect::<Vec<_>>())
+        });
+        let started: Vec<_> = shares.collect();
+        started.into_iter().flat_map(|share| share.join().unwrap_or_else(|panic| resume_unwind(panic))).collect()
+    })
 }
 
 impl PlaybookStep {
