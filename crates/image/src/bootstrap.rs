@@ -1,16 +1,17 @@
 //! Makes a stand-in for the examples' base image from the apt mirror, for machines that reach no registry.
 
 use std::fs::{self, File};
-use std::process::{Command, Stdio};
+use std::process::Command;
+use std::time::Duration;
 
+use sealrun_host::{Deadline, Log, Program};
 use serde_json::json;
 
 use crate::error::{At, Error, Result};
 use crate::home::{Area, publish};
 use crate::image::Document;
 use crate::job::Job;
-use crate::program::{self, Outcome};
-use crate::{Store, ingest};
+use crate::{Store, ingest, program};
 
 /// The image that `sealrun init` and the examples build on.
 pub const BASE_IMAGE: &str = "python:3.11-slim-bookworm";
@@ -55,7 +56,7 @@ pub(crate) fn make(store: &Store, job: &Job) -> Result<Document> {
     command.args(DPKG_RULES.map(|rule| format!("--dpkgopt={rule}")));
     command.args(["--skip=chroot/policy-rc.d", &format!("--extract-hook={NO_SERVICES}")]);
     command.args([r#"--customize-hook=sh "$FINISH_SCRIPT" "$1""#, "bookworm", "root.tar"]).args(mirror());
-    let Outcome { succeeded, output } = program::run(command, job, &|line| job.say(line))?;
+    let Log { succeeded, output } = job.run(command, &|line| job.say(line))?;
     if !succeeded {
         return Err(Error::Bootstrap { output });
     }
@@ -77,12 +78,9 @@ fn configured_mirror() -> Option<String> {
     let field =
         |key: &str| release.lines().find_map(|line| line.strip_prefix(key)).map(|value| value.trim_matches('"'));
     let codename = field("VERSION_CODENAME=").filter(|_| field("ID=") == Some("debian"))?;
-    let listing = Command::new("apt-get")
-        .args(["indextargets", "--no-release-info", "--format", "$(RELEASE) $(COMPONENT) $(REPO_URI)"])
-        .stdin(Stdio::null())
-        .output()
-        .ok()?;
-    let listing = String::from_utf8_lossy(&listing.stdout);
+    let mut apt = Command::new("apt-get");
+    apt.args(["indextargets", "--no-release-info", "--format", "$(RELEASE) $(COMPONENT) $(REPO_URI)"]);
+    let listing = Program::new(&mut apt).output(Deadline::after(Duration::from_secs(60))).ok()?.stdout_text();
     let start = format!("{codename} main ");
     let mirrors = listing.lines().filter_map(|line| line.strip_prefix(&start)).filter(|uri| uri.starts_with("http"));
     // Other vendors use Debian's code names too.

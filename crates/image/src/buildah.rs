@@ -6,6 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use sealrun_host::Log;
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -16,8 +17,7 @@ use crate::image::Document;
 use crate::job::Job;
 use crate::manifest::{Manifest, architecture};
 use crate::name::Name;
-use crate::program::{self, Outcome};
-use crate::{Store, cgroup, ingest};
+use crate::{Store, cgroup, ingest, program};
 
 pub(crate) struct Buildah<'a> {
     store: &'a Store,
@@ -102,14 +102,14 @@ impl<'a> Buildah<'a> {
         Ok(command)
     }
 
-    fn quietly(&self, arguments: &[&str]) -> Result<Outcome> {
+    fn quietly(&self, arguments: &[&str]) -> Result<Log> {
         let mut command = self.command()?;
         command.args(arguments);
-        program::run(command, self.job, &|_| {})
+        self.job.run(command, &|_| {})
     }
 
     fn must(&self, action: &'static str, arguments: &[&str]) -> Result<()> {
-        let Outcome { succeeded, output } = self.quietly(arguments)?;
+        let Log { succeeded, output } = self.quietly(arguments)?;
         if succeeded { Ok(()) } else { Err(Error::Builder { action, output }) }
     }
 
@@ -122,7 +122,7 @@ impl<'a> Buildah<'a> {
             command.args(["--tls-verify=false", "--retry", "0"]);
         }
         command.arg(format!("docker://{}", name.full()));
-        let Outcome { succeeded, output } = program::run(command, self.job, &|line| self.job.say(line))?;
+        let Log { succeeded, output } = self.job.run(command, &|line| self.job.say(line))?;
         let Some(id) = output.lines().rev().find_map(Digest::parse).filter(|_| succeeded) else {
             return Err(Error::Pull { name: name.to_string(), output });
         };

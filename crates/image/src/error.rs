@@ -32,6 +32,9 @@ pub enum Error {
     BadDockerfile { file: PathBuf, reason: String },
     #[error("{0} is not installed")]
     MissingProgram(&'static str),
+    /// Any failure of a program or a lock that has no variant of its own here.
+    #[error(transparent)]
+    Host(sealrun_host::Error),
     #[error("buildah failed to {action}:\n{output}")]
     Builder { action: &'static str, output: String },
     /// A [`Builder`](crate::Builder) failed, through no fault of the image.
@@ -57,6 +60,17 @@ pub enum Error {
     Cancelled,
 }
 
+impl From<sealrun_host::Error> for Error {
+    fn from(error: sealrun_host::Error) -> Self {
+        match error {
+            sealrun_host::Error::Io { action, path, cause } => Self::Io { action, path, cause },
+            sealrun_host::Error::TimedOut { limit, output, .. } => Self::TimedOut { limit, output },
+            sealrun_host::Error::Cancelled => Self::Cancelled,
+            other => Self::Host(other),
+        }
+    }
+}
+
 impl Error {
     /// What to do next, where we know.
     pub fn hint(&self) -> Option<String> {
@@ -78,10 +92,8 @@ impl Error {
             Self::BadArchive { .. } => {
                 "give a root file system tar, an OCI archive or the output of `docker save`: plain, gzip, zstd or xz"
             }
-            Self::MissingProgram(program) => {
-                let package = if matches!(*program, "setpriv" | "unshare") { "util-linux" } else { program };
-                return Some(format!("install it; on Debian and Ubuntu: `sudo apt-get install {package}`"));
-            }
+            Self::MissingProgram(program) => return Some(sealrun_host::install_hint(program)),
+            Self::Host(sealrun_host::Error::Missing { program }) => return Some(sealrun_host::install_hint(program)),
             Self::Pull { name, .. } if Name::parse(name).ok() == Name::parse(BASE_IMAGE).ok() => {
                 "with no registry in reach, `sealrun image bootstrap` makes a stand-in from the apt mirror"
             }

@@ -9,14 +9,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use sealrun_host::{Deadline, Lock, LockMode};
 use serde::Serialize;
 
 use crate::catalog::{BuildRecord, FolderRecord, NameRecord};
 use crate::digest::Digest;
-use crate::error::{At, Error, Result};
+use crate::error::{At, Result};
 use crate::home::{Area, Home, children};
-use crate::job::{Job, Options};
-use crate::lock::{Lock, Mode};
 use crate::{cgroup, layer};
 
 /// Long enough for look-ups to finish; a build is not waited for.
@@ -40,10 +39,9 @@ pub(crate) enum Scope<'a> {
 }
 
 pub(crate) fn collect(home: &Home, scope: Scope) -> Result<Freed> {
-    let _collector = Lock::wait(&home.collector_lock(), Mode::Exclusive, &Job::unlimited())?;
-    let brief = Job::start(&Options { timeout: PATIENCE, ..Options::default() });
-    let store = match Lock::wait(&home.store_lock(), Mode::Exclusive, &brief) {
-        Err(Error::TimedOut { .. }) => return Ok(Freed { skipped_in_use: true, ..Freed::default() }),
+    let _collector = Lock::wait(&home.collector_lock(), LockMode::Exclusive, Deadline::never())?;
+    let store = match Lock::wait(&home.store_lock(), LockMode::Exclusive, Deadline::after(PATIENCE)) {
+        Err(sealrun_host::Error::TimedOut { .. }) => return Ok(Freed { skipped_in_use: true, ..Freed::default() }),
         other => other?,
     };
     let mut garbage = children(&home.area(Area::Temp))?;
@@ -70,7 +68,7 @@ pub(crate) fn collect(home: &Home, scope: Scope) -> Result<Freed> {
 
 fn is_leased(home: &Home, id: &Digest) -> Result<bool> {
     let path = home.path(Area::Configs, id);
-    Ok(path.exists() && Lock::attempt(&path, Mode::Exclusive)?.is_none())
+    Ok(path.exists() && Lock::attempt(&path, LockMode::Exclusive)?.is_none())
 }
 
 fn forget_builds(home: &Home, scope: Scope, freed: &mut Freed) -> Result<()> {

@@ -2,18 +2,25 @@
 //!
 //! The layout is a released format, described in docs/images.md. Everything is written under `tmp/`, synced and
 //! renamed into place, and a record is written only after all that it refers to.
+//!
+//! Three kinds of lock let threads and processes share a store:
+//!
+//! - Every call holds the **store** lock shared. Only the collector takes it exclusively, and only while it chooses
+//!   what to delete. So nothing vanishes during a call, and whatever the collector finds in `tmp/` is abandoned.
+//! - An **item** lock makes sure that one build, pull or layer is made once.
+//! - A **lease** is a shared lock on an image's record, which outlives the call and keeps the image's layers.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use sealrun_host::{Lock, LockMode};
 use tempfile::{NamedTempFile, TempDir};
 
 use crate::digest::Digest;
 use crate::error::{At, Error, Result};
 use crate::job::Job;
-use crate::lock::{Lock, Mode};
 
 const VERSION: u32 = 1;
 
@@ -102,12 +109,12 @@ impl Home {
 
     /// Keeps the collector out until the lock is dropped.
     pub(crate) fn enter(&self, job: &Job) -> Result<Lock> {
-        Lock::wait(&self.store_lock(), Mode::Shared, job)
+        Ok(Lock::wait(&self.store_lock(), LockMode::Shared, job.deadline())?)
     }
 
     /// Waits until nobody else is making `item`.
     pub(crate) fn claim(&self, item: &str, job: &Job) -> Result<Lock> {
-        Lock::wait(&self.path(Area::Locks, &Digest::of(item)), Mode::Exclusive, job)
+        Ok(Lock::wait(&self.path(Area::Locks, &Digest::of(item)), LockMode::Exclusive, job.deadline())?)
     }
 
     pub(crate) fn temp_dir(&self) -> Result<TempDir> {

@@ -7,13 +7,13 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use sealrun_host::Lock;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::builder::StoredImage;
 use crate::digest::Digest;
 use crate::error::{Error, Result};
-use crate::lock::Lock;
 use crate::manifest::architecture;
 
 const STAND_INS_LABEL: &str = "sealrun.stand-ins";

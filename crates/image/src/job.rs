@@ -1,15 +1,14 @@
 //! The time limit, cancellation and progress of one call to the store.
 
 use std::io::{self, Read, Write};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
+use sealrun_host::{Deadline, Log, Program};
 use sha2::{Digest as _, Sha256};
 
 use crate::digest::Digest;
 use crate::error::{Error, Result};
-
-/// How often a wait looks at the clock and at `cancelled`.
-pub(crate) const POLL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy)]
 pub struct Options<'a> {
@@ -60,15 +59,18 @@ impl<'a> Job<'a> {
         })
     }
 
+    pub(crate) fn deadline(&self) -> Deadline<'_> {
+        Deadline { started: self.started, limit: self.options.timeout, cancelled: self.options.cancelled }
+    }
+
     /// Fails once the job is cancelled or out of time.
     pub(crate) fn check(&self) -> Result<()> {
-        if (self.options.cancelled)() {
-            Err(Error::Cancelled)
-        } else if self.started.elapsed() > self.options.timeout {
-            Err(Error::TimedOut { limit: self.options.timeout, output: String::new() })
-        } else {
-            Ok(())
-        }
+        Ok(self.deadline().check("the image store")?)
+    }
+
+    /// Runs the command to its end, passing on each line of its output.
+    pub(crate) fn run(&self, mut command: Command, on_line: &dyn Fn(&str)) -> Result<Log> {
+        Ok(Program::new(&mut command).log(self.deadline(), on_line)?)
     }
 
     /// Copies and hashes a stream, stopping when the job does. The inner error is the stream's.

@@ -1,7 +1,7 @@
 //! The image store: builds, pulls and imports images, and unpacks their layers for overlayfs.
 //!
 //! buildah, or a [`Builder`], does the building and pulling. Finding an image that is already stored starts no program. Any number of
-//! threads and processes may share a store; `home` describes its layout and `lock` the rules that make that safe.
+//! threads and processes may share a store; `home` describes its layout and the locks that make that safe.
 //!
 //! The caller is expected to be root, or uid 0 of a user namespace. Nothing here prints.
 
@@ -23,7 +23,6 @@ mod image;
 mod ingest;
 mod job;
 mod layer;
-mod lock;
 mod manifest;
 mod name;
 mod platform;
@@ -44,5 +43,5 @@ pub use image::{Config, Image};
 pub use job::Options;
 pub use platform::sync_file_system;
 pub use private::{Claim, Filing};
-pub use program::printable;
+pub use sealrun_host::printable;
 pub use store::{Source, Store};

@@ -6,6 +6,7 @@
 use std::fs::File;
 use std::path::Path;
 
+use sealrun_host::Lock;
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -14,7 +15,6 @@ use crate::error::{At, Error, Result};
 use crate::home::{Area, publish};
 use crate::image::{Document, Image};
 use crate::job::{Job, Options};
-use crate::lock::Lock;
 use crate::store::Found;
 use crate::{Store, build, ingest};
 

@@ -5,6 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
+use sealrun_host::{Lock, LockMode};
+
 use crate::buildah::Buildah;
 use crate::builder::{self, Builder, StoredImage};
 use crate::catalog::{BuildRecord, NameRecord, Summary};
@@ -15,7 +17,6 @@ use crate::home::{Area, Home};
 use crate::id_map::IdMap;
 use crate::image::{Document, Image};
 use crate::job::{Job, Options};
-use crate::lock::{Lock, Mode};
 use crate::name::Name;
 use crate::{BASE_IMAGE, Recipe, archive, bootstrap, build, layer};
 
@@ -215,7 +216,7 @@ impl Store {
         if let Some(lease) = leases.get(&id).and_then(Weak::upgrade) {
             return Ok(lease);
         }
-        let lease = Arc::new(Lock::wait(&self.home.path(Area::Configs, &id), Mode::Shared, job)?);
+        let lease = Arc::new(Lock::wait(&self.home.path(Area::Configs, &id), LockMode::Shared, job.deadline())?);
         leases.retain(|_, lease| lease.strong_count() > 0);
         leases.insert(id, Arc::downgrade(&lease));
         Ok(lease)

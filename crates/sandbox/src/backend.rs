@@ -240,10 +240,3 @@ impl Gap {
         Self::new("grader-signals", reason, "grade in separate mode, or use Linux 6.12 or later with Landlock")
     }
 }
-
-/// Looks in `PATH`, and in the `sbin` folders, which Debian leaves out of an ordinary user's.
-pub fn find_program(name: &str) -> Option<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let folders = std::env::split_paths(&path).chain(["/usr/local/sbin", "/usr/sbin", "/sbin"].map(PathBuf::from));
-    folders.map(|dir| dir.join(name)).find(|file| file.is_absolute() && file.is_file())
-}

@@ -26,7 +26,6 @@ mod users;
 
 pub use backend::{
     AgentSpec, Backend, Gap, GraderSpec, Joiner, Limits, Needs, PROGRAM_FOLDER, Placement, Privilege, Root,
-    find_program,
 };
 pub use cancel::Cancel;
 pub use capture::{Capture, Captured};
@@ -42,4 +41,5 @@ pub use local::Host;
 pub use sandbox::Sandbox;
 pub use scratch::sweep;
 pub use sealrun_guest::tree::{Budget, ChangeKind, Entry, EntryKind, Exported, RawPath, Skipped, User};
+pub use sealrun_host::find_program;
 pub use traffic::{Exchange, Port, Tap};

@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use sealrun_host::Log;
 use serde_json::json;
 
 use self::context::Context;
@@ -25,7 +26,7 @@ use crate::digest::Digest;
 use crate::error::{At, Error, Result};
 use crate::image::Document;
 use crate::job::Job;
-use crate::program::{self, Outcome};
+use crate::program;
 use crate::store::{Found, Store};
 
 /// What to build.
@@ -152,7 +153,7 @@ fn build(store: &Store, buildah: &Buildah, inputs: &Inputs, key: &Digest, job: &
         let names = ids.iter().zip(dockerfile.images());
         names.fold(text.to_owned(), |text, (id, name)| text.replace(id.hex(), &name.to_string()))
     };
-    let Outcome { succeeded, output } = program::run(command, job, &|line| job.say(&readable(line)))?;
+    let Log { succeeded, output } = job.run(command, &|line| job.say(&readable(line)))?;
     if !succeeded {
         // A buildah that knows heredocs takes their lines for part of the step; an older one, for instructions.
         let heredoc_rejected = dockerfile.has_heredoc && !knows_heredocs(buildah, job)?;
@@ -170,7 +171,7 @@ fn build(store: &Store, buildah: &Buildah, inputs: &Inputs, key: &Digest, job: &
 fn knows_heredocs(buildah: &Buildah, job: &Job) -> Result<bool> {
     let mut command = buildah.command()?;
     command.arg("--version");
-    let output = program::run(command, job, &|_| {})?.output;
+    let output = job.run(command, &|_| {})?.output;
     let version = output.split_whitespace().nth(2).unwrap_or_default();
     Ok(version.split('.').map_while(|part| part.parse::<u32>().ok()).ge([1, 33]))
 }

@@ -3,24 +3,28 @@
 //! An installation is made as `NAME.partial` by whoever holds `NAME.lock`, and renamed when it is whole. It never changes
 //! after that. A process that uses one holds a shared lock on its record, which keeps `gc` away.
 
-use std::fs::{self, File, TryLockError};
+use std::fs;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
+use sealrun_host::{Deadline, Lock, LockMode};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Definition;
 use super::runtime::copy_program;
 use super::template::fill;
-use super::tools::{POLL, Tools};
+use super::tools::{Tools, installation_error};
 use crate::engine::{Staged, digest};
 use crate::{Engine, Error, Event, FORMAT, Observer, store};
 
 const RECORD: &str = "installed.json";
 const REGISTRY_HINT: &str = "check the version, and that your package manager reaches its registry";
+/// A wait for another process is mentioned once it has lasted this long.
+const QUIET_WAIT: Duration = Duration::from_millis(500);
 
 /// `installed.json`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -36,7 +40,7 @@ pub struct Installation {
     #[serde(skip_deserializing)]
     pub dir: PathBuf,
     #[serde(skip)]
-    _in_use: Option<Arc<File>>,
+    _in_use: Option<Arc<Lock>>,
 }
 
 impl Installation {
@@ -94,46 +98,20 @@ impl Engine {
             };
             publish().map_err(Error::io("write", &dir))?;
         }
-        let in_use = File::open(dir.join(RECORD)).and_then(|record| record.lock_shared().map(|()| record));
-        let in_use = Some(Arc::new(in_use.map_err(Error::io("lock", &dir))?));
+        let in_use = Lock::wait(&dir.join(RECORD), LockMode::Shared, Deadline::never());
+        let in_use = Some(Arc::new(in_use.map_err(installation_error)?));
         Ok(Some(Installation { _in_use: in_use, ..Installation::read(&dir)? }))
     }
 
     /// Waits until nobody else is making or removing an installation.
-    fn claim(&self, dir: &Path, say: &dyn Fn(&str)) -> Result<Claim, Error> {
-        for round in 0_u64.. {
-            if let Some(claim) = Claim::attempt(dir).map_err(Error::io("lock", dir))? {
-                return Ok(claim);
-            }
-            if self.is_cancelled() {
-                break;
-            }
-            if round == 25 {
-                say("waiting for another sealrun to install it");
-            }
-            std::thread::sleep(POLL);
+    fn claim(&self, dir: &Path, say: &dyn Fn(&str)) -> Result<Lock, Error> {
+        let file = beside(dir, "lock");
+        if let Ok(lock) = Lock::wait(&file, LockMode::Exclusive, Deadline::after(QUIET_WAIT)) {
+            return Ok(lock);
         }
-        Err(sealrun_sandbox::Error::Cancelled.into())
-    }
-}
-
-struct Claim(File);
-
-impl Claim {
-    fn attempt(dir: &Path) -> io::Result<Option<Self>> {
-        let file = File::options().append(true).create(true).open(beside(dir, "lock"))?;
-        match file.try_lock() {
-            Ok(()) => Ok(Some(Self(file))),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error),
-        }
-    }
-}
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        // A child that another thread has just forked would keep it until it execs.
-        let _ = self.0.unlock();
+        say("waiting for another sealrun to install it");
+        let cancelled = || self.is_cancelled();
+        Lock::wait(&file, LockMode::Exclusive, Deadline::never().or_when(&cancelled)).map_err(installation_error)
     }
 }
 
@@ -223,15 +201,15 @@ pub fn installations(home: &Path) -> Vec<Installation> {
 pub fn remove_installations(home: &Path, all: bool) -> (usize, u64) {
     let (mut count, mut bytes) = (0, 0);
     for (dir, is_whole) in folders(home).into_iter().filter(|(_, is_whole)| all || !is_whole) {
-        let Ok(Some(_claim)) = Claim::attempt(&if is_whole { dir.clone() } else { dir.with_extension("") }) else {
-            continue;
-        };
-        if File::open(dir.join(RECORD)).is_ok_and(|record| record.try_lock().is_err()) {
+        let finished = if is_whole { dir.clone() } else { dir.with_extension("") };
+        let Ok(Some(_claim)) = Lock::attempt(&beside(&finished, "lock"), LockMode::Exclusive) else { continue };
+        let record = dir.join(RECORD);
+        if record.exists() && !matches!(Lock::attempt(&record, LockMode::Exclusive), Ok(Some(_))) {
             continue;
         }
         let size = open_to_all(&dir).unwrap_or(0);
         // With its record gone first, what a kill leaves of it is not taken for whole.
-        let _ = fs::remove_file(dir.join(RECORD));
+        let _ = fs::remove_file(record);
         if fs::remove_dir_all(&dir).is_ok() {
             (count, bytes) = (count + usize::from(is_whole), bytes + size);
         }

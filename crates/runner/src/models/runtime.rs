@@ -120,7 +120,7 @@ impl Bundle {
         let mut libraries = BTreeMap::new();
         for some in [std::slice::from_ref(&self.original)].into_iter().chain(modules.chunks(200)) {
             // It fails on static programs and on modules for other systems, and still lists the rest.
-            let (_, listing) = tools.attempt(tools.command("ldd")?.args(some))?;
+            let listing = tools.attempt(tools.command("ldd")?.args(some))?.stdout_text();
             let lines = listing.lines().filter_map(|line| Some(line.strip_prefix('\t')?.rsplit_once(" (")?.0));
             for line in lines {
                 let (name, path) = line.split_once(" => ").unwrap_or((line, line));

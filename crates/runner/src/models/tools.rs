@@ -1,95 +1,72 @@
 //! Running the host's npm, pip and interpreters for an installation.
 
-use std::fs::File;
-use std::io::Read;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::process::Command;
+use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group};
-use sealrun_sandbox::{Cancel, find_program};
+use sealrun_host::{Deadline, Output, Program, find_program, install_hint};
+use sealrun_sandbox::Cancel;
 
-use crate::{Error, log_tail};
+use crate::Error;
 
-pub(super) const POLL: Duration = Duration::from_millis(20);
 const TIMEOUT: Duration = Duration::from_secs(30 * 60);
-const MAX_OUTPUT_BYTES: u64 = 16 << 20;
+/// How much of a failed program's complaint is shown.
+const SHOWN_LINES: usize = 15;
 
 pub(super) struct Tools<'a> {
-    /// An empty folder, so that no project's settings are picked up. It also takes the output.
+    /// An empty folder, so that no project's settings are picked up.
     pub(super) workdir: PathBuf,
     pub(super) cancel: &'a Cancel,
 }
 
 impl Tools<'_> {
-    /// A command that gets no key, and does not outlive this thread.
+    /// A command that gets no key.
     pub(super) fn command(&self, program: &str) -> Result<Command, Error> {
         if !cfg!(target_os = "linux") {
             let message = "an agent's program is installed with this machine's own tools, so only on Linux";
             return Err(Error::refused(message, "use the agent `shell`, or run sealrun on Linux"));
         }
-        let mut command = Command::new(require("setpriv")?);
-        command.args(["--pdeathsig", "KILL"]).arg(require(program)?);
+        let mut command = Command::new(require(program)?);
         for name in sealrun_gateway::KEY_VARIABLES {
             command.env_remove(name);
         }
-        command.current_dir(&self.workdir).process_group(0).stdin(Stdio::null());
+        command.current_dir(&self.workdir);
         Ok(command)
     }
 
     /// What the command prints. It must succeed.
     pub(super) fn output(&self, command: &mut Command, hint: &str) -> Result<String, Error> {
-        let (succeeded, output) = self.attempt(command)?;
-        if succeeded {
-            return Ok(output);
+        let output = self.attempt(command)?;
+        if output.status.success() {
+            return Ok(output.stdout_text());
         }
-        let program = command.get_args().nth(2).map(Path::new).and_then(Path::file_name).unwrap_or_default();
-        let said = log_tail(&self.workdir.join("errors")).unwrap_or_else(|| "it gave no reason".into());
+        let program = Path::new(command.get_program()).file_name().unwrap_or_default();
+        let lines: Vec<&str> = output.stderr.trim_end().lines().collect();
+        let said = match &lines[lines.len().saturating_sub(SHOWN_LINES)..] {
+            [] => "it gave no reason".into(),
+            last => last.join("\n"),
+        };
         Err(Error::refused(format!("cannot install the agent, because `{}` failed:\n{said}", program.display()), hint))
     }
 
-    /// Whether the command succeeded, and what it printed.
-    pub(super) fn attempt(&self, command: &mut Command) -> Result<(bool, String), Error> {
-        let [output, errors] = ["output", "errors"].map(|name| self.workdir.join(name));
-        let mut start = || command.stdout(File::create(&output)?).stderr(File::create(&errors)?).spawn();
-        let mut child = start().map_err(Error::io("run a program in", &self.workdir))?;
-        let started = Instant::now();
-        let status = loop {
-            if let Some(status) = child.try_wait().map_err(Error::io("wait for a program in", &self.workdir))? {
-                break status;
-            }
-            if self.cancel.is_cancelled() || started.elapsed() > TIMEOUT {
-                let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
-                let _ = child.wait();
-                return Err(if self.cancel.is_cancelled() {
-                    sealrun_sandbox::Error::Cancelled.into()
-                } else {
-                    Error::refused(
-                        "installing the agent took over 30 minutes",
-                        "check your way to the package registry",
-                    )
-                });
-            }
-            std::thread::sleep(POLL);
-        };
-        let mut bytes = Vec::new();
-        let read = File::open(&output).and_then(|file| file.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes));
-        read.map_err(Error::io("read", &output))?;
-        Ok((status.success(), String::from_utf8_lossy(&bytes).into_owned()))
+    /// How the command ended, well or not.
+    pub(super) fn attempt(&self, command: &mut Command) -> Result<Output, Error> {
+        let cancelled = || self.cancel.is_cancelled();
+        Program::new(command).output(Deadline::after(TIMEOUT).or_when(&cancelled)).map_err(installation_error)
+    }
+}
+
+pub(super) fn installation_error(error: sealrun_host::Error) -> Error {
+    match error {
+        sealrun_host::Error::Cancelled => sealrun_sandbox::Error::Cancelled.into(),
+        sealrun_host::Error::Io { action, path, cause } => Error::io(action, &path)(cause),
+        other => Error::refused(format!("cannot install the agent: {other}"), "check your way to the package registry"),
     }
 }
 
 pub(super) fn require(program: &str) -> Result<PathBuf, Error> {
-    let package = match program {
-        "ldd" => "libc-bin",
-        "node" => "nodejs",
-        "rg" => "ripgrep",
-        "setpriv" => "util-linux",
-        other => other,
-    };
     find_program(program).ok_or_else(|| {
         let message = format!("installing this agent needs `{program}`, which this machine lacks");
-        Error::refused(message, format!("install it: `sudo apt-get install {package}`"))
+        Error::refused(message, install_hint(program))
     })
 }
