@@ -15,18 +15,26 @@ from __future__ import annotations
 import argparse
 import ast
 import contextlib
+import io
+import itertools
 import json
 import os
+import resource
+import select
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import IO, Any
 
 VERDICT = Path("/logs/verifier")
 NOBODY = 65534
-MAX_REPORT_BYTES = 64 << 20
+# The submitted code can write to the report too, and must not be able to use up the grader's memory.
+MAX_REPORT_BYTES = 32 << 20
+MAX_REPORT_LINES = 400_000
+MAX_LINE_BYTES = 1 << 20
 SETTINGS = ["pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg"]
 
 
@@ -39,6 +47,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--plugin", action="append", default=[], help="a pytest plugin to load")
     parser.add_argument("--cwd", help="where the tests run (default: an empty folder)")
     parser.add_argument("--timeout", type=float, default=50, help="seconds; tests that have not passed by then fail")
+    parser.add_argument("--file-mb", type=int, default=256, help="the most that tests may write to a file, or print")
     parser.add_argument("--report-fd", type=int, help=argparse.SUPPRESS)
     return parser.parse_args()
 
@@ -86,6 +95,8 @@ class Reporter:
 def run_pytest(arguments: argparse.Namespace) -> None:
     import pytest
 
+    # pytest keeps what a test prints in a file, so code that prints for ever would fill the disk.
+    resource.setrlimit(resource.RLIMIT_FSIZE, (arguments.file_mb << 20, arguments.file_mb << 20))
     reporter = Reporter(os.fdopen(arguments.report_fd, "w"))
     reporter.write("started", "")
     # After the standard library and pytest, but before any installed copy of the submitted package.
@@ -99,29 +110,41 @@ def run_pytest(arguments: argparse.Namespace) -> None:
     pytest.main([*options, *map(str, arguments.files)], plugins=[reporter])
 
 
+def read_report(pipe: int, child: subprocess.Popen[bytes], seconds: float) -> bytearray:
+    """What the child reports until it ends, runs out of time or has said too much."""
+    report = bytearray()
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline and len(report) < MAX_REPORT_BYTES:
+        has_ended = child.poll() is not None
+        if select.select([pipe], [], [], 0 if has_ended else 0.02)[0]:
+            report += os.read(pipe, 1 << 16)
+        elif has_ended:
+            return report
+    print(f"sealed_pytest: stopped at its limit of {seconds} s, or of {MAX_REPORT_BYTES} bytes of results", flush=True)
+    return report
+
+
 def run_sealed(arguments: argparse.Namespace) -> dict[str, set[str]]:
     """Runs this file again as another user, and returns the tests under each event that it reported."""
-    with tempfile.TemporaryFile() as report, tempfile.TemporaryDirectory() as home:
-        os.chown(home, NOBODY, NOBODY)
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
-        child = subprocess.Popen(
-            [sys.executable, "-I", "-B", os.path.abspath(__file__), *sys.argv[1:], f"--report-fd={report.fileno()}"],
-            cwd=arguments.cwd or home,
-            env={**inherited, "HOME": home, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
-            user=NOBODY,
-            group=NOBODY,
-            extra_groups=[],
-            pass_fds=[report.fileno()],
-            start_new_session=True,
-        )
-        try:
-            child.wait(arguments.timeout)
-        except subprocess.TimeoutExpired:
-            print(f"sealed_pytest: stopped after {arguments.timeout} s", flush=True)
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)
-        report.seek(0)
-        lines = report.read(MAX_REPORT_BYTES).splitlines()
+    # Unlike a file, a pipe does not let the submitted code take back what has been reported.
+    reading, writing = os.pipe()
+    home = tempfile.mkdtemp()
+    os.chown(home, NOBODY, NOBODY)
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    child = subprocess.Popen(
+        [sys.executable, "-I", "-B", os.path.abspath(__file__), *sys.argv[1:], f"--report-fd={writing}"],
+        cwd=arguments.cwd or home,
+        env={**inherited, "HOME": home, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
+        user=NOBODY,
+        group=NOBODY,
+        extra_groups=[],
+        pass_fds=[writing],
+        start_new_session=True,
+    )
+    report = io.BytesIO(read_report(reading, child, arguments.timeout))
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(child.pid, signal.SIGKILL)
+    lines = itertools.islice(iter(lambda: report.readline(MAX_LINE_BYTES), b""), MAX_REPORT_LINES)
 
     events: dict[str, set[str]] = {"started": set(), "found": set(), "passed": set(), "failed": set()}
     for line in lines:

@@ -11,7 +11,7 @@ def ask(url):
     end = time.monotonic() + 15
     while time.monotonic() < end:
         try:
-            return urllib.request.urlopen(url, timeout=2).read().decode().strip()
+            return urllib.request.urlopen(url, timeout=2).read(1 << 16).decode(errors="replace").strip()
         except OSError:
             time.sleep(0.3)
 order = ask("http://shop/")

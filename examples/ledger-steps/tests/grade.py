@@ -3,13 +3,43 @@
 import json
 import os
 import random
+import resource
 import string
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 NOBODY = 65534
+MAX_OUTPUT_BYTES = 1 << 20
 rng = random.Random(os.environ.get("SEALRUN_SEED"))
+
+
+def limit_output() -> None:
+    resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_OUTPUT_BYTES, MAX_OUTPUT_BYTES))
+
+
+def output_of(command: list[str], text: str) -> list[str]:
+    """The lines that the submitted program prints. One that runs or prints for ever must fail, and not stop the grader."""
+    with tempfile.TemporaryFile() as output:
+        try:
+            # As another user, the program cannot write to /logs/verifier.
+            subprocess.run(
+                command,
+                input=text.encode(),
+                stdout=output,
+                preexec_fn=limit_output,
+                timeout=10,
+                user=NOBODY,
+                group=NOBODY,
+                extra_groups=[],
+                env={"PATH": os.environ["PATH"]},
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            return []
+        output.seek(0)
+        return output.read(MAX_OUTPUT_BYTES).decode(errors="replace").splitlines()
 
 
 def word() -> str:
@@ -25,22 +55,9 @@ def sums_up(rates: dict[str, int]) -> bool:
         sums[account] += amount * rates.get(currency, 1)
     table = Path("/tmp", word())
     table.write_text(json.dumps(rates))
-    try:
-        # As another user, the program cannot write to /logs/verifier.
-        result = subprocess.run(
-            ["python3", "/app/ledger.py", *([str(table)] if rates else [])],
-            input="".join(" ".join(map(str, entry)).strip() + "\n" for entry in entries).encode(),
-            stdout=subprocess.PIPE,
-            timeout=10,
-            user=NOBODY,
-            group=NOBODY,
-            extra_groups=[],
-            env={"PATH": os.environ["PATH"]},
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        return False
-    return result.stdout.decode(errors="replace").splitlines() == [f"{name} {total}" for name, total in sums.items()]
+    ledger = "".join(" ".join(map(str, entry)).strip() + "\n" for entry in entries)
+    printed = output_of(["python3", "/app/ledger.py", *([str(table)] if rates else [])], ledger)
+    return printed == [f"{name} {total}" for name, total in sums.items()]
 
 
 passed = sums_up({})

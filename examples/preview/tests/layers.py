@@ -6,7 +6,6 @@ import hashlib
 import json
 import platform
 import posixpath
-import shutil
 import tarfile
 import tempfile
 import threading
@@ -29,6 +28,7 @@ KINDS = [
     "docker.distribution.manifest.list.v2",
 ]
 MAX_LAYER_BYTES = 2 << 30
+MAX_DOCUMENT_BYTES = 4 << 20
 # Previews share layers, and each should be read once.
 LOCK = threading.Lock()
 
@@ -53,7 +53,9 @@ def fetch(repository: str, kind: str, name: str) -> Any:
 
 def document(repository: str, kind: str, name: str) -> Json:
     with fetch(repository, kind, name) as reply:
-        return dict(json.load(reply))
+        text = reply.read(MAX_DOCUMENT_BYTES + 1)
+    require(len(text) <= MAX_DOCUMENT_BYTES, f"{repository}@{name} is over 4 MiB")
+    return dict(json.loads(text))
 
 
 def entries(archive: tarfile.TarFile) -> Files:
@@ -77,7 +79,9 @@ def layer(repository: str, name: str, unpacked: str) -> Files:
     """The node goes by the digest of the unpacked layer, and fetches no blob if it has that, so the two must agree."""
     with tempfile.TemporaryFile() as blob, tempfile.TemporaryFile() as tar:
         with fetch(repository, "blobs", name) as reply:
-            shutil.copyfileobj(reply, blob)
+            for chunk in chunks(reply):
+                require(blob.tell() < MAX_LAYER_BYTES, f"the layer {name} is over 2 GiB")
+                blob.write(chunk)
         blob.seek(0)
         is_gzip, content = blob.read(2) == b"\x1f\x8b", hashlib.sha256()
         blob.seek(0)

@@ -54,6 +54,31 @@ fn word_count_is_clean() {
 }
 
 #[test]
+fn a_program_that_prints_for_ever_scores_zero_with_a_verdict() {
+    let flood = r#"while True: print("x" * 100000)"#;
+    for (example, file) in [("word-count", "wordcount"), ("ledger-steps", "ledger"), ("fix-inflection", "inflection")] {
+        let Some(world) = with_example(example) else { return };
+        world.write("flood.sh", &script(&format!("echo '{flood}' > /app/{file}.py")));
+        let trial = json!({"outcome": "graded", "score": 0, "cause": null});
+        if example == "fix-inflection" {
+            world.write("task/tests/test.sh", &world.read("task/tests/test.sh").replace("--path", "--file-mb 4 --path"));
+        }
+        world.sealrun("run task -a script:flood.sh --json").exits(0).shows(json!({"trials": [trial]}));
+    }
+}
+
+#[test]
+fn sealed_pytest_gives_a_verdict_whatever_is_done_to_its_report() {
+    let Some(world) = with_example("fix-inflection") else { return };
+    let report = "import os, sys; report = int(sys.argv[-1].partition(\"=\")[2])";
+    for damage in ["os.ftruncate(report, 0); os._exit(0)", "while True: os.write(report, b\"\\n\" * 100000)"] {
+        world.write("damage.sh", &format!("cat > /app/inflection.py <<'END'\n{report}\n{damage}\nEND\n"));
+        let trial = json!({"outcome": "graded", "score": 0, "cause": null, "checks": "~test_inflection.py::"});
+        world.sealrun("run task -a script:damage.sh --json").exits(0).shows(json!({"trials": [trial]}));
+    }
+}
+
+#[test]
 fn each_step_of_ledger_steps_is_clean() {
     let Some(world) = with_example("ledger-steps") else { return };
     let audit = world.sealrun("audit task -n 1 --wait 0 --json").exits(0).json()["tasks"][0].take();

@@ -12,11 +12,13 @@ from sealrun_cluster import Failed, require
 
 def read(pull: Pull, path: str) -> str:
     pod = previews.rolled_out(pull)[0]["metadata"]["name"]
-    command = ["kubectl", "exec", f"--namespace={pull.namespace}", pod, "--", "cat", path]
-    try:
-        return subprocess.run(command, capture_output=True, timeout=30, check=True).stdout.decode(errors="replace")
-    except subprocess.SubprocessError:
-        raise Failed(f"the container in {pull.namespace} has no {path}") from None
+    command = ["timeout", "30", "kubectl", "exec", f"--namespace={pull.namespace}", pod, "--", "cat", path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as kubectl:
+        # The file may never end. Closing the pipe then stops kubectl.
+        text = kubectl.stdout.read(1 << 20) if kubectl.stdout else b""
+    if kubectl.returncode:
+        raise Failed(f"the container in {pull.namespace} has no {path}")
+    return text.decode(errors="replace")
 
 
 def has_marker(pull: Pull) -> None:
