@@ -26,6 +26,8 @@ HERE = Path(__file__).resolve().parent
 SOURCE = HERE / "source"
 PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull"}
 NO_REGISTRY = re.compile("failed to do request|dial tcp|no such host|toomanyrequests")
+NO_SERVER = re.compile("Unable to connect to the server: |The connection to the server .* was refused")
+MAX_KEPT_BYTES = 1 << 16
 # bash calls this in place of a command that is not there, wherever in a pipeline or a condition it stands.
 MISSING_COMMAND = """command_not_found_handle() {
   echo "$1: command not found" >&2
@@ -64,21 +66,36 @@ def await_account(kubectl: str, namespace: str) -> None:
         time.sleep(0.2)
 
 
+def pass_on(command: list[str]) -> tuple[int, str]:
+    """Runs a command with this process's streams, and returns its status and the end of its standard error."""
+    said = b""
+    # Open descriptors are passed on for the sake of `-f <(...)`.
+    with subprocess.Popen(command, close_fds=False, stderr=subprocess.PIPE) as child:
+        while child.stderr and (chunk := os.read(child.stderr.fileno(), MAX_KEPT_BYTES)):
+            sys.stderr.buffer.write(chunk)
+            sys.stderr.buffer.flush()
+            said = (said + chunk)[-MAX_KEPT_BYTES:]
+    status = child.returncode if child.returncode >= 0 else 128 - child.returncode
+    return status, said.decode(errors="replace").strip()
+
+
+def was_cut_off(said: str) -> bool:
+    """Whether kubectl's own last words are that it did not reach the server. A pod's program may have spoken before."""
+    last = said.rpartition("\n")[2]
+    return NO_SERVER.match(last) is not None and "terminated" not in last
+
+
 def act_as_kubectl(kubectl: str, phase: str, arguments: list[str]) -> int:
     builds = phase == "setup" and bool({"apply", "create"} & set(arguments))
-    # Open descriptors are passed on for the sake of `-f <(...)`.
-    done = subprocess.run([kubectl, *arguments], close_fds=False, stderr=subprocess.PIPE if builds else None)
-    said = (done.stderr or b"").decode(errors="replace")
-    sys.stderr.write(said)
+    status, said = pass_on([kubectl, *arguments])
     call = " ".join(["kubectl", *arguments])[:200]
-    if done.returncode == 0:
+    if status == 0:
         if builds and len(arguments) == 3 and arguments[:2] in (["create", "namespace"], ["create", "ns"]):
             await_account(kubectl, arguments[2])
     elif (health := ask(kubectl, "get", "--raw", "/readyz")).returncode:
         record("faults", f"`{call}` failed while the API server was unwell: {health.stderr.strip()[-300:]}")
-    elif builds and "already exists" not in said:
-        record("faults", f"`{call}` failed: {said.strip()[-300:]}")
-    status = done.returncode if done.returncode >= 0 else 128 - done.returncode
+    elif was_cut_off(said) or (builds and "already exists" not in said):
+        record("faults", f"`{call}` failed: {said[-300:]}")
     record("statuses", str(status))
     return status
 

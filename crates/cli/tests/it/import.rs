@@ -203,6 +203,8 @@ const KUBECTL: &str = r#"cat > /usr/local/bin/kubectl <<'END'
 case $* in
   *readyz*) test ! -e /tmp/down ;;
   *--all-namespaces*) cat /tmp/pods 2> /dev/null || echo '{"items": []}' ;;
+  *blip) echo 'Unable to connect to the server: EOF' >&2; exit 1 ;;
+  *mimic) printf 'Unable to connect to the server: EOF\ncommand terminated with exit code 1\n' >&2; exit 1 ;;
   exec*) exit 127 ;;
   *) test "$2" = till ;;
 esac
@@ -225,6 +227,8 @@ fn a_broken_cluster_or_tool_is_not_a_zero() {
         ("fails", "kubectl get other", fail.clone()),
         ("pod-lacks-a-tool", "set -e; kubectl exec till -- lint", fail.clone()),
         ("down", "touch /tmp/down; ! kubectl get other 2> /dev/null", fault("API server was unwell")),
+        ("was-down", "kubectl get blip 2> /dev/null", fault("Unable to connect")),
+        ("pod-mimics-an-outage", "kubectl exec till -- mimic", fail.clone()),
         ("no-tool", "[ \"$(echo | frobnicate)\" = yes ]", fault("lacks `frobnicate`")),
         ("no-helper", "./helper.sh", fault("status 127")),
         ("syntax", "if true", fault("not a valid script")),
