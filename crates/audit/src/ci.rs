@@ -65,8 +65,13 @@ impl Audit {
     }
 
     /// SARIF 2.1.0. Each result points at the task's file that has to change, relative to `base` where it can.
+    ///
+    /// Waived findings are left out, because GitHub ignores SARIF's `suppressions` and would show them as open.
     pub fn sarif(&self, base: &Path) -> Value {
-        let all = || self.tasks.iter().flat_map(|task| task.findings.iter().map(move |finding| (task, finding)));
+        let all = || {
+            let findings = self.tasks.iter().flat_map(|task| task.findings.iter().map(move |finding| (task, finding)));
+            findings.filter(|(_, finding)| finding.waived.is_none())
+        };
         let rules: std::collections::BTreeSet<String> = all().map(|(_, finding)| finding.rule()).collect();
         let result = |(task, finding): (&TaskAudit, &Finding)| {
             json!({
@@ -75,7 +80,6 @@ impl Audit {
                 // Viewers read square brackets as a link.
                 "message": {"text": details(finding).replace('\\', "\\\\").replace('[', "\\[").replace(']', "\\]")},
                 "locations": [{"physicalLocation": {"artifactLocation": {"uri": location(task, finding, base)}, "region": {"startLine": 1}}}],
-                "suppressions": finding.waived.iter().map(|reason| json!({"kind": "inSource", "justification": reason})).collect::<Value>(),
             })
         };
         let gaps = self.tasks.iter().flat_map(|task| {

@@ -67,7 +67,9 @@ fn a_waived_finding_stays_visible_and_a_stale_waiver_is_reported() {
         &audited(&world, 0)["findings"],
         &json!({"kind": "leak", "severity": "warning", "waived": "Finding it is the task."}),
     );
-    world.sealrun(QUICK).exits(0).says("waived[leak]").says("Finding it is the task.").says("1 waived");
+    let said = world.sealrun(&format!("{QUICK} --sarif a.sarif"));
+    said.exits(0).says("waived[leak]").says("Finding it is the task.").says("1 waived");
+    assert_fits(&world.json("a.sarif")["runs"][0]["results"], json!([{"ruleId": "setup"}]));
 }
 
 fn a_waiver_needs_a_kind_and_a_reason() {
