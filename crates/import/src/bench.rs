@@ -56,7 +56,8 @@ pub(crate) fn draft(source: &Source, yaml: &Yaml<'_>) -> Draft {
     let (needed, absent) = needed_images(source, &world, &prompt, &text_of(&setup), checks);
     draft.images = needed;
 
-    let mut settings = json!({"place": credit::place(source), "images": draft.images, "absent_images": absent});
+    let mut settings =
+        json!({"place": credit::path_in_repository(source), "images": draft.images, "absent_images": absent});
     for (phase, script) in [("setup", &setup), ("cleanup", &cleanup)] {
         if let Some(script) = script {
             draft.cluster_step(phase, source, script, &settings);
@@ -95,7 +96,7 @@ fn prompt(source: &Source, yaml: &Yaml<'_>) -> Option<(String, Option<String>)> 
         let message = format!("`script` is a conversation of {} prompts, and a task has one instruction", steps.len());
         source.error(
             "multi-turn",
-            yaml.place("script"),
+            yaml.location("script"),
             message,
             "join them into one, if that keeps the task's meaning",
         );
@@ -107,7 +108,7 @@ fn prompt(source: &Source, yaml: &Yaml<'_>) -> Option<(String, Option<String>)> 
     match (text("prompt"), text("promptFile")) {
         (Some(prompt), None) => Some((prompt.into(), None)),
         (None, Some(name)) => {
-            let file = source.named(name, yaml.place("script"))?;
+            let file = source.named(name, yaml.location("script"))?;
             Some((source.read(&file)?, Some(file)))
         }
         _ => refuse(),
@@ -117,7 +118,7 @@ fn prompt(source: &Source, yaml: &Yaml<'_>) -> Option<(String, Option<String>)> 
 fn require_known(source: &Source, yaml: &Yaml<'_>, list: &str, item: &Map<String, Value>, known: &[&str]) {
     for key in item.keys().filter(|key| !known.iter().any(|known| key.eq_ignore_ascii_case(known))) {
         let message = format!("`{key}` in `{list}` cannot be converted");
-        source.error("unknown-key", yaml.place(list), message, &format!("the keys are `{}`", known.join("` and `")));
+        source.error("unknown-key", yaml.location(list), message, &format!("the keys are `{}`", known.join("` and `")));
     }
 }
 
@@ -147,7 +148,7 @@ fn expectations(source: &Source, yaml: &Yaml<'_>) -> Vec<Value> {
                 let message = format!("`{text}` is not a pattern that Go and Python both read, and read alike");
                 source.error(
                     "bad-pattern",
-                    yaml.place("expect"),
+                    yaml.location("expect"),
                     message,
                     "escape signs such as `(`, and spell classes out",
                 );
@@ -170,7 +171,7 @@ fn judge_grading(source: &Source, yaml: &Yaml<'_>, expect: &[Value]) {
         }
         return;
     }
-    let warn = |code, message: &str, hint| source.warn(code, yaml.place("expect"), message, hint);
+    let warn = |code, message: &str, hint| source.warn(code, yaml.location("expect"), message, hint);
     let message = format!("`expect` is matched against {ANSWER}, which the instruction now asks for");
     warn("answer-file", &message, "k8s-ai-bench matches the end of the agent's output, so pass rates may differ");
     if has_verifier {
@@ -240,4 +241,33 @@ fn toolbox(source: &Source, run: &BTreeSet<String>, draft: &mut Draft) -> Option
     let install = format!("apt-get update && apt-get install -y --no-install-recommends {packages}");
     draft.text("environment/Dockerfile", format!("FROM {BASE_IMAGE}\nRUN {install} && rm -rf /var/lib/apt/lists/*\n"));
     None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_that_python_reads_in_another_way_are_recognised() {
+        for text in [r"\pL", r"end\z", r"\x{41}", "(?<name>a)", "[[:alpha:]]", "a(?i)b", "(?U)a+"] {
+            assert!(NOT_PYTHON.is_match(text), "{text}");
+        }
+        for text in [r"till-\d+", "(?i)ready", r"\\p", "(?P<name>a)", "(?:a|b)"] {
+            assert!(!NOT_PYTHON.is_match(text), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_task_needs_of_the_cluster_only_what_its_verifier_would_notice() {
+        let cases: [(&str, &str, &[&str]); 5] = [
+            ("kind: NetworkPolicy", "kubectl get networkpolicy", &[]),
+            ("kind: NetworkPolicy", "kubectl exec a -- curl b", &["dns", "network-policy"]),
+            ("", "kubectl top pods", &["metrics"]),
+            ("kind: PersistentVolumeClaim", "", &["storage"]),
+            ("# kind: PersistentVolumeClaim", "", &[]),
+        ];
+        for (world, verifier, wanted) in cases {
+            assert_eq!(needs(world, verifier), wanted, "{world}; {verifier}");
+        }
+    }
 }

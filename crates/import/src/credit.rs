@@ -24,7 +24,7 @@ pub(crate) fn repository(source: &Source) -> Option<&Path> {
 }
 
 /// The task's path in its repository, or else its last two parts.
-pub(crate) fn place(source: &Source) -> String {
+pub(crate) fn path_in_repository(source: &Source) -> String {
     let top = repository(source).or_else(|| source.real.ancestors().nth(2)).unwrap_or(&source.real);
     source.real.strip_prefix(top).unwrap_or(Path::new("")).to_string_lossy().into_owned()
 }
@@ -50,7 +50,7 @@ pub(crate) fn add(source: &Source, draft: &mut Draft) {
     }
     let facts = [
         ("repository", json!(address(top))),
-        ("path", json!(place(source))),
+        ("path", json!(path_in_repository(source))),
         ("license", json!(licence)),
         ("license_files", json!(files)),
     ];

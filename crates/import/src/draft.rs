@@ -83,10 +83,10 @@ impl Draft {
     /// whatever manifests it finds at the top.
     pub(crate) fn cluster_step(&mut self, phase: &str, source: &Source, script: &str, settings: &Value) {
         self.script(format!("cluster/imported/source/{script}"), source.dir.join(script));
-        let quoted = script.replace('\'', r"'\''");
+        let quoted = shlex::try_quote(script).expect("the name of a file has no NUL");
         self.text(
             &format!("cluster/{phase}.sh"),
-            format!("#!/bin/sh\nexec python3 -Bsu imported/watch.py {phase} '{quoted}'\n"),
+            format!("#!/bin/sh\nexec python3 -Bsu imported/watch.py {phase} {quoted}\n"),
         );
         self.watcher("cluster/imported", settings);
     }
@@ -178,5 +178,21 @@ fn literal(value: &Value) -> String {
         Value::Number(number) if number.is_u64() && !number.is_i64() => format!("\"{number}\""),
         // JSON's other values are TOML's too, but for this one character.
         _ => value.to_string().replace('\u{7f}', "\\u007F"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn toml_leaves_out_what_is_empty_and_quotes_what_is_odd() {
+        let tables = [
+            ("[agent]", json!({"timeout_sec": null, "needs": []})),
+            ("[metadata]", json!({"a b": "\u{7f}", "big": u64::MAX, "owner": {"tags": ["x", null]}})),
+        ];
+        let wanted =
+            "[metadata]\n\"a b\" = \"\\u007F\"\nbig = \"18446744073709551615\"\nowner = { tags = [\"x\", \"\"] }\n";
+        assert_eq!(toml(tables.iter()), wanted);
     }
 }

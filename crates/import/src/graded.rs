@@ -45,7 +45,7 @@ pub(crate) fn draft(source: &Source, yaml: &Yaml<'_>) -> Draft {
     let world = [SETUP, SOLUTION, GRADER].map(|file| scripts::code(&source.text(file))).join("\n");
     let is_cluster = world.contains("kubectl");
     let pod_images: Vec<_> = images::named_in(&world).into_iter().filter(|_| is_cluster).collect();
-    let mut settings = json!({"place": credit::place(source), "images": pod_images});
+    let mut settings = json!({"place": credit::path_in_repository(source), "images": pod_images});
 
     let has_run = pattern(r"(?im)^\s*(RUN|ENTRYPOINT)\b.*(sh +|/|&& *)setup\.sh")
         .captures_iter(&dockerfile)
@@ -104,7 +104,7 @@ fn prompt<'a>(source: &Source, yaml: &'a Yaml<'_>) -> Option<&'a str> {
             let message = "`prompt` is a list, and a task has one instruction";
             source.error(
                 "multi-turn",
-                yaml.place("prompt"),
+                yaml.location("prompt"),
                 message,
                 "join its items, if that keeps the task's meaning",
             );

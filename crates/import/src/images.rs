@@ -50,3 +50,44 @@ pub(crate) fn bases(dockerfile: &str) -> Vec<String> {
     }
     bases
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn images_are_found_in_manifests_flags_and_variables() {
+        let cases: [(&str, &[&str]); 7] = [
+            ("containers:\n- image: \"nginx:1.27\" # pinned", &["nginx:1.27"]),
+            (r#"kubectl patch x -p '{"name": "a", "image": "redis"}'"#, &["redis"]),
+            ("kubectl run probe --image=busybox:latest", &["busybox"]),
+            ("WEB_IMAGE='host:5000/web@sha256:ab'", &["host:5000/web@sha256:ab"]),
+            (r#"if [ "$IMAGE" != "httpd:2" ]; then"#, &["httpd:2"]),
+            ("# image: nginx", &[]),
+            ("image: $CHOSEN", &[]),
+        ];
+        for (text, images) in cases {
+            assert_eq!(Vec::from_iter(named_in(text)), images, "{text}");
+        }
+    }
+
+    #[test]
+    fn prose_names_only_everyday_images() {
+        let found = mentioned_in("Run `nginx:alpine` beside redis:latest, in the shop.");
+        assert_eq!(Vec::from_iter(found), ["nginx:alpine", "redis"]);
+    }
+
+    #[test]
+    fn the_port_of_a_registry_is_no_tag() {
+        for (image, name) in [("web:1", "web"), ("host:5000/web", "host:5000/web"), ("web:1@sha256:ab", "web")] {
+            assert_eq!(without_tag(image), name);
+        }
+    }
+
+    #[test]
+    fn a_dockerfiles_own_stages_are_no_bases() {
+        let dockerfile =
+            "FROM --platform=linux/amd64 go:1 AS Build\nFROM build\nfrom scratch\nFROM debian\nFROM debian\n";
+        assert_eq!(bases(dockerfile), ["go:1", "debian"]);
+    }
+}

@@ -12,6 +12,8 @@ mod images;
 mod python;
 mod scripts;
 mod source;
+#[cfg(test)]
+mod tests;
 mod yaml;
 
 use std::io;

@@ -64,3 +64,45 @@ fn table(items: &str) -> Option<Map<String, Value>> {
     };
     items.split(',').map(str::trim).filter(|item| !item.is_empty()).map(weight).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_transcript_counts_as_read_only_where_code_uses_it() {
+        let cases = [
+            ("def grade(said):\n    return len(said)\n", true),
+            ("async def grade(said: str) -> Result:\n    return f'{said}'\n", true),
+            ("from elsewhere import grade\n", true),
+            ("def grade(said):\n    \"\"\"said is not needed\"\"\"\n    return 'said'  # said\n", false),
+            ("def grade(said):\n    del said\n    return 1\n", false),
+            ("def grade(said):\n    return unsaid\n\ndef other(said):\n    return said\n", false),
+            ("def grade():\n    return 1\n", false),
+        ];
+        for (code, reads) in cases {
+            assert!(has_grade(code), "{code}");
+            assert_eq!(reads_transcript(code), reads, "{code}");
+        }
+        assert!(!has_grade("def grader():\n    def grade(said): pass\n"));
+    }
+
+    #[test]
+    fn weights_are_taken_only_where_the_source_leaves_no_doubt() {
+        let cases = [
+            ("weights = {'a': 0.75, \"b\": 1 / 4,}", json!({"a": 0.75, "b": 0.25})),
+            ("WEIGHTS: dict = {'reward': 1}\nResult(weights=WEIGHTS)", json!({"reward-subscore": 1.0})),
+            ("Result(weights={'ran': 1})\nweights = {'a': 1, 'b': 2}", json!({"a": 1.0, "b": 2.0})),
+            ("# weights = {'old': 1}\nweights = {'a': 1}", json!({"a": 1.0})),
+            ("weights = {'a': 1, 'b': 1}\nweights = {'a': 1, 'b': 2}", Value::Null),
+            ("weights = {'a': 1}\nweights['b'] = 2", Value::Null),
+            ("weights = {'a': share}", Value::Null),
+            ("weights = computed()", Value::Null),
+            ("weights = {'a': 0}", Value::Null),
+            ("weights = {'a': 1 / 0}", Value::Null),
+        ];
+        for (code, wanted) in cases {
+            assert_eq!(json!(weights(code)), wanted, "{code}");
+        }
+    }
+}

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::credit;
-use crate::source::{Place, Source};
+use crate::source::{Location, Source};
 
 /// Programs that the base image lacks, with their packages in Debian.
 const PACKAGES: [(&str, &str); 11] = [
@@ -59,7 +59,7 @@ pub(crate) fn packages(source: &Source, script: &str) -> BTreeSet<&'static str> 
                 let message =
                     format!("{script} runs `{tool}`, which the image lacks; until it has it, trials are errored");
                 let hint = "install it in the new task's environment/Dockerfile";
-                source.warn("missing-tool", Place(script, Some(index + 1)), message, hint);
+                source.warn("missing-tool", Location(script, Some(index + 1)), message, hint);
             }
         }
     }
@@ -68,7 +68,7 @@ pub(crate) fn packages(source: &Source, script: &str) -> BTreeSet<&'static str> 
 
 /// Refuses a script that uses files of its repository that are not the task's own.
 pub(crate) fn require_self_contained(source: &Source, script: &str) {
-    let (top, place) = (credit::repository(source), credit::place(source));
+    let (top, place) = (credit::repository(source), credit::path_in_repository(source));
     let beside = source.real.join(script).parent().map(Path::to_owned).unwrap_or_default();
     let is_outside = |path: &Path| path.canonicalize().is_ok_and(|real| !real.starts_with(&source.real));
     let leaves = |path: &&str| match path.find("..") {
@@ -82,7 +82,7 @@ pub(crate) fn require_self_contained(source: &Source, script: &str) {
             let message =
                 format!("{script} uses `{}`, which is outside the task's folder", path.trim_start_matches('/'));
             let hint = "copy what it needs into the task's folder, and change the path";
-            source.error("outside-task", Place(script, Some(index + 1)), message, hint);
+            source.error("outside-task", Location(script, Some(index + 1)), message, hint);
         }
     }
 }

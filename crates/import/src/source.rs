@@ -24,9 +24,9 @@ pub(crate) struct Source {
 }
 
 /// A file of the task, and perhaps a line of it.
-pub(crate) struct Place<'a>(pub(crate) &'a str, pub(crate) Option<usize>);
+pub(crate) struct Location<'a>(pub(crate) &'a str, pub(crate) Option<usize>);
 
-impl<'a> From<&'a str> for Place<'a> {
+impl<'a> From<&'a str> for Location<'a> {
     fn from(file: &'a str) -> Self {
         Self(file, None)
     }
@@ -81,7 +81,7 @@ impl Source {
     }
 
     /// The file of the task that a setting names.
-    pub(crate) fn named(&self, written: &str, place: Place<'_>) -> Option<String> {
+    pub(crate) fn named(&self, written: &str, location: Location<'_>) -> Option<String> {
         let written = written.trim().replace('\\', "/");
         let parts = Path::new(&written).components().filter(|part| *part != Component::CurDir);
         let file = parts.collect::<PathBuf>().to_string_lossy().into_owned();
@@ -89,7 +89,7 @@ impl Source {
             return Some(file);
         }
         let message = format!("`{written}` is not a file in the task's folder");
-        self.error("missing-file", place, message, "put it there, and name it by its path from that folder");
+        self.error("missing-file", location, message, "put it there, and name it by its path from that folder");
         None
     }
 
@@ -135,27 +135,27 @@ impl Source {
     pub(crate) fn error<'a>(
         &self,
         code: &'static str,
-        place: impl Into<Place<'a>>,
+        location: impl Into<Location<'a>>,
         message: impl Into<String>,
         hint: &str,
     ) {
-        self.add(Severity::Error, code, &place.into(), message.into(), hint);
+        self.add(Severity::Error, code, &location.into(), message.into(), hint);
     }
 
     pub(crate) fn warn<'a>(
         &self,
         code: &'static str,
-        place: impl Into<Place<'a>>,
+        location: impl Into<Location<'a>>,
         message: impl Into<String>,
         hint: &str,
     ) {
-        self.add(Severity::Warning, code, &place.into(), message.into(), hint);
+        self.add(Severity::Warning, code, &location.into(), message.into(), hint);
     }
 
-    fn add(&self, severity: Severity, code: &'static str, place: &Place<'_>, message: String, hint: &str) {
-        let file = if place.0.is_empty() { self.dir.clone() } else { self.dir.join(place.0) };
+    fn add(&self, severity: Severity, code: &'static str, location: &Location<'_>, message: String, hint: &str) {
+        let file = if location.0.is_empty() { self.dir.clone() } else { self.dir.join(location.0) };
         let problem =
-            Diagnostic { severity, code, message, file, line: place.1, column: None, hint: Some(hint.into()) };
+            Diagnostic { severity, code, message, file, line: location.1, column: None, hint: Some(hint.into()) };
         let mut problems = self.problems.borrow_mut();
         if problems.iter().filter(|known| known.severity == severity).count() < MAX_PROBLEMS
             && !problems.contains(&problem)

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
-use crate::source::{Place, Source};
+use crate::source::{Location, Source};
 
 const MAX_SECONDS: f64 = 365.0 * 86_400.0;
 
@@ -38,7 +38,7 @@ impl<'a> Yaml<'a> {
         };
         let hint =
             "indent with plain spaces, put one after each `:`, and put text that holds `: ` in quotes or under `|`";
-        source.error("yaml-syntax", Place(name, line), format!("{name} is not valid: {message}"), hint);
+        source.error("yaml-syntax", Location(name, line), format!("{name} is not valid: {message}"), hint);
         None
     }
 
@@ -49,19 +49,19 @@ impl<'a> Yaml<'a> {
     pub(crate) fn get(&self, key: &str) -> Option<&Value> {
         self.read.borrow_mut().insert(key.to_ascii_lowercase());
         if self.keys.keys().filter(|name| name.eq_ignore_ascii_case(key)).count() > 1 {
-            self.source.error("bad-value", self.place(key), format!("`{key}` is given twice"), "keep one");
+            self.source.error("bad-value", self.location(key), format!("`{key}` is given twice"), "keep one");
         }
         field(&self.keys, key)
     }
 
-    pub(crate) fn place(&self, key: &str) -> Place<'a> {
+    pub(crate) fn location(&self, key: &str) -> Location<'a> {
         let holds =
             |line: &str| line.split_once(':').is_some_and(|(name, _)| name.trim_end().eq_ignore_ascii_case(key));
-        Place(self.source.yaml_name(), self.text.lines().position(holds).map(|index| index + 1))
+        Location(self.source.yaml_name(), self.text.lines().position(holds).map(|index| index + 1))
     }
 
     pub(crate) fn refuse<T>(&self, key: &str, wanted: &str) -> Option<T> {
-        self.source.error("bad-value", self.place(key), format!("`{key}` must be {wanted}"), "see docs/import.md");
+        self.source.error("bad-value", self.location(key), format!("`{key}` must be {wanted}"), "see docs/import.md");
         None
     }
 
@@ -71,7 +71,7 @@ impl<'a> Yaml<'a> {
 
     /// The file of the task that the key names.
     pub(crate) fn file(&self, key: &str) -> Option<String> {
-        self.source.named(self.string(key)?, self.place(key))
+        self.source.named(self.string(key)?, self.location(key))
     }
 
     pub(crate) fn flag(&self, key: &str) -> bool {
@@ -98,7 +98,7 @@ impl<'a> Yaml<'a> {
         rest.retain(|key, value| !self.read.borrow().contains(&key.to_ascii_lowercase()) && !value.is_null());
         for key in rest.keys().filter(|key| !describes.iter().any(|known| key.eq_ignore_ascii_case(known))) {
             let message = format!("`{key}` has no effect here; it is kept in [metadata]");
-            self.source.warn("unknown-key", self.place(key), message, "if it matters, say the same in task.toml");
+            self.source.warn("unknown-key", self.location(key), message, "if it matters, say the same in task.toml");
         }
         rest.into_iter().map(|(key, value)| (key.to_ascii_lowercase(), value)).collect()
     }
@@ -118,4 +118,25 @@ fn duration(mut text: &str) -> Option<f64> {
         text = rest;
     }
     Some(total)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_read_as_go_writes_them() {
+        let cases = [
+            ("90", Some(90.0)),
+            ("1m30s", Some(90.0)),
+            ("1.5H", Some(5400.0)),
+            ("500ms", Some(0.5)),
+            ("1m30", None),
+            ("2d", None),
+            ("soon", None),
+        ];
+        for (text, seconds) in cases {
+            assert_eq!(duration(text), seconds, "{text}");
+        }
+    }
 }

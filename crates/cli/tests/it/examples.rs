@@ -61,7 +61,8 @@ fn a_program_that_prints_for_ever_scores_zero_with_a_verdict() {
         world.write("flood.sh", &script(&format!("echo '{flood}' > /app/{file}.py")));
         let trial = json!({"outcome": "graded", "score": 0, "cause": null});
         if example == "fix-inflection" {
-            world.write("task/tests/test.sh", &world.read("task/tests/test.sh").replace("--path", "--file-mb 4 --path"));
+            world
+                .write("task/tests/test.sh", &world.read("task/tests/test.sh").replace("--path", "--file-mb 4 --path"));
         }
         world.sealrun("run task -a script:flood.sh --json").exits(0).shows(json!({"trials": [trial]}));
     }

@@ -43,10 +43,6 @@ fn graded(world: &World, folder: &str) {
     write_all(world, folder, &files);
 }
 
-fn task<'a>(report: &'a Value, name: &str) -> &'a Value {
-    report["tasks"].as_array().unwrap().iter().find(|task| task["task"] == name).expect(name)
-}
-
 #[test]
 fn a_bench_task_becomes_a_cluster_task_with_its_credit() {
     let world = World::empty();
@@ -95,48 +91,14 @@ fn a_bench_task_becomes_a_cluster_task_with_its_credit() {
 }
 
 #[test]
-fn every_problem_is_named_and_only_whole_tasks_are_written() {
+fn the_exit_code_says_whether_all_some_or_no_tasks_were_imported() {
     let world = World::empty();
-    let expect = |items: &str| format!("script: [{{prompt: Why?}}]\nexpect: {items}\n");
-    let cases: &[(&str, &str, &[&str])] = &[
-        (
-            "talk",
-            "script: [{prompt: a}, {prompt: b}]\nverifier: gone.sh\ntimeout: soon\n",
-            &["multi-turn", "missing-file", "bad-value"],
-        ),
-        ("ungraded", "script: [{prompt: a}]\n", &["no-grader"]),
-        ("escapes", "script: [{promptFile: ../lib.sh}]\nverifier: check.sh\n", &["missing-file"]),
-        ("broken", "script: [\n", &["yaml-syntax"]),
-        ("twice", "script: []\nscript: []\n", &["yaml-syntax"]),
-        ("deep", &format!("script: {}", "[".repeat(100_000)), &["yaml-syntax"]),
-        ("other", "instruction: Do it.\n", &["unknown-layout"]),
-        ("bare", "prompt: Do it.\n", &["missing-file", "missing-file"]),
-        ("patterns", &expect("[{contains: '('}, {contains: '[[:alpha:]]'}]"), &["bad-pattern", "bad-pattern"]),
-        ("exact", &expect("[{contains: a, equals: b}]"), &["unknown-key"]),
-        ("shares", BENCH, &["outside-task"]),
-        ("linked", BENCH, &["bad-link"]),
-        ("taken", BENCH, &["exists"]),
-    ];
-    for (name, yaml, _) in cases {
-        write_all(&world, &format!("old/{name}"), &[("task.yaml", yaml), ("check.sh", PASSES)]);
-    }
-    write_all(&world, "old/group/sound", &[("task.yaml", BENCH), ("check.sh", PASSES), ("setup.sh", PASSES)]);
+    write_all(&world, "old/sound", &[("task.yaml", BENCH), ("check.sh", PASSES)]);
     write_all(&world, "old/off", &[("task.yaml", &format!("{BENCH}disabled: true\n")), ("check.sh", PASSES)]);
-    world.write("old/lib.sh", "");
-    world.write("old/shares/check.sh", "#!/bin/bash\n. \"$(dirname \"$0\")/../lib.sh\"\n");
-    world.sh("ln -s ../lib.sh old/linked/lib.sh").exits(0);
-    world.write("new/taken/mine", "kept");
-
-    let report = world.sealrun("import old --out new --json").exits(1).json();
-    for (name, _, codes) in cases {
-        let found: Vec<_> = task(&report, name)["errors"].as_array().unwrap().iter().map(|it| &it["code"]).collect();
-        assert_eq!(json!(found), json!(codes), "{name}: {}", task(&report, name));
-    }
-    assert_eq!(task(&report, "off")["outcome"], "skipped");
-    assert_some_fits(&task(&report, "group-sound")["warnings"], &json!({"code": "unused-script"}));
-    assert_eq!(world.sh("ls -A new new/taken").stdout, "new:\ngroup-sound\ntaken\n\nnew/taken:\nmine\n");
-
-    world.sealrun("import old --out new").exits(2).says("`new/group-sound` is already there");
+    world.write("old/broken/task.yaml", "script: [\n");
+    let outcomes = json!([{"outcome": "refused"}, {"outcome": "skipped"}, {"outcome": "imported"}]);
+    world.sealrun("import old --out new --json").exits(1).shows(json!({"tasks": outcomes}));
+    world.sealrun("import old --out new").exits(2).says("`new/sound` is already there");
     world.sealrun("import old/off --out off").exits(0).says("Imported 1 task");
     world.sealrun("import old/off --out old/off/new").exits(2).says("lies within the task");
     world.sealrun("import new --out newer --json").exits(2).shows(json!({"error": {"message": "~no task.yaml"}}));
@@ -171,31 +133,6 @@ fn a_grader_py_task_keeps_its_subscores_and_weights() {
     assert_eq!((&whole["feedback"], &whole["weights"]["exists"]), (&json!("it says 40"), &json!(0.7)));
     world.write("words.sh", "echo many > /app/total");
     trial("script:words.sh", 3, json!({"outcome": "errored", "score": null, "fault": {"log": "~ValueError"}}));
-}
-
-#[test]
-fn what_a_grader_py_task_cannot_keep_is_flagged() {
-    let world = World::empty();
-    let reads = "def grade(said):\n    return Result(weights=dict.fromkeys(NAMES, 1), feedback=f'{said}')\n";
-    let cases = [
-        ("grader.py", reads, "answer-file"),
-        ("grader.py", reads, "computed-weights"),
-        ("Dockerfile", "FROM base\nCOPY solution.sh /root/\n", "answer-in-image"),
-        ("Dockerfile", "FROM base\nCOPY setup.sh /\nRUN bash /setup.sh\n", "setup-in-image"),
-        ("setup.sh", "kubectl create namespace shop\n", "own-cluster"),
-    ];
-    for (file, text, code) in cases {
-        graded(&world, &format!("old/{code}"));
-        world.write(&format!("old/{code}/{file}"), text);
-    }
-    let report = world.sealrun("import old --out new --json").exits(0).json();
-    for (_, _, code) in cases {
-        assert_some_fits(&task(&report, code)["warnings"], &json!({"code": code}));
-    }
-    assert_eq!(world.read("new/answer-in-image/environment/solution.sh"), "");
-    assert!(
-        !world.path("new/setup-in-image/setup").exists() && world.path("new/own-cluster/cluster/setup.sh").exists()
-    );
 }
 
 const KUBECTL: &str = r#"cat > /usr/local/bin/kubectl <<'END'
