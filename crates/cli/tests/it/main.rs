@@ -29,4 +29,5 @@ mod regrade;
 mod report;
 mod repository;
 mod steps;
+mod stored;
 mod trials;

@@ -1,0 +1,2 @@
+#!/bin/sh
+echo $((6 * 7)) > /app/answer

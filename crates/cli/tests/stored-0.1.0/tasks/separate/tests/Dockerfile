@@ -1,0 +1,2 @@
+FROM sample:1
+COPY test.sh /tests/test.sh

@@ -1,0 +1,4 @@
+#!/bin/sh
+sleep "$HOLD"
+echo $((6 * FACTOR)) > answer
+rm kept

@@ -1,0 +1,2 @@
+#!/bin/sh
+exit "$SETUP_EXIT"
