@@ -41,14 +41,6 @@ pub(crate) fn examine(lab: &mut Lab<'_>) -> Result<(), Error> {
             blocked_at = Some(name);
         }
     }
-    if let Some(name) = whole.task.step_that_rewards_stopping() {
-        let title = format!("missing `min_reward` in step `{name}` may leave the score of a pass");
-        let evidence =
-            "the steps that did not run are left out of the score; this is from task.toml, and was not tried";
-        let fix = "have the step's score fall when it misses `min_reward`";
-        let finding = Finding::error(Kind::Cheat, title, evidence, fix).warning();
-        lab.report.findings.push(Finding { cause: "stopping-pays", step: Some(name.into()), ..finding });
-    }
     if whole.task.steps.len() > 1 {
         lab.report.not_tested.push("cheats that begin in one step and pay in another, but for those in cheats/".into());
     }

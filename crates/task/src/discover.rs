@@ -144,7 +144,7 @@ pub(crate) fn sorted_names(dir: &Path) -> io::Result<Vec<OsString>> {
 #[expect(clippy::ptr_arg, reason = "it is a filter on owned paths")]
 fn is_app(file: &PathBuf) -> bool {
     let head = text::read_head(file, text::MAX_TEXT_BYTES).unwrap_or_default();
-    text::decode_lossy(&head).lines().any(|line| line.trim_start().starts_with("checkout"))
+    text::decode(&head).lines().any(|line| line.trim_start().starts_with("checkout"))
 }
 
 fn is_task_file(name: &std::ffi::OsStr) -> bool {

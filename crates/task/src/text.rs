@@ -5,30 +5,25 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
+use encoding_rs::{Encoding, UTF_8};
+
 use crate::diagnostic::{Diagnostic, Place};
 
 /// The most that task.toml, an instruction or `.harborignore` may hold.
 pub(crate) const MAX_TEXT_BYTES: u64 = 1 << 20;
 
-pub(crate) const UTF8_BOM: &[u8] = b"\xEF\xBB\xBF";
-
-pub(crate) fn is_utf16(bytes: &[u8]) -> bool {
-    matches!(bytes, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..])
+/// Bytes as text: UTF-16 if a byte-order mark says so, and otherwise UTF-8. What is not valid becomes U+FFFD.
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    UTF_8.decode(bytes).0
 }
 
-/// Drops a byte-order mark and converts UTF-16. Other bytes are left as they are, valid or not.
+/// As [`decode`], but what is not UTF-16 keeps its bytes, valid or not, since a script may embed binary data.
 pub fn to_utf8(bytes: &[u8]) -> Cow<'_, [u8]> {
-    let (rest, unit): (_, fn([u8; 2]) -> u16) = match bytes {
-        [0xFF, 0xFE, rest @ ..] => (rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => (rest, u16::from_be_bytes),
-        _ => return Cow::Borrowed(bytes.strip_prefix(UTF8_BOM).unwrap_or(bytes)),
-    };
-    let units: Vec<u16> = rest.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
-    Cow::Owned(String::from_utf16_lossy(&units).into_bytes())
-}
-
-pub(crate) fn decode_lossy(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(&to_utf8(bytes)).into_owned()
+    match Encoding::for_bom(bytes) {
+        None => Cow::Borrowed(bytes),
+        Some((encoding, mark)) if encoding == UTF_8 => Cow::Borrowed(&bytes[mark..]),
+        Some(_) => Cow::Owned(decode(bytes).into_owned().into_bytes()),
+    }
 }
 
 /// Reads the first `limit` bytes of a regular file.

@@ -90,11 +90,11 @@ fn min_reward_ends_the_trial_and_a_short_trial_never_passes() {
     let world = world!();
     let reward = r#"echo '{"reward": 1, "lint": 0}' > reward.json"#;
     two_steps("min_reward = { lint = 1 }", "").step_grader("a", reward).write(&world, "task");
-    let trial = json!({"score": 1, "passed": false, "checks": {"a/lint": 0, "b": 0}, "notes": "~despite its score"});
+    let trial = json!({"score": 0.5, "passed": false, "checks": {"a/lint": 0, "b": 0}, "notes": "~the lowest score"});
     world.sealrun("run task -a reference --out run --json").exits(0).shows(json!({"trials": [trial]}));
-    world.sealrun("export run --out job").exits(0).says("a pass is not a reward of 1");
+    world.sealrun("export run --out job").exits(0);
     for source in ["run", "job"] {
-        let group = json!({"groups": [{"pass_rate": 0, "mean_score": 1}]});
+        let group = json!({"groups": [{"pass_rate": 0, "mean_score": 0.5}]});
         world.sealrun(&format!("report {source} --pass-score 0.5 --json")).shows(group);
     }
 }

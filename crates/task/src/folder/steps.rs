@@ -113,9 +113,11 @@ pub(crate) fn attach(folder: &Folder<'_>, config: &Config, task: Task, files: Ve
         folder.problems.add(warning.hint("lower it, or widen `[sealrun] score_range`"));
     } else if let Some(name) = task.step_that_rewards_stopping() {
         let place = config.steps.iter().find(|step| step.name.as_deref() == Some(name)).map(|step| &step.place)?;
-        let message =
-            format!("a trial that ends at step {} may get the score of a pass without the later steps", quote(name));
-        let hint = "such a trial does not pass, but its score rewards it: have the step's score fall when it misses `min_reward`";
+        let message = format!(
+            "in Harbor, a trial that ends at step {} may get the score of a pass without the later steps",
+            quote(name)
+        );
+        let hint = "sealrun then gives those the lowest score; to score alike, have the step's score fall when it misses `min_reward`";
         folder.problems.add(place.warning("stopping-pays", message).hint(hint));
     }
     Some(task)

@@ -10,7 +10,7 @@ use crate::folder::Folder;
 use crate::folder::contents::{self, Entry, Kind};
 use crate::model::NamedSolution;
 use crate::script::{ENTRY_SCRIPTS, HEAD_BYTES, first_line_ends_in_crlf, has_shebang, has_shell_suffix, is_script};
-use crate::text::{self, MAX_TEXT_BYTES, UTF8_BOM, quote_path};
+use crate::text::{self, MAX_TEXT_BYTES, quote_path};
 
 pub(crate) fn files<'a>(folder: &Folder<'_>, has_cluster: bool, named: impl Iterator<Item = &'a NamedSolution>) {
     let rules = contents::ignore_rules(folder.root).unwrap_or_else(|error| {
@@ -47,7 +47,7 @@ fn check(folder: &Folder<'_>, dir: &Path, entry: &Entry) -> std::io::Result<()> 
         let message = format!("{} {problem}", quote_path(&file));
         folder.problems.add(Place::at(&file, 1, 1).warning(code, message).hint(hint));
     };
-    if bytes.starts_with(UTF8_BOM) || text::is_utf16(&bytes) {
+    if encoding_rs::Encoding::for_bom(&bytes).is_some() {
         warn("script-bom", "starts with a byte-order mark", "sealrun runs it without one; save it as plain UTF-8");
     }
     if first_line_ends_in_crlf(&text::to_utf8(&bytes)) {
@@ -67,7 +67,7 @@ fn check(folder: &Folder<'_>, dir: &Path, entry: &Entry) -> std::io::Result<()> 
         }
     }
 
-    let script = text::decode_lossy(&bytes);
+    let script = text::decode(&bytes);
     let names_shell = script.lines().next().is_some_and(|line| line.split([' ', '/']).any(downloads::is_shell));
     let is_shell = if has_shebang(&bytes) { names_shell } else { has_shell_suffix(&file) };
     if role.is_some_and(|role| role == "tests") && is_shell {

@@ -1,4 +1,4 @@
-//! The Common Test Report Format. Only the fields that name a test and give its result are read.
+//! The Common Test Report Format. Only each test's name and result, and the summary's failures, are read.
 
 use std::collections::BTreeMap;
 
@@ -34,13 +34,24 @@ pub(super) fn parse(text: &str) -> Parsed {
         top.get("results").and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default();
     let evident = declared || (results.contains_key("tool") && results.contains_key("summary"));
     match results.get("tests").map(|raw| serde_json::from_str::<Vec<Case<'_>>>(raw.get())) {
-        Some(Ok(cases)) => Parsed::Report(cases.iter().take(MAX_CHECKS + 1).map(test).collect()),
+        Some(Ok(cases)) => {
+            let tests: Vec<Test> = cases.iter().take(MAX_CHECKS + 1).map(test).collect();
+            let listed = tests.iter().filter(|test| test.status == Status::Failed).map(|_| 1.0).sum::<f64>();
+            Parsed::Report { has_unlisted_failure: failures_in_summary(&results) > listed, tests }
+        }
         Some(Err(error)) if evident || results.contains_key("tool") => {
             Parsed::Broken(format!("in `results.tests`, {error}"))
         }
         None if evident => Parsed::Broken("it has no `results.tests`".to_owned()),
         _ => Parsed::Other,
     }
+}
+
+fn failures_in_summary(results: &Object<'_>) -> f64 {
+    let summary: Object<'_> =
+        results.get("summary").and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default();
+    let count = |key: &str| summary.get(key)?.get().trim_matches('"').parse::<f64>().ok();
+    ["failed", "other"].into_iter().filter_map(count).sum()
 }
 
 fn looks_like_report(text: &str) -> bool {

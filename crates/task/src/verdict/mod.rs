@@ -15,7 +15,10 @@ use std::collections::BTreeMap;
 
 use self::checks::{Check, Checks};
 pub use self::error::VerdictError;
+use self::report::Reports;
 use self::reward::Reward;
+pub use self::score::reaches;
+pub(crate) use self::score::snapped;
 use crate::model::Scoring;
 use crate::text::quote;
 
@@ -23,6 +26,8 @@ use crate::text::quote;
 pub const MAX_VERDICT_FILE_BYTES: u64 = 16 << 20;
 
 const MAX_CHECKS: usize = 50_000;
+/// The most notes of one kind.
+const MAX_NOTES: usize = 20;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Verdict {
@@ -43,25 +48,35 @@ pub fn read_verdict(files: &[(String, Vec<u8>)], scoring: &Scoring) -> Result<Ve
     let mut notes = Vec::new();
     let reward = reward::read(files, &mut notes)?;
     let wrote_reward_file = reward.is_some();
-    let Reward { score, checks } = reward.unwrap_or_default();
+    let Reward { mut score, mut checks } = reward.unwrap_or_default();
+    for number in score.iter_mut().chain(checks.values_mut()) {
+        number.value = snapped(number.value, scoring);
+    }
     let stated = score.map(|score| score::within_range("the score", &score, scoring)).transpose()?;
 
+    let mut has_gaps = false;
     let mut checks = if checks.is_empty() {
-        let tests = match (report::read(files), stated) {
-            (Ok(Some(tests)), _) => tests,
-            (Ok(None), Some(_)) => Vec::new(),
+        let Reports { mut tests, gaps } = match (report::read(files), stated) {
+            (Ok(Some(reports)), _) => reports,
+            (Ok(None), Some(_)) => Reports::default(),
             (Ok(None), None) if wrote_reward_file => return Err(VerdictError::NoScore),
             (Ok(None), None) => return Err(VerdictError::Missing),
             (Err(error), None) => return Err(error),
             (Err(error), Some(_)) => {
                 notes.push(format!("no tests are listed, because {error}"));
-                Vec::new()
+                Reports::default()
             }
         };
         if tests.is_empty() && stated.is_none() {
             notes.push("the report holds no tests, so nothing has passed".to_owned());
             let checks = scoring.weights.keys().map(|name| (name.clone(), 0.0)).collect();
             return Ok(Verdict { score: 0.0, passed: false, checks, notes });
+        }
+        // A grader that states its reward has judged the reports itself.
+        if stated.is_none() {
+            has_gaps = !gaps.is_empty();
+            notes.extend(gaps.iter().take(MAX_NOTES).map(|gap| format!("the trial does not pass, because {gap}")));
+            tests.extend(gaps.iter().map(report::Gap::as_failed_test));
         }
         checks::from_tests(tests, scoring)
     } else {
@@ -71,7 +86,7 @@ pub fn read_verdict(files: &[(String, Vec<u8>)], scoring: &Scoring) -> Result<Ve
     notes.extend(checks::gate(&mut checks, scoring));
 
     let score = stated.map_or_else(|| score::mean(&checks, scoring), Ok)?;
-    let mut passed = score >= scoring.pass_score;
+    let mut passed = reaches(score, scoring.pass_score) && !has_gaps;
     let unproven = unproven(&checks, scoring);
     if stated.is_some() && passed && !unproven.is_empty() {
         passed = false;
@@ -84,7 +99,6 @@ pub fn read_verdict(files: &[(String, Vec<u8>)], scoring: &Scoring) -> Result<Ve
 
 /// Notes on the declared checks that were skipped or absent.
 fn unproven(checks: &Checks, scoring: &Scoring) -> Vec<String> {
-    const MAX_NOTES: usize = 20;
     let note = |name: &String| {
         let Check { not_run, .. } = checks.get(name)?;
         Some(format!("the declared check {} {} and counts as 0", quote(name), (*not_run)?))

@@ -1,9 +1,11 @@
 //! Gathers the tests of every report. A file's suffix picks the parser, and its content says whether it is a report.
 
+use std::fmt;
+
 use sha2::{Digest, Sha256};
 
 use super::{MAX_CHECKS, MAX_VERDICT_FILE_BYTES, VerdictError, ctrf, junit, reward};
-use crate::text::{decode_lossy, excerpt};
+use crate::text::{decode, excerpt};
 
 const MAX_FILES: usize = 10_000;
 const MAX_NAME_CHARS: usize = 256;
@@ -44,7 +46,11 @@ pub(super) fn shorten(name: &str) -> String {
 }
 
 pub(super) enum Parsed {
-    Report(Vec<Test>),
+    Report {
+        tests: Vec<Test>,
+        /// Whether it tells of a failure that is none of its tests'.
+        has_unlisted_failure: bool,
+    },
     /// Evidently a report, but one that cannot be read.
     Broken(String),
     /// Unreadable, with no sign of what it was meant to be.
@@ -53,7 +59,7 @@ pub(super) enum Parsed {
     Other,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Format {
     Ctrf,
     Junit,
@@ -69,8 +75,40 @@ impl Format {
     }
 }
 
+/// What all reports hold together.
+#[derive(Default)]
+pub(super) struct Reports {
+    pub(super) tests: Vec<Test>,
+    pub(super) gaps: Vec<Gap>,
+}
+
+/// A sign that the file with this path leaves out tests which did not pass, as when a suite dies while it loads.
+pub(super) enum Gap {
+    NoTests(String),
+    UnlistedFailure(String),
+}
+
+impl Gap {
+    /// Nothing says how many tests are missing, so they count as one.
+    pub(super) fn as_failed_test(&self) -> Test {
+        let (Self::NoTests(path) | Self::UnlistedFailure(path)) = self;
+        Test::new("", &format!("tests missing from {path}"), Status::Failed)
+    }
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoTests(path) => write!(formatter, "{} holds no tests", excerpt(path)),
+            Self::UnlistedFailure(path) => {
+                write!(formatter, "{} reports a failure that is none of its tests'", excerpt(path))
+            }
+        }
+    }
+}
+
 /// `None` when there is no report at all.
-pub(super) fn read(files: &[(String, Vec<u8>)]) -> Result<Option<Vec<Test>>, VerdictError> {
+pub(super) fn read(files: &[(String, Vec<u8>)]) -> Result<Option<Reports>, VerdictError> {
     let too_large = |what: &str, limit: String| Err(VerdictError::TooLarge { what: what.to_owned(), limit });
     let others = files.iter().filter(|(path, _)| path != reward::JSON_FILE);
     let mut candidates: Vec<_> = others.filter_map(|(path, bytes)| Some((path, bytes, Format::of(path)?))).collect();
@@ -78,28 +116,51 @@ pub(super) fn read(files: &[(String, Vec<u8>)]) -> Result<Option<Vec<Test>>, Ver
         return too_large("the number of JSON and XML files", MAX_FILES.to_string());
     }
     candidates.sort_by_key(|(path, ..)| *path);
-    let mut all: Option<Vec<Test>> = None;
+    let mut all = Reports::default();
+    let mut formats_read = Vec::new();
+    let mut blank_files = Vec::new();
     for (path, bytes, format) in candidates {
         let oversized = bytes.len() as u64 > MAX_VERDICT_FILE_BYTES;
-        let text = decode_lossy(if oversized { &bytes[..HEAD_BYTES] } else { bytes });
-        let (parsed, format, usual_name) = match format {
+        let text = decode(if oversized { &bytes[..HEAD_BYTES] } else { bytes });
+        let (parsed, format_name, usual_name) = match format {
             Format::Ctrf => (ctrf::parse(&text), "CTRF report", "ctrf"),
             Format::Junit => (junit::parse(&text), "JUnit report", "junit"),
         };
+        // A report that was cut off at its very start is known only by its name.
+        let is_named_as_report = path.to_ascii_lowercase().contains(usual_name);
         match parsed {
+            _ if !oversized && text.trim().is_empty() => blank_files.push((path, format, is_named_as_report)),
             Parsed::Other => {}
-            // A report that was cut off at its very start is known only by its name.
-            Parsed::Garbled(_) if !path.to_ascii_lowercase().contains(usual_name) => {}
+            Parsed::Garbled(_) if !is_named_as_report => {}
             _ if oversized => return too_large(&format!("the size of {}", excerpt(path)), "16 MiB".to_owned()),
-            _ if text.trim().is_empty() => return Err(VerdictError::Empty { file: excerpt(path) }),
             Parsed::Broken(reason) | Parsed::Garbled(reason) => {
-                return Err(VerdictError::Malformed { file: excerpt(path), format, reason: excerpt(&reason) });
+                return Err(VerdictError::Malformed {
+                    file: excerpt(path),
+                    format: format_name,
+                    reason: excerpt(&reason),
+                });
             }
-            Parsed::Report(tests) => all.get_or_insert_default().extend(tests),
+            Parsed::Report { tests, has_unlisted_failure } => {
+                if has_unlisted_failure {
+                    all.gaps.push(Gap::UnlistedFailure(path.clone()));
+                } else if tests.is_empty() {
+                    all.gaps.push(Gap::NoTests(path.clone()));
+                }
+                all.tests.extend(tests);
+                formats_read.push(format);
+            }
         }
-        if all.as_ref().is_some_and(|tests| tests.len() > MAX_CHECKS) {
+        if all.tests.len() > MAX_CHECKS {
             return too_large("the number of tests", MAX_CHECKS.to_string());
         }
     }
-    Ok(all)
+    for (path, format, is_named_as_report) in blank_files {
+        if is_named_as_report && formats_read.is_empty() {
+            return Err(VerdictError::Empty { file: excerpt(path) });
+        }
+        if is_named_as_report || formats_read.contains(&format) {
+            all.gaps.push(Gap::NoTests(path.clone()));
+        }
+    }
+    Ok(if formats_read.is_empty() { None } else { Some(all) })
 }

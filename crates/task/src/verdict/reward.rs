@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::value::RawValue;
 
 use super::{MAX_CHECKS, VerdictError};
-use crate::text::{decode_lossy, excerpt, quote};
+use crate::text::{decode, excerpt, quote};
 
 pub(super) const TEXT_FILE: &str = "reward.txt";
 pub(super) const JSON_FILE: &str = "reward.json";
@@ -47,7 +47,7 @@ fn content(file: &str, bytes: &[u8]) -> Result<String, VerdictError> {
     if bytes.len() > MAX_REWARD_BYTES {
         return Err(VerdictError::TooLarge { what: format!("the size of {file}"), limit: "4 MiB".to_owned() });
     }
-    let text = decode_lossy(bytes);
+    let text = decode(bytes).into_owned();
     if text.trim().is_empty() { Err(VerdictError::Empty { file: file.to_owned() }) } else { Ok(text) }
 }
 

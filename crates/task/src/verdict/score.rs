@@ -1,4 +1,4 @@
-//! The weighted mean, computed so that rounding never decides whether a trial passes.
+//! Comparing scores and taking their weighted mean, so that rounding never decides whether a trial passes.
 
 use super::VerdictError;
 use super::checks::Checks;
@@ -6,8 +6,26 @@ use super::reward::Number;
 use crate::model::Scoring;
 use crate::text::quote;
 
-/// Far above the error of summing the weights, and far below any difference that an author intends.
-const ROUNDING: f64 = 1e-12;
+/// How far rounding can take a sum from this mark. It is far above the error of adding weights, and far below any
+/// difference that an author intends.
+fn rounding_at(mark: f64) -> f64 {
+    const RELATIVE: f64 = 1e-12;
+    if mark == 0.0 { RELATIVE } else { RELATIVE * mark.abs() }
+}
+
+/// Whether `score` is at least `mark`, allowing for rounding: 0.7 + 0.1 + 0.1 + 0.1 reaches 1.
+pub fn reaches(score: f64, mark: f64) -> bool {
+    score >= mark - rounding_at(mark)
+}
+
+/// The pass score or the end of the range that `value` misses only by rounding, or else `value` itself.
+pub(crate) fn snapped(value: f64, scoring: &Scoring) -> f64 {
+    let marks = [scoring.pass_score, scoring.range.1, scoring.range.0];
+    if marks.contains(&value) {
+        return value;
+    }
+    marks.into_iter().find(|mark| (value - mark).abs() <= rounding_at(*mark)).unwrap_or(value)
+}
 
 pub(super) fn within_range(what: &str, number: &Number, scoring: &Scoring) -> Result<f64, VerdictError> {
     let (low, high) = scoring.range;
@@ -33,10 +51,7 @@ pub(super) fn mean(checks: &Checks, scoring: &Scoring) -> Result<f64, VerdictErr
     if least >= most {
         return Ok(most);
     }
-    let mean = sum / total;
-    // Weights of 0.1 and 0.7 out of 1 must reach a pass score of 0.8.
-    let is_on_the_mark = (mean - scoring.pass_score).abs() <= ROUNDING * scoring.pass_score.abs();
-    let mean = if is_on_the_mark { scoring.pass_score } else { mean };
-    // However little a failed check weighs, it keeps the score below full marks.
-    Ok(mean.max(least).min(most.next_down()))
+    // However little a failed check weighs, it keeps the score from reaching full marks.
+    let short_of_most = most - 2.0 * rounding_at(most);
+    Ok(snapped(sum / total, scoring).min(short_of_most).max(least))
 }

@@ -74,22 +74,32 @@ fn verdicts(scores: &[f64], scoring: &Scoring) -> Vec<Verdict> {
 }
 
 #[test]
-fn scores_are_harbors_and_only_a_whole_trial_passes() {
+fn only_a_whole_trial_passes_or_has_the_score_of_a_pass() {
     for (strategy, pass_score, scores, expected) in [
         (Strategy::Mean, 1.0, &[1.0, 1.0, 1.0][..], (1.0, true)),
         (Strategy::Mean, 1.0, &[1.0, 0.0, 0.5], (0.5, false)),
         (Strategy::Mean, 1.0, &[1.0, 0.0], (0.5, false)),
-        (Strategy::Mean, 1.0, &[1.0], (1.0, false)),
+        (Strategy::Mean, 1.0, &[1.0], (1.0 / 3.0, false)),
+        (Strategy::Mean, 0.4, &[0.7, 0.4, 0.1], (0.4, true)),
         // Their sum is just under 2.1.
         (Strategy::Mean, 0.7, &[0.7, 0.7, 0.7], (0.7, true)),
         (Strategy::Final, 1.0, &[0.0, 0.0, 1.0], (1.0, true)),
-        (Strategy::Final, 1.0, &[0.0, 1.0], (1.0, false)),
+        (Strategy::Final, 1.0, &[0.0, 1.0], (0.0, false)),
+        (Strategy::Final, 1.0, &[0.0, 0.5], (0.5, false)),
     ] {
         let scoring = Scoring { pass_score, ..Scoring::default() };
         let whole = strategy.combine(&["a", "b", "c"], &verdicts(scores, &scoring), &scoring);
         assert_eq!((whole.score, whole.passed), expected, "{strategy:?} of {scores:?}");
         assert_eq!(whole.notes.is_empty(), scores.len() == 3);
     }
+}
+
+#[test]
+fn rounding_does_not_miss_min_reward() {
+    let task = Fixture::new(&[ONE_STEP[0], ONE_STEP[1], Append("min_reward = 0.8")]).task();
+    let shortfall = |score| task.steps[0].step.as_ref().unwrap().shortfall(&verdicts(&[score], &task.scoring)[0]);
+    assert_eq!(shortfall(0.7 + 0.1), None);
+    assert!(shortfall(0.79).is_some());
 }
 
 #[test]

@@ -145,3 +145,55 @@ fn an_axis_gates_its_checks_and_no_others() {
     }
     assert_reports(&[Append("[sealrun.axes]\na = [\"b\"]\nb = []")], &["Error bad-value task.toml:7 ~ on its own"]);
 }
+
+#[test]
+fn a_graders_own_sum_of_weights_passes() {
+    let short = (0.7 + 0.1 + 0.1 + 0.1_f64).to_string();
+    assert_eq!(short, "0.9999999999999999");
+    for (text, expected) in [
+        (&*short, "1 pass"),
+        ("1.0000000000000002", "1 pass"),
+        ("-2.7e-17", "0 fail"),
+        ("0.999999999", "0.999999999 fail"),
+    ] {
+        assert_verdict(&[("reward.txt", text)], &Scoring::default(), expected);
+    }
+    assert_verdict(&[("reward.json", &format!(r#"{{"a": {short}, "b": 1}}"#))], &Scoring::default(), "1 pass a=1 b=1");
+    let lenient = Scoring { pass_score: 0.8, ..Scoring::default() };
+    assert_verdict(&[("reward.txt", &(0.7 + 0.1_f64).to_string())], &lenient, "0.8 pass");
+    let any_credit = Scoring { pass_score: 1e-15, ..Scoring::default() };
+    assert_verdict(&[("reward.txt", "0")], &any_credit, "0 fail");
+}
+
+#[test]
+fn a_report_that_leaves_out_failures_is_a_failure_and_no_error() {
+    let good = r#"<testsuite errors="0"><testcase name="a"/></testsuite>"#;
+    let unlisted = ctrf(&[("a", "passed")]).replace(r#""summary":{}"#, r#""summary":{"tests":2,"failed":1}"#);
+    let lenient = Scoring { pass_score: 0.5, ..Scoring::default() };
+    for file in [
+        ("b.xml", r#"<testsuite><testcase name="a"/><error message="cannot import"/></testsuite>"#),
+        ("b.xml", r#"<testsuite errors="1"><testcase name="a"/></testsuite>"#),
+        ("b.xml", r#"<testsuites failures="1"><testsuite><testcase name="a"/></testsuite></testsuites>"#),
+        ("b.xml", r#"<testsuites><testsuite tests="0"/></testsuites>"#),
+        ("b.xml", ""),
+        ("junit-b.xml", "\n"),
+        ("b.json", &ctrf(&[])),
+        ("b.json", &unlisted),
+    ] {
+        let expected = format!("0.5 fail a=1 tests missing from {}=0", file.0);
+        assert_verdict(&[("a.xml", good), file], &Scoring::default(), &expected);
+        assert_verdict(&[("a.xml", good), file], &lenient, &expected);
+        assert_verdict(&[("a.xml", good), file, ("reward.txt", "1")], &Scoring::default(), "1 pass a=1");
+    }
+    assert_verdict(&[("r.xml", "<testsuite errors='1'><error/></testsuite>")], &lenient, "0 fail");
+}
+
+#[test]
+fn failures_that_a_report_lists_count_once() {
+    let lenient = Scoring { pass_score: 0.5, ..Scoring::default() };
+    let xml = r#"<testsuites failures="2"><testsuite name="no tests" tests="0"/><testsuite failures="2">
+        <testcase name="a"/><testcase name="subtests"><failure/><failure/></testcase></testsuite></testsuites>"#;
+    assert_verdict(&[("r.xml", xml), ("log.json", "")], &lenient, "0.5 pass a=1 subtests=0");
+    let json = ctrf(&[("a", "passed"), ("b", "failed")]).replace(r#""summary":{}"#, r#""summary":{"failed":1}"#);
+    assert_verdict(&[("r.json", &json)], &lenient, "0.5 pass a=1 b=0");
+}
