@@ -121,7 +121,7 @@ fn parse(path: &Path) -> Result<File> {
     if std::fs::File::open(path).and_then(read).map_err(|error| refuse(&error.to_string()))? as u64 > LARGEST_FILE {
         return Err(refuse(&format!("a kubeconfig may have at most {} MiB", LARGEST_FILE >> 20)));
     }
-    let text = String::from_utf8_lossy(&sealrun_task::to_utf8(&bytes)).into_owned();
+    let text = sealrun_task::decode(&bytes);
     // A snippet could show a token.
     let file =
         serde_saphyr::from_str::<Option<File>>(&text).map_err(|error| refuse(&error.without_snippet().to_string()));

@@ -33,8 +33,9 @@ pub(crate) fn render(problem: &Diagnostic, on_stderr: bool) -> String {
 
 fn source_line(problem: &Diagnostic) -> Option<String> {
     let number = problem.line.filter(|_| problem.file.is_file())?;
-    let mut source = String::new();
-    std::fs::File::open(&problem.file).ok()?.take(MAX_SOURCE_BYTES).read_to_string(&mut source).ok()?;
-    let line = source.trim_start_matches('\u{FEFF}').lines().nth(number.checked_sub(1)?)?;
+    let mut bytes = Vec::new();
+    std::fs::File::open(&problem.file).ok()?.take(MAX_SOURCE_BYTES).read_to_end(&mut bytes).ok()?;
+    let source = sealrun_task::decode(&bytes);
+    let line = source.lines().nth(number.checked_sub(1)?)?;
     Some(line.chars().take(MAX_LINE_CHARS).collect()).filter(|_| !line.trim().is_empty())
 }

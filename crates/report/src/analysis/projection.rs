@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use sealrun_stats::real;
+use sealrun_task::reaches;
 
 use super::words::{self, listed, percent};
 use super::{Figures, PlannedAxis, Projection, ScoreChance};
@@ -14,7 +15,6 @@ use crate::sources::Trial;
 
 pub(super) const MOST_AXES: usize = 8;
 const MOST_SCORES_NAMED: usize = 4;
-const ROUNDING: f64 = 1e-9;
 
 /// Reads `NAME:RATE:CHECKS`, such as `retries:40%:login,+2`. `+2` is two new checks, and no CHECKS is `+1`.
 impl FromStr for PlannedAxis {
@@ -80,8 +80,8 @@ pub(super) fn project(
             } else {
                 top * rescore(trial, score / top, axes, &failed)
             };
-            let withheld = trial.passed() == Some(false) && trial.score() >= Some(needed);
-            pass_rate += if score >= needed - ROUNDING && !withheld { chance } else { 0.0 };
+            let withheld = trial.passed() == Some(false) && trial.score().is_some_and(|own| reaches(own, needed));
+            pass_rate += if reaches(score, needed) && !withheld { chance } else { 0.0 };
             #[expect(clippy::cast_possible_truncation, reason = "scores that agree to six places are one score")]
             let key = (score * 1e6).round() as i64;
             chances.entry(key).or_insert(ScoreChance { score, chance: 0.0 }).chance += chance;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use sealrun_task::reaches;
 use serde::{Deserialize, Serialize};
 
 use super::steps::are_all_graded;
@@ -56,7 +57,8 @@ impl Exported {
             self;
         let outcome = match (trial.outcome, reward.zip(self.passed)) {
             (_, Some((score, passed))) => {
-                let passed = options.pass_score.map_or(passed, |needed| score >= needed && are_all_graded(&steps));
+                let passed =
+                    options.pass_score.map_or(passed, |needed| reaches(score, needed) && are_all_graded(&steps));
                 Outcome::Graded { score, passed }
             }
             (Outcome::Errored { kind, message }, None) => {

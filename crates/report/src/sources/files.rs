@@ -15,7 +15,7 @@ const FORMAT: u32 = 1;
 pub(super) fn read(path: &Path) -> Result<Vec<u8>, Error> {
     let too_large = || {
         let cause = format!("it is larger than the limit of {MOST_MEBIBYTES} MiB");
-        Error::invalid(path, cause, "if it is a table, split it and name all the parts")
+        Error::invalid(path, cause, "if it is a table, split it by task or agent")
     };
     let file = File::open(path).map_err(Error::io(path))?;
     let (size, limit) = (file.metadata().map_err(Error::io(path))?.len(), MOST_MEBIBYTES << 20);
@@ -39,7 +39,7 @@ pub(super) fn json<T: DeserializeOwned>(path: &Path, hint: &str) -> Result<Optio
         Ok(_) => {}
     }
     let bytes = read(path)?;
-    serde_json::from_slice(&sealrun_task::to_utf8(&bytes))
+    serde_json::from_str(&sealrun_task::decode(&bytes))
         .map_err(|error| Error::at(path, error.line(), json_cause(&error), hint))
 }
 

@@ -3,9 +3,15 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use jiff::Timestamp;
+use unicode_normalization::UnicodeNormalization;
 
 use super::files::natural;
 use super::{Origin, Outcome, Results, Revision, Trial};
+
+/// A name in Unicode's composed form. macOS writes é as an e and an accent, which must not make another task.
+pub(super) fn composed(name: &str) -> String {
+    if name.is_ascii() { name.into() } else { name.nfc().collect() }
+}
 
 /// Drops copies of trials, and regrades that used the very same grader: either would count one attempt twice.
 pub(super) fn drop_repeats(results: &mut Results) {

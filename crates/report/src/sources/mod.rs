@@ -23,6 +23,7 @@ pub(crate) use exported::Exported;
 pub(crate) use files::natural;
 pub use findings::{Audit, Finding};
 use runs::{AUDIT, MANIFEST, RESULT, TRIALS};
+use sealrun_task::reaches;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 pub use steps::TrialStep;
@@ -53,10 +54,8 @@ pub struct Options {
 impl Options {
     /// For sources that do not say what passes. `None` if the score is off the scale that is then assumed.
     fn grade(self, score: f64) -> Option<Outcome> {
-        // A spreadsheet's sum of thirds can miss 1 in the last digit.
-        const ROUNDING: f64 = 1e-9;
-        let passed = score >= self.pass_score.unwrap_or(1.0) - ROUNDING;
-        let on_scale = self.pass_score.is_some() || (-ROUNDING..=1.0 + ROUNDING).contains(&score);
+        let passed = reaches(score, self.pass_score.unwrap_or(1.0));
+        let on_scale = self.pass_score.is_some() || (reaches(score, 0.0) && reaches(1.0, score));
         on_scale.then_some(Outcome::Graded { score, passed })
     }
 }
@@ -90,6 +89,7 @@ pub fn load_about(subject: &Path, paths: &[PathBuf], options: &Options) -> Resul
     } else {
         subject.to_string_lossy().into_owned()
     };
+    let name = identity::composed(&name);
     if !paths.is_empty() {
         return Ok((load(paths, options)?, Some(name)));
     }
@@ -126,6 +126,10 @@ impl Search {
 
     fn finish(self, sources: Vec<PathBuf>) -> Results {
         let mut results = Results { sources, pass_score: self.options.pass_score, ..self.results };
+        let tasks = results.trials.iter_mut().map(|trial| &mut trial.task);
+        for task in tasks.chain(results.audits.iter_mut().map(|audit| &mut audit.task)) {
+            *task = identity::composed(task);
+        }
         identity::drop_repeats(&mut results);
         identity::name_versions(&mut results);
         results

@@ -158,7 +158,7 @@ pub(super) fn read_trial(dir: &Path, origin: Origin, source: &Path, options: Opt
     files::require_format(&file, record.format)?;
     let outcome = match (record.outcome.as_str(), record.score.zip(record.passed)) {
         ("graded", Some((score, passed))) => {
-            let reaches = |needed| score >= needed && steps::are_all_graded(&record.steps);
+            let reaches = |needed| sealrun_task::reaches(score, needed) && steps::are_all_graded(&record.steps);
             Outcome::Graded { score, passed: options.pass_score.map_or(passed, reaches) }
         }
         ("graded", None) => return Err(Error::invalid(&file, "the trial is graded, but has no verdict", HINT)),

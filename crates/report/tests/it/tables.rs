@@ -152,3 +152,72 @@ fn a_check_off_the_scale_is_refused() {
     let error = Stored::new().write("table", "task,score,check.a\nt,50%,50").load("table").unwrap_err();
     assert!(error.to_string().contains("is not from 0 to 1"), "{error}");
 }
+
+#[test]
+fn a_stray_quote_never_swallows_rows() {
+    for (text, expected) in [
+        (
+            "task,score,note\nt,1,\"5 disks\nt,0,\nt,0,\"fine\"\n",
+            "table:2: a quote that opens here takes in the row on line 3",
+        ),
+        (
+            "task,score,note\n\nt,1,\"5 disks\n\nt,0,a gap of 7\"\n",
+            "table:3: a quote that opens here takes in the row on line 5",
+        ),
+        ("task;score\nt;1\n\"t;0\n\"u\";1\n", "table:3: a quote that opens here"),
+    ] {
+        let error = Stored::new().write("table", text).load("table").unwrap_err();
+        assert!(error.to_string().contains(expected), "wanted {expected}\nfound {error}");
+    }
+    for text in ["task,score,note\nt,1,\"one,\ntwo, three, four\"\nt,0,\n", "note,task,score\n\"one\ntwo\",t,1\n,t,0\n"]
+    {
+        assert_has(&groups(text), &json!([{"trials": 2, "passes": 1}]));
+    }
+}
+
+#[test]
+fn the_other_numbers_of_a_table_show_what_a_point_marks() {
+    for (text, seconds) in [
+        ("task;score;seconds\nt;1;1.200\nt;0,5;1\n", 1201.0),
+        ("task\tscore\tseconds\nt\t1\t1.200\nt\t0\t2,5\n", 1202.5),
+        ("task;score;seconds\nt;1;1.200\nt;0.5;1\n", 2.2),
+        ("task;score;seconds\nt;1;1,200\n", 1.2),
+        ("task,score,seconds\nt,1,1.200\n", 1.2),
+    ] {
+        assert_has(&groups(text), &json!([{"seconds": {"total": seconds}}]));
+    }
+    for text in ["task;score;seconds\nt;1;1.200\n", "task;score;seconds\nt;0,5;1.200\nt;0.5;1\n"] {
+        let error = Stored::new().write("table", text).load("table").unwrap_err();
+        assert!(error.to_string().contains("table:2: the time is `1.200`, where the point may mark"), "{error}");
+    }
+}
+
+#[test]
+fn a_name_is_the_same_however_its_accents_are_stored() {
+    let stored = Stored::new();
+    stored.write("a", "task,agent,score,check.\u{e9}\ncaf\u{e9},\u{e9},1,1\ncafe\u{301},e\u{301},0,0\n");
+    stored.write("b", r#"{"task": "cafe\u0301", "agent": "e\u0301", "score": 1, "checks": {"e\u0301": 1}}"#);
+    let task = json!({"task": "caf\u{e9}", "trials": 3, "checks": [{"trials": 3}]});
+    assert_has(&stored.report("a b"), &json!({"groups": [{"tasks": [task]}]}));
+}
+
+#[test]
+fn a_table_that_would_fill_the_memory_is_refused() {
+    let tasks = (0..60_000).map(|number| format!("t{number},1")).collect::<Vec<_>>().join("\n");
+    let check = |number| format!(r#"{{"task": "t", "score": 1, "check.c{number}": 1}}"#);
+    for (text, expected) in [
+        (format!("task,score\n{tasks}"), "table:50002: the table has more than the limit of 50000 combinations"),
+        ((0..30_000).map(check).collect::<Vec<_>>().join("\n"), "pairs of a row and a check"),
+    ] {
+        let error = Stored::new().write("table", text).load("table").unwrap_err();
+        assert!(error.to_string().contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn rounding_does_not_miss_a_pass_score() {
+    let stored = Stored::new();
+    stored.write("table", format!("task,score\nt,{}\n", 0.7 + 0.1)).run("run", 1, &[0.7 + 0.1], &json!({}));
+    let results = load(&[stored.path("table"), stored.path("run")], &Options { pass_score: Some(0.8) }).unwrap();
+    assert_has(&json!(results.trials), &json!([{"passed": true}, {"passed": true}]));
+}

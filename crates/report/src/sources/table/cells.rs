@@ -47,19 +47,64 @@ fn ungrouped(text: &str) -> Option<String> {
     Some(groups.concat()).filter(|digits| is_grouped && digits.bytes().all(|digit| digit.is_ascii_digit()))
 }
 
+/// What a table has shown of its decimal mark. That settles a number such as 1.200, which could be 1.2 or 1200.
+#[derive(Clone, Copy, Default)]
+pub(super) struct DecimalMarks {
+    has_points: bool,
+    has_commas: bool,
+    /// Spreadsheets separate cells with semicolons where the comma marks decimals.
+    pub(super) has_semicolons: bool,
+}
+
+/// The comma or point of a number such as 1.200.
+fn doubtful_mark(number: &str) -> Option<&str> {
+    let mut marks = number.matches([',', '.']);
+    let only = marks.next().filter(|_| marks.next().is_none())?;
+    let is_plain = number.bytes().filter(|byte| !byte.is_ascii_digit()).count() == 1;
+    ungrouped(number).filter(|_| is_plain).map(|_| only)
+}
+
+impl DecimalMarks {
+    /// Learns from a score, a time or a cost.
+    pub(super) fn observe(&mut self, cell: &str) {
+        let number = cell.trim_matches(['$', '%']).trim();
+        let Some((whole, fraction)) = number.rsplit_once([',', '.']) else { return };
+        let mark = &number[whole.len()..=whole.len()];
+        let is_decimal = fraction.starts_with(|first: char| first.is_ascii_digit()) && !whole.contains(mark);
+        if is_decimal && doubtful_mark(number).is_none() {
+            self.has_points |= mark == ".";
+            self.has_commas |= mark == ",";
+        }
+    }
+
+    /// Whether the mark in a number such as 1.200 is the decimal one. `None` if the table does not show that.
+    fn is_decimal(self, mark: &str) -> Option<bool> {
+        match (self.has_points, self.has_commas, mark) {
+            (false, true, _) => Some(mark == ","),
+            (true, false, ".") => Some(true),
+            (false, false, ".") if !self.has_semicolons => Some(true),
+            (false, false, ",") if self.has_semicolons => Some(true),
+            _ => None,
+        }
+    }
+}
+
 /// Seconds or dollars. `None` is unknown.
-pub(super) fn amount(what: &str, cell: &str, decimal_commas: bool) -> Result<Option<f64>, Problem> {
+pub(super) fn amount(what: &str, cell: &str, marks: DecimalMarks) -> Result<Option<f64>, Problem> {
     if is_one_of(&NOTHING, cell) {
         return Ok(None);
     }
     let bare = cell.trim_matches('$').trim();
     let problem =
         |cause: &str| (format!("{what} is {}, {cause}", quoted(cell)), "write a plain number, such as 1234.5");
+    let is_whole = match doubtful_mark(bare).map(|mark| (mark, marks.is_decimal(mark))) {
+        Some((",", None)) => return Err(problem("where the comma may mark decimals or thousands")),
+        Some((_, None)) => return Err(problem("where the point may mark decimals or thousands")),
+        Some((_, Some(is_decimal))) => !is_decimal,
+        None => false,
+    };
     let number = match bare.rsplit_once([',', '.']) {
-        Some((whole, _)) if !decimal_commas && bare[whole.len()..].starts_with(',') && ungrouped(bare).is_some() => {
-            return Err(problem("where the comma may mark decimals or thousands"));
-        }
-        Some((whole, fraction)) if !whole.contains(&bare[whole.len()..=whole.len()]) => {
+        Some((whole, fraction)) if !is_whole && !whole.contains(&bare[whole.len()..=whole.len()]) => {
             decimal(&format!("{}.{fraction}", ungrouped(whole).as_deref().unwrap_or(whole)))
         }
         _ => decimal(ungrouped(bare).as_deref().unwrap_or(bare)),

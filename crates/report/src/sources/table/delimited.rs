@@ -2,6 +2,7 @@
 
 use csv::{ReaderBuilder, StringRecord};
 
+use super::cells::DecimalMarks;
 use super::text::{Lines, is_remark};
 use super::{COLUMNS_HINT, Column, Table, cells};
 use crate::sources::Error;
@@ -16,11 +17,13 @@ const END: &str = "\0";
 pub(super) fn read(text: &str, table: &mut Table<'_>) -> Result<(), Error> {
     let path = table.path;
     let (start, separator) = find_header(text).ok_or_else(|| Error::invalid(path, no_header(text), COLUMNS_HINT))?;
-    table.decimal_commas = separator == b';';
-    let (body, mut lines) = (format!("{}\n{END}", &text[start..]), Lines::new(text));
+    let body = format!("{}\n{END}", &text[start..]);
+    let mut lines = Lines::new(text);
+    table.decimal_marks = decimal_marks(&body, separator);
     let mut header: Option<(StringRecord, Vec<Option<Column>>)> = None;
     for record in records(&body, separator) {
-        let line = lines.at(start + record.position().and_then(|it| usize::try_from(it.byte()).ok()).unwrap_or(0));
+        let offset = record.position().and_then(|it| usize::try_from(it.byte()).ok()).unwrap_or(0);
+        let line = lines.at(start + offset);
         let is_remark = record.len() == 1 && is_remark(&record[0]);
         if record.as_slice() == END || is_remark || record.iter().all(|cell| cells::trim(cell).is_empty()) {
             continue;
@@ -37,6 +40,10 @@ pub(super) fn read(text: &str, table: &mut Table<'_>) -> Result<(), Error> {
         if record == *names {
             continue;
         }
+        if let Some(later) = swallowed_row(&record, &body[offset..], separator, columns) {
+            let cause = format!("a quote that opens here takes in the row on line {}", line + later);
+            return Err(Error::at(path, line, cause, "close the quote on its own line, or remove it"));
+        }
         let spills = record.iter().skip(columns.len()).any(|cell| !cells::trim(cell).is_empty());
         let is_cut = columns.iter().skip(record.len()).any(Option::is_some);
         if spills || is_cut {
@@ -51,6 +58,49 @@ pub(super) fn read(text: &str, table: &mut Table<'_>) -> Result<(), Error> {
         table.row(line, columns.iter().zip(&record).filter_map(|(column, cell)| Some((column.as_ref()?, cell))))?;
     }
     Ok(())
+}
+
+/// Which decimal marks the scores, times and costs have. `body` starts with the header.
+fn decimal_marks(body: &str, separator: u8) -> DecimalMarks {
+    let mut marks = DecimalMarks::default();
+    marks.has_semicolons = separator == b';';
+    let mut rows = records(body, separator);
+    let holds_decimals =
+        |name| matches!(Column::named(name), Some(Column::Score | Column::Check(_) | Column::Seconds | Column::Cost));
+    let header = rows.next().unwrap_or_default();
+    let columns: Vec<bool> = header.iter().map(holds_decimals).collect();
+    for row in rows {
+        for (cell, _) in row.iter().zip(&columns).filter(|(_, holds_decimals)| **holds_decimals) {
+            marks.observe(cells::trim(cell));
+        }
+    }
+    marks
+}
+
+/// A stray quote joins all lines up to the next quote into one cell. That differs from a cell with line breaks in that
+/// its first line and a later one are each a whole row. Returns how many lines later. `text` starts with the record.
+fn swallowed_row(record: &StringRecord, text: &str, separator: u8, columns: &[Option<Column>]) -> Option<usize> {
+    let line_breaks = record.as_slice().matches('\n').count();
+    if line_breaks == 0 {
+        return None;
+    }
+    let fills_the_columns = |cells: Vec<&str>| {
+        columns.iter().enumerate().all(|(index, column)| match (column, cells.get(index)) {
+            (Some(Column::Score), Some(cell)) => {
+                let cell = cells::trim(cell).trim_matches('"');
+                cell.is_empty() || cells::score("", cell).is_ok()
+            }
+            (Some(_), None) => false,
+            _ => true,
+        })
+    };
+    let is_row = |line: &str| {
+        fills_the_columns(line.split(char::from(separator)).collect())
+            || records(line, separator).any(|record| fills_the_columns(record.iter().collect()))
+    };
+    let mut lines = text.trim_start_matches('\n').lines();
+    lines.next().filter(|first| is_row(first))?;
+    lines.take(line_breaks).position(is_row).map(|index| index + 1)
 }
 
 /// Reading text from memory, with rows of any length, cannot fail.

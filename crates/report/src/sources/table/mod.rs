@@ -5,12 +5,14 @@
 mod cells;
 mod delimited;
 mod json;
+mod size;
 mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::error::quoted;
+use super::identity::composed;
 use super::{Error, Options, Outcome, Results, Revision, Trial, files};
 
 const COLUMNS_HINT: &str =
@@ -41,7 +43,7 @@ impl Column {
     fn named(header: &str) -> Option<Self> {
         let header = cells::trim(header);
         if let Some((_, name)) = header.split_once('.').filter(|(start, _)| start.eq_ignore_ascii_case("check")) {
-            return Some(Self::Check(cells::trim(name).into()));
+            return Some(Self::Check(composed(cells::trim(name))));
         }
         Some(match header.to_ascii_lowercase().replace([' ', '-'], "_").as_str() {
             "task" => Self::Task,
@@ -66,8 +68,8 @@ impl Column {
 struct Table<'a> {
     path: &'a Path,
     options: Options,
-    /// Whether a comma in a number is surely a decimal one.
-    decimal_commas: bool,
+    decimal_marks: cells::DecimalMarks,
+    size: size::Size,
     trials: Vec<Trial>,
     /// The names of columns that were not read.
     ignored: BTreeSet<String>,
@@ -77,8 +79,15 @@ struct Table<'a> {
 
 pub(super) fn read(path: &Path, bytes: &[u8], options: Options, results: &mut Results) -> Result<(), Error> {
     let text = text::decode(path, bytes)?;
-    let (trials, ignored, summaries) = Default::default();
-    let mut table = Table { path, options, decimal_commas: false, trials, ignored, summaries };
+    let mut table = Table {
+        path,
+        options,
+        decimal_marks: cells::DecimalMarks::default(),
+        size: size::Size::default(),
+        trials: Vec::new(),
+        ignored: BTreeSet::new(),
+        summaries: Vec::new(),
+    };
     if json::is_json(&text) {
         json::read(&json::tidied(&text), &mut table)?;
     } else {
@@ -86,7 +95,12 @@ pub(super) fn read(path: &Path, bytes: &[u8], options: Options, results: &mut Re
     }
     let warnings = table.finish()?;
     results.warnings.extend(warnings.into_iter().map(|warning| format!("{}: {warning}", path.display())));
-    results.trials.append(&mut table.trials);
+    if results.trials.is_empty() {
+        // Appending would hold a large table twice.
+        results.trials = table.trials;
+    } else {
+        results.trials.append(&mut table.trials);
+    }
     Ok(())
 }
 
@@ -163,17 +177,18 @@ impl Table<'_> {
             let hint = "name the task in every row, and remove rows that are not trials, such as totals";
             return Err(Error::at(self.path, line, "the row names no task", hint));
         }
+        self.size.add(&trial).map_err(|(cause, hint)| Error::at(self.path, line, cause, hint))?;
         self.trials.push(trial);
         Ok(())
     }
 
     fn fill(&self, trial: &mut Trial, column: &Column, cell: &str) -> Result<(), cells::Problem> {
         match column {
-            Column::Task => trial.task = cell.into(),
-            Column::Agent => trial.agent = cell.into(),
-            Column::Model => trial.model = Some(cell.into()),
-            Column::Version => trial.revision = Revision::Named(cell.into()),
-            Column::Condition => trial.condition = Some(cell.into()),
+            Column::Task => trial.task = composed(cell),
+            Column::Agent => trial.agent = composed(cell),
+            Column::Model => trial.model = Some(composed(cell)),
+            Column::Version => trial.revision = Revision::Named(composed(cell)),
+            Column::Condition => trial.condition = Some(composed(cell)),
             Column::Note => trial.run_note = Some(cell.into()),
             Column::Score => {
                 if let Some(score) = cells::score("the score", cell)? {
@@ -189,8 +204,8 @@ impl Table<'_> {
                 }
                 trial.checks.extend(value.map(|it| (name.clone(), it)));
             }
-            Column::Seconds => trial.seconds = cells::amount("the time", cell, self.decimal_commas)?,
-            Column::Cost => trial.usage.cost_usd = cells::amount("the cost", cell, self.decimal_commas)?,
+            Column::Seconds => trial.seconds = cells::amount("the time", cell, self.decimal_marks)?,
+            Column::Cost => trial.usage.cost_usd = cells::amount("the cost", cell, self.decimal_marks)?,
             Column::InputTokens => trial.usage.input_tokens = cells::count(cell)?,
             Column::CachedTokens => trial.usage.cached_tokens = cells::count(cell)?,
             Column::OutputTokens => trial.usage.output_tokens = cells::count(cell)?,
