@@ -20,15 +20,23 @@ pub(crate) enum Status {
     Passed(u8),
 }
 
-impl From<Status> for ExitCode {
-    fn from(status: Status) -> Self {
-        Self::from(match status {
-            Status::Done => 0,
-            Status::No => 1,
-            Status::BadInput => 2,
-            Status::NoVerdict => 3,
-            Status::Interrupted => 130,
-            Status::Passed(code) => code,
+impl Status {
+    /// The program's last act. Output that was lost is an error, whatever the command found.
+    pub(crate) fn exit(self) -> ExitCode {
+        let status = match terminal::stdout_error() {
+            Some(error) if self != Self::Interrupted => {
+                let hint = "check the file or device that the output goes to".to_owned();
+                Failure::new(format!("cannot write to stdout: {error}"), hint).report(false)
+            }
+            _ => self,
+        };
+        ExitCode::from(match status {
+            Self::Done => 0,
+            Self::No => 1,
+            Self::BadInput => 2,
+            Self::NoVerdict => 3,
+            Self::Interrupted => 130,
+            Self::Passed(code) => code,
         })
     }
 }
@@ -146,8 +154,9 @@ pub(crate) fn usage(error: &clap::Error) -> Status {
         terminal::print_json(&json!({"format": FORMAT, "text": error.to_string().trim_end()}));
         return Status::Done;
     }
-    let _ = error.print();
+    let printed = error.print();
     if !error.use_stderr() {
+        terminal::check_written(printed);
         return Status::Done;
     }
     if json {

@@ -100,7 +100,7 @@ enum Command {
 fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        Err(error) => return failure::usage(&error).into(),
+        Err(error) => return failure::usage(&error).exit(),
     };
     let context = Context::new(cli.json);
     let result = match cli.command {
@@ -133,5 +133,5 @@ fn main() -> ExitCode {
         Command::Manual(args) => manual::run(&args, &context),
     };
     let status = result.unwrap_or_else(|failure: Failure| failure.report(cli.json));
-    if context.cancel.is_cancelled() { Status::Interrupted } else { status }.into()
+    if context.cancel.is_cancelled() { Status::Interrupted } else { status }.exit()
 }

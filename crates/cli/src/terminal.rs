@@ -1,17 +1,42 @@
-//! Writing to the terminal. Results go to stdout and all else to stderr; a closed pipe is no error.
+//! Writing to the terminal. Results go to stdout and all else to stderr.
+//!
+//! A command goes on after a failed write to stdout, and the program then ends with an error. A closed pipe is no
+//! failure: its reader has all that it wants.
 
 use std::io::{self, BufWriter, Write};
+use std::sync::OnceLock;
 
 use console::{Alignment, measure_text_width, pad_str, style};
 use serde::Serialize;
 
+static STDOUT_ERROR: OnceLock<io::Error> = OnceLock::new();
+
 pub(crate) fn print(text: &str) {
-    let _ = writeln!(io::stdout(), "{}", text.trim_end());
+    check_written(writeln!(io::stdout(), "{}", text.trim_end()));
 }
 
 pub(crate) fn print_json(document: &impl Serialize) {
-    let mut out = JsonEscaper(BufWriter::new(io::stdout().lock()));
-    let _ = serde_json::to_writer_pretty(&mut out, document).map_err(io::Error::from).and_then(|()| writeln!(out));
+    let write = || {
+        let mut out = JsonEscaper(BufWriter::new(io::stdout().lock()));
+        serde_json::to_writer_pretty(&mut out, document)?;
+        writeln!(out)?;
+        out.flush()
+    };
+    check_written(write());
+}
+
+/// Takes the result of a write to stdout.
+pub(crate) fn check_written(result: io::Result<()>) {
+    if let Err(error) = result.and_then(|()| io::stdout().flush())
+        && error.kind() != io::ErrorKind::BrokenPipe
+    {
+        STDOUT_ERROR.get_or_init(|| error);
+    }
+}
+
+/// Why the first write to stdout that failed did so.
+pub(crate) fn stdout_error() -> Option<&'static io::Error> {
+    STDOUT_ERROR.get()
 }
 
 /// JSON requires escapes only below U+0020, but a terminal also obeys codes above that. The serialiser never splits a
