@@ -116,9 +116,11 @@ function poll() {
   request.responseType = "document";
   request.setRequestHeader("If-None-Match", `"${document.body.dataset.stamp}"`);
   request.onloadend = () => {
-    const state = request.status ? "live" : "stopped";
+    // A viewer that was started again has another token, and refuses this page.
+    const isLive = request.status && request.status !== 403;
+    const state = isLive ? "live" : "stopped";
     if (one("#live").textContent !== state) one("#live").textContent = state;
-    one("#live").className = request.status ? "" : "lost";
+    one("#live").className = isLive ? "" : "lost";
     if (request.response?.body.dataset.stamp) replaceWith(request.response);
     // A huge run is asked less often, which leaves the processor to its trials.
     setTimeout(poll, 1000 + 4 * (performance.now() - started));

@@ -4,5 +4,6 @@ pub mod analysis;
 mod confined;
 pub mod export;
 pub mod pages;
+mod private;
 pub mod sources;
 pub mod transcripts;

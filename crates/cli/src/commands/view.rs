@@ -12,6 +12,7 @@ use super::Answer;
 use super::report::ReadingArgs;
 use crate::context::Context;
 use crate::failure::Status;
+use crate::terminal;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -35,8 +36,11 @@ pub(crate) fn run(args: &Args, context: &Context) -> Answer {
     let behaviours = Behaviours::load(args.behaviours.as_deref())?;
     let viewer = Viewer::new(args.runs.clone(), args.band, args.reading.options(), behaviours)?;
     let server = Server::bind(args.port)?;
-    let url = server.url();
+    let url = server.url(&viewer);
     context.answer(&json!({"format": FORMAT, "url": url}), || format!("Open {url} in a browser. Ctrl-C stops it."));
-    server.serve(&viewer);
+    // Nobody could open a viewer whose address was not printed.
+    if terminal::stdout_error().is_none() {
+        server.serve(&viewer);
+    }
     Ok(Status::Done)
 }

@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
+use std::os::unix::fs::MetadataExt;
 use std::process::Child;
 
 use serde_json::{Value, json};
@@ -61,6 +62,7 @@ fn three_of_five() -> World {
 struct Viewer {
     process: Child,
     address: String,
+    token: String,
 }
 
 impl Viewer {
@@ -69,15 +71,21 @@ impl Viewer {
         let lines = BufReader::new(process.stdout.take().unwrap()).lines().map(Result::unwrap);
         let said: Value =
             serde_json::from_str(&(lines.take_while(|line| line != "}").collect::<String>() + "}")).unwrap();
-        let port = said["url"].as_str().unwrap().strip_prefix("http://127.0.0.1:").unwrap().trim_end_matches('/');
-        Self { process, address: format!("127.0.0.1:{port}") }
+        let rest = said["url"].as_str().unwrap().strip_prefix("http://127.0.0.1:").unwrap();
+        let (port, token) = rest.trim_end_matches('/').split_once('/').unwrap();
+        Self { process, address: format!("127.0.0.1:{port}"), token: token.into() }
     }
 
     fn url(&self) -> String {
-        format!("http://{}/", self.address)
+        format!("http://{}/{}/", self.address, self.token)
     }
 
+    /// The token goes before the request's path.
     fn ask(&self, request: &str, headers: &str) -> String {
+        self.ask_as_written(&request.replacen(" /", &format!(" /{}/", self.token), 1), headers)
+    }
+
+    fn ask_as_written(&self, request: &str, headers: &str) -> String {
         let (mut stream, mut answer) = (TcpStream::connect(&self.address).unwrap(), String::new());
         stream.write_all(format!("{request} HTTP/1.1\r\n{headers}\r\n").as_bytes()).unwrap();
         stream.read_to_string(&mut answer).unwrap();
@@ -151,6 +159,44 @@ fn the_viewer_serves_only_its_own_pages_under_its_own_name() {
         let answer = viewer.ask(request, headers);
         assert!(answer.starts_with(&format!("HTTP/1.1 {status}")) && !answer.contains("login"), "{request} {headers}");
     }
+}
+
+#[test]
+fn the_viewer_shows_nothing_without_its_token() {
+    let world = three_of_five();
+    let viewer = Viewer::start(&world, "runs/a");
+    let other = Viewer::start(&world, "runs/a");
+    assert!(viewer.token.len() == 32 && viewer.token != other.token);
+    for path in ["", "run/all", &other.token, &viewer.token[..31]] {
+        let answer = viewer.ask_as_written(&format!("GET /{path}"), "Host: localhost\r\n");
+        assert!(answer.starts_with("HTTP/1.1 403"), "{path}: {answer}");
+        assert!(!answer.contains("login") && !answer.contains(&viewer.token));
+    }
+}
+
+#[test]
+fn pages_and_exports_are_private() {
+    let world = three_of_five();
+    world.write("old.html", "");
+    std::fs::create_dir(world.path("job")).unwrap();
+    for command in ["report runs --html new.html", "history login --html old.html", "export runs/a --out job"] {
+        world.sealrun(command).exits(0);
+    }
+    for (path, mode) in [("new.html", 0o600), ("old.html", 0o600), ("job", 0o700), ("job/result.json", 0o600)] {
+        assert_eq!(world.path(path).metadata().unwrap().mode() & 0o777, mode, "{path}");
+    }
+}
+
+#[test]
+fn output_that_cannot_be_written_is_an_error() {
+    let world = three_of_five();
+    for arguments in ["report runs --json", "report runs", "view --port 0", "--help", "schema task", "completions bash"]
+    {
+        world.sh(&format!("$SEALRUN {arguments} > /dev/full")).exits(2).says("cannot write to stdout: No space left");
+    }
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    assert!(world.command("report runs --json").stdout(writer).status().unwrap().success());
 }
 
 #[test]

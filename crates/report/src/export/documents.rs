@@ -179,7 +179,7 @@ fn end(trial: &Trial) -> Option<Timestamp> {
 }
 
 fn hash(value: &Value) -> String {
-    Sha256::digest(value.to_string()).iter().fold(String::new(), |text, byte| format!("{text}{byte:02x}"))
+    hex::encode(Sha256::digest(value.to_string()))
 }
 
 /// One of version 8, so that a trial keeps its id however often it is exported.

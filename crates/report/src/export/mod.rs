@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::private;
 use crate::sources::{self, Options, Outcome, Trial, step_dir};
 
 #[derive(Debug, thiserror::Error)]
@@ -66,6 +67,7 @@ pub fn export(run: &Path, out: &Path) -> Result<Export, Error> {
     if job.read_dir().map_err(failed)?.next().is_some() {
         return Err(Error::Taken(out.into()));
     }
+    private::close_to_others(&job).map_err(failed)?;
     if let Err(source) = write_job(&job, &trials) {
         let _ = job.read_dir().map(|entries| entries.flatten().for_each(|entry| remove(&entry.path())));
         return Err(failed(source));
@@ -108,7 +110,7 @@ fn write_job(job: &Path, trials: &[Trial]) -> io::Result<()> {
         }
         let result = documents::trial_result(trial, job);
         if let Some(text) = result["exception_info"]["exception_message"].as_str() {
-            fs::write(dir.join("exception.txt"), format!("{text}\n"))?;
+            private::write(&dir.join("exception.txt"), &format!("{text}\n"))?;
         }
         write_json(&dir.join("config.json"), &result["config"])?;
         write_json(&dir.join("result.json"), &result)?;
@@ -119,7 +121,7 @@ fn write_job(job: &Path, trials: &[Trial]) -> io::Result<()> {
 }
 
 fn write_json(path: &Path, value: &Value) -> io::Result<()> {
-    fs::write(path, format!("{value:#}\n"))
+    private::write(path, &format!("{value:#}\n"))
 }
 
 /// Puts the files of a trial, or of one step, where Harbor has them.

@@ -1,6 +1,5 @@
 //! What surrounds every page: its style, its script, and the policy that allows nothing else.
 
-use std::fmt::Write;
 use std::sync::LazyLock;
 
 use askama::Template;
@@ -34,13 +33,20 @@ struct Frame<'a> {
     title: &'a str,
     sections: &'a [Section],
     body: &'a str,
-    /// What a served page sends back, to learn whether it has changed.
-    stamp: Option<&'a str>,
+    served: Option<Served<'a>>,
     policy: String,
 }
 
-pub(super) fn page(title: &str, sections: &[Section], body: &str, stamp: Option<&str>) -> String {
-    spell_out(&render(&Frame { title, sections, body, stamp, policy: policy(stamp.is_some()) }))
+/// What only the viewer's pages have.
+pub(super) struct Served<'a> {
+    /// The path that all of the viewer's addresses start with.
+    pub(super) root: &'a str,
+    /// What the page sends back, to learn whether it has changed.
+    pub(super) stamp: &'a str,
+}
+
+pub(super) fn page(title: &str, sections: &[Section], body: &str, served: Option<Served<'_>>) -> String {
+    spell_out(&render(&Frame { title, sections, body, policy: policy(served.is_some()), served }))
 }
 
 pub(super) fn render(template: &impl Template) -> String {
@@ -49,10 +55,7 @@ pub(super) fn render(template: &impl Template) -> String {
 
 /// A short name that stays the same for the same bytes, and is safe in an address or an id.
 pub(super) fn key(bytes: &[u8]) -> String {
-    Sha256::digest(bytes)[..8].iter().fold(String::new(), |mut key, byte| {
-        let _ = write!(key, "{byte:02x}");
-        key
-    })
+    hex::encode(&Sha256::digest(bytes)[..8])
 }
 
 /// Makes control and reordering characters visible, so that none can hide or disguise text, even in `cat page.html`.

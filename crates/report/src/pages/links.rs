@@ -7,10 +7,10 @@ use crate::sources::Trial;
 
 pub(super) struct Links<'a> {
     trials: &'a [Trial],
-    place: Place,
+    location: Location,
 }
 
-enum Place {
+enum Location {
     /// Further down the same file, for these trials.
     File(HashSet<usize>),
     /// On a page of its own, under this path.
@@ -19,20 +19,20 @@ enum Place {
 
 impl<'a> Links<'a> {
     pub(super) fn in_file(trials: &'a [Trial], included: &[usize]) -> Self {
-        Self { trials, place: Place::File(included.iter().copied().collect()) }
+        Self { trials, location: Location::File(included.iter().copied().collect()) }
     }
 
     pub(super) fn served(trials: &'a [Trial], under: &str) -> Self {
-        Self { trials, place: Place::Server(under.trim_end_matches('/').into()) }
+        Self { trials, location: Location::Server(under.trim_end_matches('/').into()) }
     }
 
     /// The address of a trial, or of an anchor in it such as `-s4`, if there is anything to show.
     pub(super) fn to(&self, member: usize, anchor: &str) -> Option<String> {
         let key = || key(&self.trials[member]);
-        match &self.place {
-            Place::File(included) if !included.contains(&member) => None,
-            Place::File(_) => key().map(|key| format!("#t{key}{anchor}")),
-            Place::Server(under) => key().map(|key| format!("{under}/trial/{key}#t{key}{anchor}")),
+        match &self.location {
+            Location::File(included) if !included.contains(&member) => None,
+            Location::File(_) => key().map(|key| format!("#t{key}{anchor}")),
+            Location::Server(under) => key().map(|key| format!("{under}/trial/{key}#t{key}{anchor}")),
         }
     }
 }

@@ -46,6 +46,8 @@ pub enum Error {
     Missing { path: PathBuf, source: io::Error },
     #[error("cannot listen on port {port}: {source}")]
     Listen { port: u16, source: io::Error },
+    #[error("cannot make a random token for the address: {0}")]
+    NoToken(io::Error),
     #[error(transparent)]
     Analysis(#[from] analysis::Error),
 }
@@ -57,6 +59,7 @@ impl Error {
             Self::NotAPage(_) => "give --html a new name, such as report.html",
             Self::Missing { .. } => "name a run, an audit, or a folder of them",
             Self::Listen { .. } => "choose another --port, or 0 for any that is free",
+            Self::NoToken(_) => return None,
             Self::Analysis(error) => return Some(error.hint()),
         };
         Some(hint.into())
@@ -102,7 +105,7 @@ fn write(file: &Path, content: &Content<'_>) -> Result<(), Error> {
             return Err(Error::NotAPage(file.into()));
         }
     }
-    std::fs::write(file, whole(content)).map_err(|source| Error::Write { file: file.into(), source })
+    crate::private::write(file, &whole(content)).map_err(|source| Error::Write { file: file.into(), source })
 }
 
 fn whole(content: &Content<'_>) -> String {

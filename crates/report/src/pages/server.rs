@@ -8,6 +8,8 @@ use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use sha2::{Digest, Sha256};
+
 use super::{Error, Viewer, frame};
 
 const DEFAULT_PORT: u16 = 7325;
@@ -36,8 +38,8 @@ impl Server {
         bound.map_err(|source| Error::Listen { port: port.unwrap_or(DEFAULT_PORT), source })
     }
 
-    pub fn url(&self) -> String {
-        format!("http://127.0.0.1:{}/", self.port)
+    pub fn url(&self, viewer: &Viewer) -> String {
+        format!("http://127.0.0.1:{}{}/", self.port, viewer.root)
     }
 
     /// Answers requests until the process ends.
@@ -103,7 +105,13 @@ fn respond(request: &httparse::Request<'_, '_>, viewer: &Viewer) -> Response {
     if !matches!(request.method, Some("GET" | "HEAD")) {
         return refusal("405 Method Not Allowed", "This viewer changes nothing.");
     }
-    let page = viewer.page(request.path.and_then(|target| target.split('?').next()).unwrap_or("/"));
+    let path = request.path.and_then(|target| target.split('?').next()).unwrap_or("/");
+    // Hashes are compared, so that the time which that takes says nothing of the token.
+    let is_own = |root: &str| Sha256::digest(root) == Sha256::digest(&viewer.root);
+    let Some((_, path)) = path.split_at_checked(viewer.root.len()).filter(|(root, _)| is_own(root)) else {
+        return refusal("403 Forbidden", "Open the whole address that `sealrun view` printed. It is new each time.");
+    };
+    let page = viewer.page(path);
     match header("if-none-match").map(|tag| tag.trim_matches('"')) {
         Some(stamp) if stamp == page.stamp => {
             Response { status: "304 Not Modified", stamp: Some(page.stamp), body: String::new() }

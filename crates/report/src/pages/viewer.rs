@@ -1,6 +1,9 @@
 //! The viewer's pages, made from whatever is on disk when they are asked for.
 //!
-//! | Path | Page |
+//! Every path starts with a random token, which keeps out the other users of the machine. A cookie would not do: a
+//! browser sends it to every port of the host, and so to their servers too.
+//!
+//! | Path after the token | Page |
 //! |---|---|
 //! | `/` | The source that was named, or a list if there may be several |
 //! | `/run/KEY`, `/run/all` | One of those, or all together |
@@ -30,6 +33,8 @@ const MOST_LISTED: usize = 500;
 const MOST_KEPT: usize = 4;
 
 pub struct Viewer {
+    /// A slash and the token.
+    pub(super) root: String,
     paths: Vec<PathBuf>,
     band: Band,
     options: Options,
@@ -59,7 +64,8 @@ struct Loaded {
 
 #[derive(Template)]
 #[template(path = "index.html")]
-struct Index {
+struct Index<'a> {
+    root: &'a str,
     title: String,
     rows: Vec<Arc<SourceRow>>,
     cap: Option<String>,
@@ -93,9 +99,13 @@ impl Viewer {
         for path in &paths {
             path.metadata().map_err(|source| Error::Missing { path: path.clone(), source })?;
         }
-        Ok(Self { paths, band, options, behaviours, kept: Mutex::default(), rows: Mutex::default() })
+        let mut token = [0; 16];
+        getrandom::getrandom(&mut token).map_err(|error| Error::NoToken(error.into()))?;
+        let root = format!("/{}", hex::encode(token));
+        Ok(Self { root, paths, band, options, behaviours, kept: Mutex::default(), rows: Mutex::default() })
     }
 
+    /// `path` is what follows the token.
     pub(super) fn page(&self, path: &str) -> Page {
         let mut sources: Vec<PathBuf> = self.paths.iter().flat_map(|path| watch::sources(path)).collect();
         let (home, trial) = path.split_once("/trial/").map_or((path, None), |(home, key)| (home, Some(key)));
@@ -105,30 +115,30 @@ impl Viewer {
             (home, _) => sources.retain(|source| address(source) == home),
         }
         if sources.is_empty() {
-            return notice(false, "There is no such page", "The run may have been moved or removed.");
+            return self.notice(false, "There is no such page", "The run may have been moved or removed.");
         }
         let loaded = self.load(&sources);
         let loaded = match loaded.as_ref() {
             Ok(loaded) => loaded,
-            Err(why) => return notice(true, "There is nothing to show yet", why),
+            Err(why) => return self.notice(true, "There is nothing to show yet", why),
         };
         let Loaded { results, report, playbooks, histories, members } = loaded;
-        let (content, links) =
-            (Content { results, report, playbooks, histories }, Links::served(&results.trials, home));
+        let content = Content { results, report, playbooks, histories };
+        let home = format!("{}{}", self.root, if home.is_empty() { "/" } else { home });
+        let links = Links::served(&results.trials, &home);
         let Some(key) = trial else {
             let overview = Overview::new(&content, &links);
-            return Page::new(true, &overview.title, &overview.sections(), &overview);
+            return self.framed(true, &overview.title, &overview.sections(), &overview);
         };
         let keys =
             || results.trials.iter().enumerate().filter_map(|(at, trial)| Some((links::key(trial)?, at))).collect();
         let Some(&member) = members.get_or_init(keys).get(key) else {
-            return notice(false, "There is no such trial", "It may have been moved or removed.");
+            return self.notice(false, "There is no such trial", "It may have been moved or removed.");
         };
-        let mut page =
-            TrialPage::new(&content, member, Limits::SERVED, if home.is_empty() { "/" } else { home }.into());
+        let mut page = TrialPage::new(&content, member, Limits::SERVED, home);
         let neighbours = [member.checked_sub(1), Some(member + 1).filter(|next| *next < results.trials.len())];
         page.neighbours = neighbours.map(|member| links.to(member?, ""));
-        Page::new(true, &page.name, &[], &page)
+        self.framed(true, &page.name, &[], &page)
     }
 
     fn read(&self, sources: &[PathBuf]) -> Result<(Results, Report), String> {
@@ -171,13 +181,14 @@ impl Viewer {
         let rows: Vec<_> = sources.iter().take(MOST_LISTED).map(&mut row).collect();
         let title = self.paths.iter().take(3).map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(", ");
         let cap = capped(rows.len(), sources.len(), "runs, the latest");
-        let index = Index { title, rows: rows.iter().map(|(_, (_, row))| row.clone()).collect(), cap };
+        let index =
+            Index { root: &self.root, title, rows: rows.iter().map(|(_, (_, row))| row.clone()).collect(), cap };
         *known = rows.into_iter().collect();
-        Page::new(true, &index.title, &[], &index)
+        self.framed(true, &index.title, &[], &index)
     }
 
     fn row(&self, source: &PathBuf) -> SourceRow {
-        let name = Label::new(&source.to_string_lossy(), "", Some(address(source)));
+        let name = Label::new(&source.to_string_lossy(), "", Some(format!("{}{}", self.root, address(source))));
         let (results, report) = match self.read(std::slice::from_ref(source)) {
             Ok(read) => read,
             Err(why) => return SourceRow { name, about: why, ..SourceRow::default() },
@@ -208,18 +219,17 @@ impl Viewer {
         row.state.extend((errored > 0).then(|| Label::new(&format!("{errored} errored"), "pill warn", None)));
         row
     }
-}
 
-impl Page {
-    fn new(found: bool, title: &str, sections: &[frame::Section], body: &impl Template) -> Self {
+    fn framed(&self, found: bool, title: &str, sections: &[frame::Section], body: &impl Template) -> Page {
         let body = frame::render(body);
         let stamp = frame::key(body.as_bytes());
-        Self { found, html: frame::page(title, sections, &body, Some(&stamp)), stamp }
+        let html = frame::page(title, sections, &body, Some(frame::Served { root: &self.root, stamp: &stamp }));
+        Page { found, stamp, html }
     }
-}
 
-fn notice(found: bool, title: &str, text: &str) -> Page {
-    Page::new(found, title, &[], &Notice { title, text })
+    fn notice(&self, found: bool, title: &str, text: &str) -> Page {
+        self.framed(found, title, &[], &Notice { title, text })
+    }
 }
 
 fn address(source: &Path) -> String {
