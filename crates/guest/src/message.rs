@@ -143,7 +143,7 @@ messages! {
 
     #[derive(Copy, Default)]
     struct Status {
-        out_of_memory: bool,
+        memory_kills: u64,
         memory_files: bool,
         /// [`Request::Guard`] ended its processes.
         stopped: bool,

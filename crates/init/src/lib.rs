@@ -6,6 +6,7 @@
 //! commands with the same code.
 #![cfg(target_os = "linux")]
 
+pub mod mounts;
 pub mod processes;
 pub mod protocol;
 mod sys;
@@ -13,20 +14,26 @@ mod sys;
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use processes::Elders;
-use protocol::{Event, Launch, Request};
-pub use sys::{block_signals, can_scope, child_signals, reap, scope};
+use protocol::{Event, JOIN_FLAG, Launch, Request, SCOPE_FLAG};
+pub use sys::{can_scope, child_signals, harden, reap, scope};
 
 const BUSY_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Serves the host until it hangs up.
 pub fn serve() -> io::Result<()> {
     let control = sys::take_control_socket()?;
-    let scoped = sys::harden()?;
+    let has_flag = |flag: &str| std::env::args().any(|argument| argument == flag);
+    harden()?;
+    if has_flag(JOIN_FLAG) {
+        mounts::enter(sys::take_mount_namespace().as_fd())?;
+    }
+    let scoped = has_flag(SCOPE_FLAG) && scope();
+    sys::withhold_administration()?;
     let children = child_signals()?;
     let send = |event: Event| sys::send(&control, &event.encode());
     send(Event::Ready { scoped })?;
@@ -85,11 +92,11 @@ pub fn start(launch: &Launch, input: OwnedFd, output: OwnedFd) -> io::Result<i32
     // that child execs: https://github.com/rust-lang/rust/issues/114554. Nothing has run yet, so trying again is safe.
     let deadline = Instant::now() + BUSY_PATIENCE;
     loop {
-        match command.spawn() {
+        match sys::spawn(&mut command) {
             Err(error) if error.kind() == io::ErrorKind::ExecutableFileBusy && Instant::now() < deadline => {
                 std::thread::sleep(Duration::from_millis(2));
             }
-            started => return Ok(started?.id().cast_signed()),
+            started => return started,
         }
     }
 }

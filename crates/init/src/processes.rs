@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use crate::sys;
 
 const KILL_DEADLINE: Duration = Duration::from_secs(20);
+/// More busy processes than this could leave too small a share of the CPU to list them in time.
+const CROWD: usize = 512;
 
 struct Process {
     parent: i32,
@@ -22,7 +24,7 @@ pub struct Elders(HashSet<(i32, u64)>);
 
 impl Elders {
     pub fn now() -> Self {
-        Self(alive().into_iter().map(|(pid, process)| (pid, process.started)).collect())
+        Self(census().into_iter().map(|(pid, process)| (pid, process.started)).collect())
     }
 
     fn cover(&self, mut pid: i32, table: &HashMap<i32, Process>) -> bool {
@@ -38,12 +40,12 @@ impl Elders {
 }
 
 pub fn count() -> i32 {
-    i32::try_from(alive().len()).unwrap_or(i32::MAX)
+    i32::try_from(census().len()).unwrap_or(i32::MAX)
 }
 
 /// Kills the process that holds the most memory, as the kernel would. False if there is none.
 pub fn kill_largest() -> bool {
-    let largest = alive().into_iter().max_by_key(|(_, process)| process.resident_pages).map(|(pid, _)| pid);
+    let largest = census().into_iter().max_by_key(|(_, process)| process.resident_pages).map(|(pid, _)| pid);
     let Some(pid) = largest else { return false };
     sys::signal(pid, sys::SIGKILL);
     // Its memory must be back before the caller measures again.
@@ -74,13 +76,39 @@ pub fn kill_all_but(elders: &Elders) -> i32 {
     i32::try_from(survivors).unwrap_or(i32::MAX)
 }
 
+/// The live processes below one of the host's, children first.
+pub fn descendants(ancestor: i32) -> Vec<i32> {
+    let parents: Vec<(i32, i32)> = pids().filter_map(|pid| Some((pid, read(pid)?.parent))).collect();
+    let mut found = vec![ancestor];
+    let mut next = 0;
+    while let Some(&parent) = found.get(next).filter(|_| next <= parents.len()) {
+        found.extend(parents.iter().filter(|pair| pair.1 == parent).map(|pair| pair.0));
+        next += 1;
+    }
+    found.split_off(1)
+}
+
+fn pids() -> impl Iterator<Item = i32> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// As [`alive`], but a crowd is paused while it is listed.
+fn census() -> HashMap<i32, Process> {
+    if pids().nth(CROWD).is_none() {
+        return alive();
+    }
+    sys::signal(-1, sys::SIGSTOP);
+    let table = alive();
+    sys::signal(-1, sys::SIGCONT);
+    table
+}
+
 /// Every live process that descends from this one, which adopts orphans. Other containers may share the namespace.
 fn alive() -> HashMap<i32, Process> {
     let own = std::process::id().cast_signed();
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     let mut all: HashMap<_, _> =
-        pids.filter(|pid| *pid != 1 && *pid != own).filter_map(|pid| Some((pid, read(pid)?))).collect();
+        pids().filter(|pid| *pid != 1 && *pid != own).filter_map(|pid| Some((pid, read(pid)?))).collect();
     let is_foreign = |pid: &i32| {
         let line = std::iter::successors(Some(*pid), |pid| Some(all.get(pid)?.parent));
         // One whose parent has only just died counts as this process's.

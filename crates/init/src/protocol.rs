@@ -6,6 +6,10 @@ pub const CONTROL_FD: i32 = 3;
 /// The argument that asks for signals and `/proc` access to be confined to this container's own processes.
 pub const SCOPE_FLAG: &str = "--scope";
 
+/// The argument that asks a shared grader to enter the agent's mounts, whose namespace is on [`MOUNTS_FD`].
+pub const JOIN_FLAG: &str = "--join";
+pub(crate) const MOUNTS_FD: i32 = CONTROL_FD + 2;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Request {
     /// Comes with three descriptors: an encoded [`Launch`], the input and the output.

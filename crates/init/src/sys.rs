@@ -1,14 +1,14 @@
 //! The system calls that `std` lacks. The numbers and layouts are those of 64-bit Linux on x86 and Arm.
 #![expect(unsafe_code, reason = "this crate cannot use a wrapper crate; see the crate's documentation")]
 
-use std::ffi::{CString, c_char, c_int, c_long, c_ulong};
+use std::ffi::{CStr, CString, c_char, c_int, c_long, c_ulong};
 use std::fs::File;
-use std::io::{self, Read};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use crate::protocol::{CONTROL_FD, Launch, SCOPE_FLAG};
+use crate::protocol::{CONTROL_FD, Launch, MOUNTS_FD};
 
 pub(crate) const EINVAL: i32 = 22;
 pub(crate) const SIGKILL: c_int = 9;
@@ -40,6 +40,20 @@ const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
 const SYS_LANDLOCK_CREATE_RULESET: c_long = 444;
 const SYS_LANDLOCK_RESTRICT_SELF: c_long = 446;
 const LANDLOCK_SCOPE_SIGNAL: u64 = 2;
+const SYS_OPEN_TREE: c_long = 428;
+const SYS_MOVE_MOUNT: c_long = 429;
+const AT_FDCWD: c_long = -100;
+const AT_RECURSIVE: c_long = 0x8000;
+const OPEN_TREE_CLONE: c_long = 1;
+const MOVE_MOUNT_F_EMPTY_PATH: c_long = 4;
+const CLONE_FS: c_int = 0x200;
+const CLONE_NEWNS: c_int = 0x2_0000;
+const MS_REC: c_ulong = 0x4000;
+const MS_PRIVATE: c_ulong = 0x4_0000;
+const MNT_DETACH: c_int = 2;
+const UMOUNT_NOFOLLOW: c_int = 8;
+/// A command that has not reached its program by then counts as started.
+const EXEC_PATIENCE_MILLIS: c_int = 10_000;
 
 type SignalSet = [u64; 16];
 
@@ -74,8 +88,16 @@ unsafe extern "C" {
     fn capset(header: *mut [u32; 2], sets: *const Capabilities) -> c_int;
     fn chdir(path: *const c_char) -> c_int;
     fn fcntl(file: c_int, command: c_int, ...) -> c_int;
+    fn fork() -> c_int;
     fn getrlimit(resource: c_int, limit: *mut [u64; 2]) -> c_int;
     fn ioctl(file: c_int, request: c_ulong, ...) -> c_int;
+    fn mount(
+        source: *const c_char,
+        target: *const c_char,
+        kind: *const c_char,
+        flags: c_ulong,
+        data: *const u8,
+    ) -> c_int;
     fn poll(files: *mut PollFd, count: c_ulong, timeout: c_int) -> c_int;
     fn prctl(option: c_int, ...) -> c_int;
     fn recvmsg(socket: c_int, message: *mut MessageHeader, flags: c_int) -> isize;
@@ -84,9 +106,14 @@ unsafe extern "C" {
     fn signalfd(file: c_int, set: *const SignalSet, flags: c_int) -> c_int;
     fn sigprocmask(how: c_int, set: *const SignalSet, old: *mut SignalSet) -> c_int;
     fn syscall(number: c_long, ...) -> c_long;
+    fn umount2(target: *const c_char, flags: c_int) -> c_int;
+    fn unshare(flags: c_int) -> c_int;
     fn waitpid(pid: c_int, status: *mut c_int, options: c_int) -> c_int;
+    safe fn _exit(code: c_int) -> !;
     safe fn kill(pid: c_int, signal: c_int) -> c_int;
     safe fn setgid(gid: u32) -> c_int;
+    safe fn setns(namespace: c_int, kind: c_int) -> c_int;
+    safe fn setresgid(real: u32, effective: u32, saved: u32) -> c_int;
     safe fn setsid() -> c_int;
     safe fn setuid(uid: u32) -> c_int;
 }
@@ -119,18 +146,86 @@ pub(crate) fn take_control_socket() -> io::Result<File> {
     }
 }
 
-/// Puts this process out of reach of its children. Returns whether the container is scoped.
-pub(crate) fn harden() -> io::Result<bool> {
+pub(crate) fn take_mount_namespace() -> OwnedFd {
+    // SAFETY: the runtime hands this descriptor to a process that is asked to join, and nothing else here owns it.
+    unsafe { OwnedFd::from_raw_fd(MOUNTS_FD) }
+}
+
+/// Puts this process out of reach of its children, even of those that are root. Call it before any thread starts.
+pub fn harden() -> io::Result<()> {
     set(PR_SET_NAME, c"init".as_ptr() as c_ulong, 0)?;
     set(PR_SET_CHILD_SUBREAPER, 1, 0)?;
-    let scoped = std::env::args().any(|argument| argument == SCOPE_FLAG) && scope();
-    // Landlock wants this capability or no_new_privs, and the latter would break sudo. It goes before anything runs.
-    if set(PR_CAPBSET_READ, CAP_SYS_ADMIN, 0)? == 1 {
-        set(PR_CAPBSET_DROP, CAP_SYS_ADMIN, 0)?;
-        change_capabilities(|sets| sets[0] = sets[0].map(|bits| bits & !(1 << CAP_SYS_ADMIN)))?;
+    // SAFETY: the set outlives the call.
+    check(unsafe { sigprocmask(SIG_BLOCK, &[u64::MAX; 16], std::ptr::null_mut()) })?;
+    // A process may lower the limits of another whose real, effective and saved ids all equal its own, and a limit on
+    // CPU time or open files is fatal. See prlimit(2). This fails where only one id is mapped; seccomp stands in there.
+    setresgid(u32::MAX, u32::MAX, 1);
+    set(PR_SET_DUMPABLE, 0, 0).map(drop)
+}
+
+/// Keeps `CAP_SYS_ADMIN` from every command. This process holds on to it, because the kernel lets nobody change the
+/// priority of a process that has a capability which they lack.
+pub(crate) fn withhold_administration() -> io::Result<()> {
+    set(PR_CAPBSET_DROP, CAP_SYS_ADMIN, 0).map(drop)
+}
+
+/// A copy of the mounts at and below a path, attached nowhere.
+pub(crate) fn copy_mounts(path: &CStr) -> io::Result<OwnedFd> {
+    let flags = OPEN_TREE_CLONE | AT_RECURSIVE | c_long::from(O_CLOEXEC);
+    // SAFETY: the path outlives the call, and a non-negative result is a new descriptor.
+    unsafe {
+        let made = syscall(SYS_OPEN_TREE, AT_FDCWD, path.as_ptr(), flags);
+        Ok(OwnedFd::from_raw_fd(check(c_int::try_from(made).unwrap_or(-1))?))
     }
-    set(PR_SET_DUMPABLE, 0, 0)?;
-    Ok(scoped)
+}
+
+pub(crate) fn attach_mounts(mounts: &OwnedFd, path: &CStr) -> io::Result<()> {
+    let from = c_long::from(mounts.as_raw_fd());
+    // SAFETY: both strings outlive the call.
+    let result =
+        unsafe { syscall(SYS_MOVE_MOUNT, from, c"".as_ptr(), AT_FDCWD, path.as_ptr(), MOVE_MOUNT_F_EMPTY_PATH) };
+    check(c_int::try_from(result).unwrap_or(-1)).map(drop)
+}
+
+/// Does nothing if the path is no mount point.
+pub(crate) fn unmount(path: &CStr) {
+    // SAFETY: the path outlives the call.
+    unsafe { umount2(path.as_ptr(), MNT_DETACH | UMOUNT_NOFOLLOW) };
+}
+
+/// Moves this thread into a copy of a mount namespace, from which no change spreads to the original.
+pub(crate) fn enter_copy_of_mounts(namespace: BorrowedFd<'_>) -> io::Result<()> {
+    let none = std::ptr::null();
+    // SAFETY: the descriptor table is not unshared, and `mount` ignores the null arguments of a change of propagation.
+    unsafe {
+        check(unshare(CLONE_FS))?;
+        check(setns(namespace.as_raw_fd(), CLONE_NEWNS))?;
+        check(unshare(CLONE_NEWNS))?;
+        check(mount(none, c"/".as_ptr(), none, MS_REC | MS_PRIVATE, none.cast())).map(drop)
+    }
+}
+
+/// As [`Command::spawn`], which would wait for ever if another process stopped the child before its program began.
+pub(crate) fn spawn(command: &mut Command) -> io::Result<i32> {
+    let (mut report, mut reporter) = io::pipe()?;
+    // SAFETY: the child only allocates, which the C library keeps possible after `fork`, and then execs or exits.
+    let pid = check(unsafe { fork() })?;
+    if pid == 0 {
+        let errno = command.exec().raw_os_error().unwrap_or(EINVAL);
+        let _ = reporter.write_all(&errno.to_ne_bytes());
+        _exit(127);
+    }
+    drop(reporter);
+    // SAFETY: the pointer leads to one entry.
+    let has_news = unsafe { poll(&mut PollFd(report.as_raw_fd(), POLLIN, 0), 1, EXEC_PATIENCE_MILLIS) } > 0;
+    let mut errno = [0; 4];
+    if !has_news || report.read_exact(&mut errno).is_err() {
+        return Ok(pid);
+    }
+    kill(pid, SIGKILL);
+    // SAFETY: the status may be null.
+    unsafe { waitpid(pid, std::ptr::null_mut(), 0) };
+    Err(io::Error::from_raw_os_error(i32::from_ne_bytes(errno)))
 }
 
 /// Whether this kernel can confine signals to a container's own processes.
@@ -149,12 +244,6 @@ pub fn scope() -> bool {
         let _closed_on_return = OwnedFd::from_raw_fd(ruleset);
         syscall(SYS_LANDLOCK_RESTRICT_SELF, made, c_ulong::MIN) == 0
     }
-}
-
-/// Makes this thread, and those that it starts, deaf to every signal that can be blocked. Commands are not.
-pub fn block_signals() -> io::Result<()> {
-    // SAFETY: the set outlives the call.
-    check(unsafe { sigprocmask(SIG_BLOCK, &[u64::MAX; 16], std::ptr::null_mut()) }).map(drop)
 }
 
 /// A descriptor that becomes readable when a child ends.
@@ -197,7 +286,7 @@ pub(crate) fn may_signal(pid: i32) -> bool {
 }
 
 pub(crate) fn send(mut control: &File, message: &[u8]) -> io::Result<()> {
-    io::Write::write_all(&mut control, message)
+    control.write_all(message)
 }
 
 /// One request and its descriptors, or `None` when the host has hung up.

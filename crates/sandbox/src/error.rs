@@ -26,7 +26,8 @@ pub enum Error {
     Launch { program: String, source: io::Error },
     #[error("the sandbox stopped answering")]
     Lost,
-    /// It was evicted or deleted, or its node or engine went down. The trial can be run again.
+    /// It was killed, evicted or deleted, or its node or engine went down, and the trial can be run again. With
+    /// `out_of_memory` the cause was the sandbox's own limit, or for a shared grader that of the agent's sandbox.
     #[error("the sandbox is gone: {reason}")]
     Gone { reason: String, out_of_memory: bool },
     /// The engine or the cluster did not answer, and may yet.
@@ -51,6 +52,7 @@ impl Error {
                 Self::Gone { reason: reason.clone(), out_of_memory: *out_of_memory }
             }
             Self::Unreachable(reason) => Self::Unreachable(reason.clone()),
+            Self::Program { program, output } => Self::Program { program: program.clone(), output: output.clone() },
             Self::Lost => Self::Lost,
             Self::Cancelled => Self::Cancelled,
             Self::DiskFull(place) => Self::DiskFull(place.clone()),
@@ -81,7 +83,7 @@ impl Error {
             Self::Program { .. } | Self::Lost => "run `sealrun doctor`",
             Self::Gone { out_of_memory: true, .. } => "raise `memory_mb`, or run the task on the local back end",
             Self::Gone { .. } | Self::Unreachable(_) => {
-                "check the engine or the cluster, then `sealrun resume` the run"
+                "check the machine, the engine or the cluster, then `sealrun resume` the run"
             }
             Self::Provider { hint, .. } => hint,
             Self::NoSuchUser(_) => "create it in the Dockerfile, or give a numeric id",

@@ -1,6 +1,7 @@
 //! A sandbox's files, seen from outside. Every path, and every link on the way, is resolved within its root.
 
 use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,33 +11,52 @@ use sealrun_guest::tree::{Sight, Tree, copy_sparse};
 use crate::error::{Doing, Error};
 use crate::{Entry, EntryKind, User, remote};
 
+/// These are mount points, as in Docker. They can be edited, but not replaced or removed.
+#[cfg(target_os = "linux")]
+pub(crate) const MOUNTED_FILES: [&str; 3] = ["/etc/hosts", "/etc/hostname", "/etc/resolv.conf"];
+
 /// The methods that cannot fail find nothing in a sandbox that is gone. The next one that can then does.
 #[derive(Debug, Clone)]
-pub struct Files(Place);
+pub struct Files {
+    location: Location,
+    /// The `local` container whose root this is.
+    #[cfg(target_os = "linux")]
+    container: std::sync::Weak<crate::local::Container>,
+}
 
 #[derive(Debug, Clone)]
-enum Place {
-    Here(Arc<Tree>),
-    There(remote::Files),
+enum Location {
+    Host(Arc<Tree>),
+    Guest(remote::Files),
+}
+
+impl From<Location> for Files {
+    fn from(location: Location) -> Self {
+        Self {
+            location,
+            #[cfg(target_os = "linux")]
+            container: std::sync::Weak::new(),
+        }
+    }
 }
 
 impl From<Arc<Tree>> for Files {
     fn from(tree: Arc<Tree>) -> Self {
-        Self(Place::Here(tree))
+        Location::Host(tree).into()
     }
 }
 
 impl From<remote::Files> for Files {
     fn from(files: remote::Files) -> Self {
-        Self(Place::There(files))
+        Location::Guest(files).into()
     }
 }
 
 macro_rules! either {
     ($files:expr, $inner:ident => $call:expr) => {
-        match &$files.0 {
-            Place::Here($inner) => $call,
-            Place::There($inner) => $call,
+        match &$files.location {
+            Location::Host($inner) => $call,
+            Location::Guest($inner) => $call,
         }
     };
 }
@@ -101,6 +121,32 @@ impl Files {
         Ok(Arc::new(open_tree(root)?).into())
     }
 
+    #[cfg(target_os = "linux")]
+    pub(crate) fn of_container(root: Arc<Tree>, container: &Arc<crate::local::Container>) -> Self {
+        Self { location: Location::Host(root), container: Arc::downgrade(container) }
+    }
+
+    /// The runtime reads `/etc/passwd` and needs its mount points, so nothing may change them before it is done.
+    fn wait_for_runtime(&self) -> Result<(), Error> {
+        #[cfg(target_os = "linux")]
+        if let Some(container) = self.container.upgrade() {
+            container.ready()?;
+        }
+        Ok(())
+    }
+
+    /// Empties and opens a file that is a mount point in the container. Replacing it would take the mount away.
+    fn reopen_mounted(&self, tree: &Tree, path: &Path) -> Option<File> {
+        #[cfg(target_os = "linux")]
+        if self.container.strong_count() > 0 && MOUNTED_FILES.iter().any(|mounted| path == Path::new(mounted)) {
+            use rustix::fs::{Mode, OFlags};
+            let flags = OFlags::WRONLY | OFlags::TRUNC | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            let opened = rustix::fs::openat(tree.literal_dir(path.parent()?)?, path.file_name()?, flags, Mode::empty());
+            return opened.ok().map(File::from).filter(|file| file.metadata().is_ok_and(|found| found.is_file()));
+        }
+        None
+    }
+
     /// Whether exactly this path is a folder, with no link on the way.
     pub fn is_folder(&self, path: &Path) -> bool {
         either!(self, files => files.is_folder(path))
@@ -121,9 +167,9 @@ impl Files {
     }
 
     pub(crate) fn try_read(&self, path: &Path, limit: u64) -> Result<Option<Vec<u8>>, Error> {
-        match &self.0 {
-            Place::Here(tree) => Ok(tree.read(path, limit)),
-            Place::There(files) => {
+        match &self.location {
+            Location::Host(tree) => Ok(tree.read(path, limit)),
+            Location::Guest(files) => {
                 files.read(path, limit).doing(format_args!("read {} in the sandbox", path.display()))
             }
         }
@@ -132,8 +178,14 @@ impl Files {
     /// Replaces whatever is at the path with a file that belongs to root.
     pub fn write(&self, path: impl AsRef<Path>, bytes: &[u8], mode: u32) -> Result<(), Error> {
         let path = path.as_ref();
-        either!(self, files => files.write(path, bytes, mode))
-            .doing(format_args!("write {} in the sandbox", path.display()))
+        let written = match &self.location {
+            Location::Host(tree) => match self.reopen_mounted(tree, path) {
+                Some(mut file) => file.write_all(bytes),
+                None => tree.write(path, bytes, mode),
+            },
+            Location::Guest(files) => files.write(path, bytes, mode),
+        };
+        written.doing(format_args!("write {} in the sandbox", path.display()))
     }
 
     /// Makes a folder and its parents, unless it exists.
@@ -155,6 +207,7 @@ impl Files {
 
     /// Removes a file or a tree, but for the paths that `keep` picks and the folders that lead to them.
     pub fn remove_except(&self, path: &Path, keep: &dyn Fn(&Path) -> bool) -> Result<(), Error> {
+        self.wait_for_runtime()?;
         either!(self, files => files.remove_except(path, keep))
             .doing(format_args!("remove {} in the sandbox", path.display()))
     }
@@ -168,17 +221,20 @@ impl Files {
 
     /// Puts entries back. The contents of those at or under `from` are in the host's file or folder `copies`.
     pub fn restore(&self, entries: &[Entry], from: &Path, copies: &Path) -> Result<(), Error> {
-        let tree = match &self.0 {
-            Place::Here(tree) => tree,
-            Place::There(files) => {
+        let tree = match &self.location {
+            Location::Host(tree) => tree,
+            Location::Guest(files) => {
                 return files.restore(entries, from, copies).doing(format_args!("restore {}", copies.display()));
             }
         };
         let action = |entry: &Entry| format!("restore {} from {}", entry.path.0.display(), copies.display());
-        let restore = |entry: &Entry| match (tree.restore(entry)?, &entry.kind) {
-            (Some(file), EntryKind::File { size }) => copy_sparse(&entry.open_copy(*size, from, copies)?, &file, *size),
-            _ => Ok(()),
+        let restore = |entry: &Entry| {
+            let EntryKind::File { size } = entry.kind else { return tree.restore(entry).map(drop) };
+            let path = &entry.path.0;
+            let file = self.reopen_mounted(tree, path).map_or_else(|| tree.create(path, 0o600), Ok)?;
+            copy_sparse(&entry.open_copy(size, from, copies)?, &file, size)
         };
+        self.wait_for_runtime()?;
         for entry in entries {
             restore(entry).doing(action(entry))?;
         }
@@ -190,21 +246,21 @@ impl Files {
 
     /// Visits `from` and all below it that the user can reach, as the permission bits decide it.
     pub fn survey(&self, from: &Path, user: &User, visit: &mut Surveyor<'_>) -> Result<(), Error> {
-        match &self.0 {
-            Place::Here(tree) => survey(tree, from, from, user, visit),
-            Place::There(files) => files.survey(from, false, user, visit),
+        match &self.location {
+            Location::Host(tree) => survey(tree, from, from, user, visit),
+            Location::Guest(files) => files.survey(from, false, user, visit),
         }
     }
 
     /// A path by which this process's children can read a folder. If that takes a copy, it is made at `spare`.
     pub fn host_path(&self, folder: &Path, spare: &Path) -> Result<PathBuf, Error> {
-        match &self.0 {
-            Place::Here(tree) => {
+        match &self.location {
+            Location::Host(tree) => {
                 let root = std::os::fd::AsRawFd::as_raw_fd(&std::os::fd::AsFd::as_fd(&**tree));
                 let root = PathBuf::from(format!("/proc/{}/fd/{root}", std::process::id()));
                 Ok(sealrun_guest::tree::copy_of(folder, Path::new("/"), &root))
             }
-            Place::There(files) => files.copy_out(folder, spare).map(|()| spare.into()),
+            Location::Guest(files) => files.copy_out(folder, spare).map(|()| spare.into()),
         }
     }
 }

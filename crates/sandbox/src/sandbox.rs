@@ -155,7 +155,8 @@ impl Sandbox {
     }
 
     /// Whether further commands can run. Reaching a limit can end a whole `local` sandbox; its files stay. Any other
-    /// kind takes its files along when it ends, which is an error.
+    /// kind takes its files along when it ends, which is an error. So is, on every back end, a first process that was
+    /// killed or stopped from outside: [`Error::Gone`], without `out_of_memory`.
     pub fn is_alive(&mut self) -> Result<bool, Error> {
         either!(&mut self.kind, sandbox => sandbox.is_alive())
     }
@@ -192,7 +193,13 @@ impl Sandbox {
 
     /// Whether a process here has been killed because the memory limit was reached.
     pub fn ran_out_of_memory(&self) -> bool {
-        either!(&self.kind, sandbox => sandbox.ran_out_of_memory())
+        self.memory_kills() > 0
+    }
+
+    /// How many processes here have been killed for want of memory since the sandbox started. Compare two counts to
+    /// tell one step's kills from an earlier one's.
+    pub fn memory_kills(&self) -> u64 {
+        either!(&self.kind, sandbox => sandbox.memory_kills())
     }
 
     /// Whether this grader had to end the agent's processes, because they went on filling its storage.

@@ -160,7 +160,7 @@ impl Desk {
     fn join(&mut self, follow: bool) -> io::Result<()> {
         match self.agent.take() {
             Some((root, mounts)) if self.terms.privileged => {
-                self.launcher.run(move |_| join::enter(&mounts))?;
+                self.launcher.run(move |_| sealrun_init::mounts::enter(mounts.as_fd()))?;
                 self.watch.cover(root, self.terms.storage_bytes);
             }
             Some((root, _)) => self.mirror = Some(Mirror::new(root, self.root.clone(), self.started)?),
@@ -320,6 +320,9 @@ fn furnish(root: &Tree, part: Part) -> io::Result<()> {
         if !root.is_folder(path) {
             root.remove_except(path, &|_| false)?;
             root.make_dir(path)?;
+        } else if path == Path::new("/logs") {
+            // It keeps the image's owner and mode.
+            continue;
         }
         root.give(path, &User::root())?;
         rustix::fs::fchmod(root.dir(path)?, walk::permissions(mode))?;

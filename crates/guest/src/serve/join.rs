@@ -10,12 +10,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
-use rustix::fs::CWD;
-use rustix::mount::{MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags};
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage};
-use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
-use super::{TESTS, VERDICT};
 use crate::tree::Tree;
 
 fn address(name: u128) -> io::Result<SocketAddr> {
@@ -54,27 +50,4 @@ pub(super) fn accept(listener: &UnixListener, token: u128) -> io::Result<(Tree, 
             return Ok((File::from(root).into(), mounts));
         }
     }
-}
-
-/// Moves this thread into a private copy of the agent's mounts, with this container's `/tests` and `/logs/verifier`.
-pub(super) fn enter(mounts: &OwnedFd) -> io::Result<()> {
-    let clone =
-        |path| rustix::mount::open_tree(CWD, path, OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC);
-    let own = [(clone(TESTS)?, TESTS), (clone(VERDICT)?, VERDICT)];
-    unshare(UnshareFlags::FS)?;
-    rustix::thread::move_into_link_name_space(mounts.as_fd(), Some(LinkNameSpaceType::Mount))?;
-    unshare(UnshareFlags::NEWNS)?;
-    rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
-    for (folder, path) in own {
-        rustix::mount::move_mount(folder, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
-    }
-    // Only an agent with a program of its own has this.
-    let _ = rustix::mount::unmount("/dev/sealrun", UnmountFlags::DETACH | UnmountFlags::NOFOLLOW);
-    Ok(())
-}
-
-#[expect(unsafe_code, reason = "rustix has no safe unshare")]
-fn unshare(what: UnshareFlags) -> io::Result<()> {
-    // SAFETY: only unsharing the descriptor table is unsound, and no caller asks for that.
-    Ok(unsafe { rustix::thread::unshare_unsafe(what) }?)
 }

@@ -165,7 +165,7 @@ impl Launcher {
                 Vec::new()
             }
             _ => Status {
-                out_of_memory: self.status.out_of_memory || watch::memory_kills() > 0,
+                memory_kills: self.status.memory_kills + watch::memory_kills(),
                 memory_files: std::fs::read_dir("/dev/shm").is_ok_and(|mut names| names.next().is_some()),
                 ..self.status
             }
@@ -222,7 +222,7 @@ impl Launcher {
     fn keep_limits(&mut self) {
         let limit = self.terms.as_ref().and_then(|terms| terms.memory_bytes);
         if limit.is_some_and(|limit| watch::memory_held() >= limit) && processes::kill_largest() {
-            self.status.out_of_memory = true;
+            self.status.memory_kills += 1;
         }
         match (&self.running, self.watch.alarm()) {
             (Some(Running { deadline: Some(deadline), .. }), _) if Instant::now() >= *deadline => {

@@ -62,9 +62,7 @@ pub fn main(arguments: &[String]) -> io::Result<()> {
 
 /// Returns when the host says so, or has been silent for the lease.
 fn serve(name: &str, stdio: bool, lease: Duration) -> io::Result<()> {
-    sealrun_init::block_signals()?;
-    rustix::thread::set_name(c"init")?;
-    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    sealrun_init::harden()?;
     rustix::process::umask(0o022.into());
     let link = Arc::new(Link::new(lease));
     let watch = watch::start()?;

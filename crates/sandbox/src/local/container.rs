@@ -1,65 +1,70 @@
-//! One run of the OCI runtime, and the control socket to the first process inside it.
+//! One container: the control socket to its first process, and what has become of that process.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage};
-use rustix::process::{Pid, PidfdFlags, Signal};
+use rustix::process::Pid;
+use sealrun_guest::lock;
 use sealrun_init::protocol::{Event, Request};
 
 use super::Shared;
+use super::first_process::{Condition, FirstProcess};
+use super::runtime::{Invocation, Runtime};
 use super::spec::{self, Blueprint};
-use super::sys;
+use crate::command::TICK;
 use crate::error::{Doing, Error};
 use crate::scratch::Folder;
+use crate::{Cancel, Ending};
 
 /// How long the runtime, or the first process, may take to answer on a machine under load.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
-/// The runtime's name for each namespace that a grader may join, and the kernel's.
-const NAMESPACES: [(&str, &str); 4] = [("pid", "pid"), ("network", "net"), ("ipc", "ipc"), ("uts", "uts")];
 
 #[derive(Debug)]
 pub(crate) struct Container {
     pub(crate) name: String,
     pub(crate) control: OwnedFd,
-    runtime: Child,
-    runtime_name: String,
-    started: Option<Started>,
+    runtime: Mutex<Runtime>,
+    first_process: OnceLock<Result<FirstProcess, Error>>,
+    /// Set once the container has ended. `Err` says what was done to it from outside.
+    end: OnceLock<Result<State, &'static str>>,
+    /// The commands that have ended, by process id, until somebody asks.
+    endings: Mutex<HashMap<i32, Ending>>,
+    limits_memory: bool,
+    memory_kills: AtomicU64,
+    /// The count of memory kills when the first process was last seen unharmed.
+    kills_survived: AtomicU64,
+    cancel: Cancel,
     pub(crate) folder: Folder,
+    shared: Arc<Shared>,
 }
 
-#[derive(Debug)]
-pub(crate) struct Started {
-    /// The first process, as the host sees it.
-    pub(crate) pid: Pid,
-    handle: OwnedFd,
-    /// Held open, so that joining one can never reach a stranger that took over the process id.
-    namespaces: Vec<(&'static str, File)>,
-    pub(crate) scoped: bool,
-}
-
-impl Started {
-    /// A path by which other programs can open one of the namespaces.
-    pub(crate) fn namespace(&self, kind: &'static str) -> (&'static str, String) {
-        let file = self.namespaces.iter().find(|(name, _)| *name == kind).map_or(-1, |(_, file)| file.as_raw_fd());
-        (kind, format!("/proc/{}/fd/{file}", std::process::id()))
-    }
-
-    pub(crate) fn is_alive(&self) -> bool {
-        !is_readable(&self.handle, Duration::ZERO)
-    }
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum State {
+    Running,
+    /// What ran in it brought it down. Under a memory limit the kernel does that when nothing else is left to kill.
+    Collapsed,
+    /// sealrun ended it.
+    Closed,
 }
 
 impl Container {
     /// Returns at once; the container comes up while the caller does other work.
-    pub(crate) fn start(shared: &Shared, folder: Folder, blueprint: &Blueprint<'_>) -> Result<Self, Error> {
+    pub(crate) fn start(
+        shared: &Arc<Shared>,
+        folder: Folder,
+        blueprint: &Blueprint<'_>,
+        cancel: &Cancel,
+    ) -> Result<Self, Error> {
         let action = "start a container";
         std::fs::write(folder.0.join("config.json"), spec::config(blueprint, &shared.host).to_string())
             .doing(action)?;
@@ -68,46 +73,97 @@ impl Container {
                 .doing(action)?;
         net::sockopt::set_socket_passcred(&control, true).doing(action)?;
 
-        let mut command = Command::new(&shared.runtime);
-        command.arg("--root").arg(shared.scratch.runtime_state());
-        command.args(["run", "--no-new-keyring", "--preserve-fds", "2", "--bundle"]).arg(&folder.0).arg(blueprint.name);
-        // The runtime reacts to systemd's variables, and needs none but the path.
-        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(log_of(&folder)).doing(action)?);
-        let runtime = sys::spawn_with(command, [inner.as_fd(), shared.init.as_fd()]).doing(action)?;
-        let runtime_name = shared.runtime.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Self { name: blueprint.name.into(), control, runtime, runtime_name, started: None, folder })
-    }
-
-    /// Waits until the container is up.
-    pub(crate) fn ready(&mut self) -> Result<&Started, Error> {
-        let started = match self.started.take() {
-            Some(started) => started,
-            None => self.greet()?,
+        let mut files = vec![inner.as_fd(), shared.init.as_fd()];
+        files.extend(blueprint.agent_mounts);
+        let limits_memory = blueprint.limits.memory_bytes.is_some() && shared.host.cgroups.has("memory");
+        let invocation = Invocation {
+            program: &shared.runtime,
+            state: &shared.scratch.runtime_state(),
+            bundle: &folder.0,
+            name: blueprint.name,
+            log: File::create(log_of(&folder)).doing(action)?,
+            files: &files,
+            keep_cgroup: limits_memory,
         };
-        Ok(self.started.insert(started))
-    }
-
-    fn greet(&mut self) -> Result<Started, Error> {
-        let greeting = is_readable(&self.control, ANSWER_TIMEOUT).then(|| self.receive()).flatten();
-        let Some((Event::Ready { scoped }, Some(pid))) = greeting else {
-            self.stop();
-            return Err(failure(&self.runtime_name, &log_of(&self.folder)));
-        };
-        let action = "open the container's namespaces";
-        let open =
-            |(kind, file)| Ok((kind, File::open(format!("/proc/{}/ns/{file}", pid.as_raw_nonzero())).doing(action)?));
-        let namespaces = NAMESPACES.into_iter().map(open).collect::<Result<_, Error>>()?;
-        Ok(Started {
-            pid,
-            handle: rustix::process::pidfd_open(pid, PidfdFlags::empty()).doing(action)?,
-            namespaces,
-            scoped,
+        let runtime = Runtime::start(invocation).doing(action)?;
+        Ok(Self {
+            name: blueprint.name.into(),
+            control,
+            runtime: Mutex::new(runtime),
+            first_process: OnceLock::new(),
+            end: OnceLock::new(),
+            endings: Mutex::default(),
+            limits_memory,
+            memory_kills: AtomicU64::new(0),
+            kills_survived: AtomicU64::new(0),
+            cancel: cancel.clone(),
+            folder,
+            shared: shared.clone(),
         })
     }
 
+    /// Waits until the container is up.
+    pub(crate) fn ready(&self) -> Result<&FirstProcess, Error> {
+        self.first_process.get_or_init(|| self.greet()).as_ref().map_err(Error::again)
+    }
+
+    fn greet(&self) -> Result<FirstProcess, Error> {
+        let program = self.shared.runtime.file_name().unwrap_or_default().to_string_lossy();
+        let deadline = Instant::now() + ANSWER_TIMEOUT;
+        while !is_readable(&self.control, TICK) {
+            if self.cancel.is_cancelled() {
+                return Err(Error::Cancelled);
+            }
+            if Instant::now() > deadline {
+                self.stop();
+                let output = format!("it had not started the container after {} s", ANSWER_TIMEOUT.as_secs());
+                return Err(Error::Program { program: program.into(), output });
+            }
+        }
+        let Some((Event::Ready { scoped }, Some(pid))) = self.receive() else {
+            self.stop();
+            return Err(failure(&program, &log_of(&self.folder)));
+        };
+        FirstProcess::open(pid, scoped).doing("open the container's namespaces")
+    }
+
+    /// Fails with [`Error::Gone`] once the first process has been killed or stopped from outside.
+    pub(crate) fn state(&self) -> Result<State, Error> {
+        let first_process = self.ready()?;
+        if self.end.get().is_none() {
+            // The kernel counts a kill before it sends the signal, so the count must be read first.
+            let kills = self.memory_kills();
+            match first_process.condition() {
+                Condition::Unharmed => self.kills_survived.store(kills, Ordering::SeqCst),
+                Condition::Dying => self.note_death(),
+                Condition::Stopped => self.abandon("its first process was stopped from outside"),
+            }
+        }
+        let end = self.end.get().copied().unwrap_or(Ok(State::Running));
+        end.map_err(|reason| Error::Gone { reason: reason.into(), out_of_memory: false })
+    }
+
+    fn note_death(&self) {
+        if self.limits_memory && self.memory_kills() > self.kills_survived.load(Ordering::SeqCst) {
+            let _ = self.end.set(Ok(State::Collapsed));
+        } else {
+            self.abandon("its first process was killed from outside");
+        }
+    }
+
+    fn abandon(&self, reason: &'static str) {
+        let _ = self.end.set(Err(reason));
+        self.hang_up();
+    }
+
+    pub(crate) fn memory_kills(&self) -> u64 {
+        // The counter goes with the cgroup.
+        let counted = self.shared.host.cgroups.memory_kills(&self.name);
+        self.memory_kills.fetch_max(counted, Ordering::SeqCst).max(counted)
+    }
+
     /// The next event and its sender, or `None` when the container is gone.
-    pub(crate) fn receive(&self) -> Option<(Event, Option<Pid>)> {
+    fn receive(&self) -> Option<(Event, Option<Pid>)> {
         let mut bytes = [0; Event::SIZE];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmCredentials(1))];
         let mut extra = RecvAncillaryBuffer::new(&mut space);
@@ -122,50 +178,95 @@ impl Container {
         Some((Event::decode(&bytes[..length])?, sender))
     }
 
-    /// Sends a request and returns the reply. Commands that end meanwhile are no longer of interest.
-    pub(crate) fn ask(&mut self, request: Request, files: &[BorrowedFd<'_>]) -> Result<Event, Error> {
-        self.ready()?;
+    /// Takes in what the first process has said, up to and including a reply to a request.
+    fn listen(&self, patience: Duration) -> Option<Event> {
+        while is_readable(&self.control, patience) {
+            match self.receive() {
+                Some((Event::Exited { pid, status }, _)) => {
+                    lock(&self.endings).insert(pid, Ending::from_status(status));
+                }
+                Some((reply, _)) => return Some(reply),
+                None => {
+                    self.note_death();
+                    break;
+                }
+            }
+        }
+        None
+    }
+
+    /// How a command ended, if it has. Each ending is given once.
+    pub(crate) fn take_ending(&self, pid: i32) -> Option<Ending> {
+        self.listen(Duration::ZERO);
+        lock(&self.endings).remove(&pid)
+    }
+
+    /// Sends a request and returns the reply. A container that is not running gives [`Error::Lost`] or [`Error::Gone`].
+    pub(crate) fn ask(&self, request: Request, files: &[BorrowedFd<'_>]) -> Result<Event, Error> {
+        self.require_running()?;
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
         let mut extra = SendAncillaryBuffer::new(&mut space);
         if !files.is_empty() {
             extra.push(SendAncillaryMessage::ScmRights(files));
         }
-        net::sendmsg(&self.control, &[IoSlice::new(&[request.encode()])], &mut extra, net::SendFlags::NOSIGNAL)
-            .map_err(|_| Error::Lost)?;
+        let flags = net::SendFlags::NOSIGNAL | net::SendFlags::DONTWAIT;
+        // If the other end has closed, listening finds that out.
+        let _ = net::sendmsg(&self.control, &[IoSlice::new(&[request.encode()])], &mut extra, flags);
+        let deadline = Instant::now() + ANSWER_TIMEOUT;
         loop {
-            match is_readable(&self.control, ANSWER_TIMEOUT).then(|| self.receive()).flatten() {
-                Some((Event::Exited { .. }, _)) => {}
-                Some((reply, _)) => return Ok(reply),
-                None => return Err(Error::Lost),
+            if let Some(reply) = self.listen(TICK) {
+                if let Event::Started { pid } = reply {
+                    // An earlier command may have had the same id.
+                    lock(&self.endings).remove(&pid);
+                }
+                return Ok(reply);
             }
+            if self.cancel.is_cancelled() {
+                return Err(Error::Cancelled);
+            }
+            if Instant::now() > deadline {
+                self.abandon("its first process stopped answering");
+            }
+            self.require_running()?;
         }
+    }
+
+    fn require_running(&self) -> Result<(), Error> {
+        if self.state()? == State::Running { Ok(()) } else { Err(Error::Lost) }
+    }
+
+    /// Asks for a count of processes. A container that has collapsed or been closed has none.
+    pub(crate) fn count(&self, request: Request) -> Result<usize, Error> {
+        match self.ask(request, &[]) {
+            Ok(Event::Running { count }) => Ok(usize::try_from(count).unwrap_or(0)),
+            Ok(_) => Err(Error::Lost),
+            Err(Error::Lost) => Ok(0),
+            Err(other) => Err(other),
+        }
+    }
+
+    /// Asks for processes to be killed, and ends the whole container if some outlive that.
+    pub(crate) fn kill(&self, request: Request) -> Result<(), Error> {
+        if self.count(request)? > 0 {
+            self.hang_up();
+        }
+        Ok(())
     }
 
     /// Tells the container to end, without waiting.
     pub(crate) fn hang_up(&self) {
+        let _ = self.end.set(Ok(State::Closed));
         let _ = net::shutdown(&self.control, net::Shutdown::Both);
         // The first process may be too starved to notice.
-        if let Some(started) = &self.started {
-            let _ = rustix::process::pidfd_send_signal(&started.handle, Signal::KILL);
+        if let Some(Ok(first_process)) = self.first_process.get() {
+            first_process.kill();
         }
     }
 
-    /// Ends the container, and waits until the runtime has removed its cgroups.
-    pub(crate) fn stop(&mut self) {
+    /// Ends the container, and waits until its cgroups have been removed.
+    pub(crate) fn stop(&self) {
         self.hang_up();
-        if matches!(self.runtime.try_wait(), Ok(None)) {
-            let handle = rustix::process::pidfd_open(Pid::from_child(&self.runtime), PidfdFlags::empty());
-            if handle.is_ok_and(|handle| !is_readable(handle, ANSWER_TIMEOUT)) {
-                let _ = self.runtime.kill();
-            }
-            let _ = self.runtime.wait();
-        }
-    }
-
-    /// Waits for a container that ended unasked, and says whether SIGKILL ended it.
-    pub(crate) fn was_killed(&mut self) -> bool {
-        self.stop();
-        self.runtime.wait().is_ok_and(|status| status.code() == Some(128 + Signal::KILL.as_raw()))
+        lock(&self.runtime).end(&self.cancel);
     }
 }
 

@@ -1,11 +1,14 @@
 //! The `local` back end: an overlay over unpacked layers, and an OCI runtime.
 
+mod call_limits;
 mod cgroup;
 mod changes;
 mod container;
+mod first_process;
 mod host;
 mod network;
 mod overlay;
+mod runtime;
 mod sandbox;
 mod spec;
 mod step;
@@ -17,24 +20,26 @@ mod traffic;
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(crate) use changes::Stamps;
-use container::Container;
+pub(crate) use container::Container;
+use container::State;
 pub use host::Host;
 use overlay::{Overlay, make_dir};
 use rustix::fs::{MemfdFlags, SealFlags};
 pub(crate) use sandbox::Sandbox;
 use sandbox::{Grading, MemoryFiles, Watched};
+use sealrun_init::protocol::Request;
 use spec::{Blueprint, HOSTNAME, Role};
 
 use crate::error::{Doing, Error, SUBUID_HINT};
-use crate::files::open_tree;
+use crate::files::{MOUNTED_FILES, open_tree};
 use crate::remote::{GUARDED, Tools};
 use crate::scratch::{self, Scratch};
-use crate::{AgentSpec, Gap, GraderSpec, Joiner, Limits, Needs, Placement, Privilege, find_program};
+use crate::{AgentSpec, Cancel, Gap, GraderSpec, Joiner, Limits, Needs, Placement, Privilege, find_program};
 
 const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
 
@@ -47,7 +52,10 @@ pub(crate) struct Shared {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Local(Arc<Shared>);
+pub(crate) struct Local {
+    shared: Arc<Shared>,
+    pub(crate) cancel: Cancel,
+}
 
 impl Local {
     pub(crate) fn new(host: &Host, home: &Path) -> Result<Self, Error> {
@@ -59,15 +67,15 @@ impl Local {
         let scratch = Scratch::create(home, Some(&runtime))?;
         write_fixtures(&scratch.dir.0).doing(format_args!("write in {}", scratch.dir.0.display()))?;
         let init = sealed_init().doing("load the sandbox's first process")?;
-        Ok(Self(Arc::new(Shared { host: host.clone(), runtime, init, scratch })))
+        Ok(Self { shared: Arc::new(Shared { host: host.clone(), runtime, init, scratch }), cancel: Cancel::default() })
     }
 
     pub(crate) fn runtime(&self) -> &Path {
-        &self.0.runtime
+        &self.shared.runtime
     }
 
     pub(crate) fn temporary_folder(&self) -> PathBuf {
-        self.0.scratch.temporary_folder()
+        self.shared.scratch.temporary_folder()
     }
 
     pub(crate) fn check_outbound() -> Result<(), Error> {
@@ -75,7 +83,7 @@ impl Local {
     }
 
     pub(crate) fn gaps(&self, needs: &Needs) -> Vec<Gap> {
-        let Host { privilege, cgroups } = &self.0.host;
+        let Host { privilege, cgroups } = &self.shared.host;
         let gap = Gap::new;
         let cgroup_fix = match (cgroups.unified, privilege) {
             (_, Privilege::Root) => "mount /sys/fs/cgroup writable, with this controller",
@@ -102,65 +110,92 @@ impl Local {
     }
 
     pub(crate) fn agent(&self, spec: &AgentSpec<'_>, tools: Tools<'_>) -> Result<Sandbox, Error> {
-        let (layers, shared_grader) = (spec.root.layers, matches!(spec.joiner, Joiner::Shared));
-        let root = self.root(layers, shared_grader)?;
-        let guarded = GUARDED.into_iter().filter(|_| shared_grader);
-        let binds = guarded.map(|path| (root.mount_point.join(&path[1..]), path)).collect();
-        let role = if shared_grader { Role::Watched } else { Role::Alone };
-        let parts =
-            Parts { role, root, memory_files: self.memory_files()?, binds, joins: Vec::new(), uplink: Arc::default() };
+        let shared_grader = matches!(spec.joiner, Joiner::Shared);
+        let mut parts = self.fresh_parts(spec.root.layers, shared_grader)?;
+        if shared_grader {
+            parts.role = Role::Watched;
+            parts.binds.extend(GUARDED.map(|path| (parts.root.mount_point.join(&path[1..]), path)));
+        }
         self.start(parts, spec.limits, (spec.program, tools), None)
     }
 
     pub(crate) fn grader(&self, spec: GraderSpec<'_>, tools: Tools<'_>) -> Result<Sandbox, Error> {
-        let watched;
-        let parts = match spec.placement {
-            Placement::Inside(agent) => {
-                let agent = agent.as_local();
-                let started = agent.container.ready()?;
-                if !started.scoped && sealrun_init::can_scope() {
-                    let output = "the sandbox could not use Landlock, though the kernel has it".into();
-                    return Err(Error::Program { program: self.runtime().display().to_string(), output });
-                }
-                // A PID namespace whose first process has died takes no new ones.
-                let kinds = ["network", "ipc", "uts"].into_iter().chain(started.is_alive().then_some("pid"));
-                let joins = kinds.map(|kind| started.namespace(kind)).collect();
-                // Only a scoped sandbox can end its own processes and spare the grader's.
-                let control = started.scoped.then(|| agent.container.control.try_clone().ok()).flatten();
-                watched = Some(Watched { control, apart: None, killed: false });
-                let (root, memory_files, uplink) =
-                    (agent.root.clone(), agent.memory_files.clone(), agent.uplink.clone());
-                Parts { role: Role::Watcher, root, memory_files, binds: Vec::new(), joins, uplink }
-            }
+        let (parts, tools) = match spec.placement {
+            // The agent's mounts have the tools already.
+            Placement::Inside(agent) => (self.parts_inside(agent.as_local())?, &[][..]),
             Placement::Apart { root, network_of } => {
-                let (layers, network_of) = (root.layers, network_of.map(crate::Sandbox::as_local));
-                watched = network_of.as_ref().map(|agent| Watched {
-                    control: agent.container.control.try_clone().ok(),
-                    apart: Some((agent.root.clone(), agent.limits.storage_bytes)),
-                    killed: false,
-                });
-                let (joins, uplink) = match network_of {
-                    Some(agent) => (vec![agent.container.ready()?.namespace("network")], agent.uplink.clone()),
-                    None => Default::default(),
-                };
-                let (root, memory_files) = (self.root(layers, true)?, self.memory_files()?);
-                Parts { role: Role::Alone, root, memory_files, binds: Vec::new(), joins, uplink }
+                let mut parts = self.fresh_parts(root.layers, true)?;
+                if let Some(agent) = network_of.map(crate::Sandbox::as_local) {
+                    parts.joins.push(agent.container.ready()?.namespace("network"));
+                    parts.uplink = agent.uplink.clone();
+                    parts.watched = Some(Watched {
+                        container: agent.container.clone(),
+                        apart: Some((agent.root.clone(), agent.limits.storage_bytes)),
+                        shares_processes: false,
+                        is_exposed: false,
+                        killed: false,
+                    });
+                }
+                (parts, tools)
             }
         };
-        let mut sandbox = self.start(parts, spec.limits, (None, tools), Some(spec.tests))?;
-        sandbox.watched = watched;
-        Ok(sandbox)
+        self.start(parts, spec.limits, (None, tools), Some(spec.tests))
     }
 
-    fn root(&self, layers: &[PathBuf], graded: bool) -> Result<Arc<Overlay>, Error> {
-        let fixtures = self.0.scratch.dir.0.join(if graded { "graded" } else { "plain" });
-        let root = Overlay::mount(self.0.scratch.folder()?.0, layers.iter().cloned().chain([fixtures]).collect())?;
+    fn fresh_parts(&self, layers: &[PathBuf], graded: bool) -> Result<Parts, Error> {
+        let root = self.root(layers, graded)?;
+        let memory_files = self.memory_files()?;
+        // Each is mounted on itself: it cannot be replaced, as in Docker, and an edit is still among the changes.
+        let mut binds = Vec::from(MOUNTED_FILES.map(|path| (root.mount_point.join(&path[1..]), path)));
+        binds.push((memory_files.path(), "/dev/shm"));
+        Ok(Parts {
+            role: Role::Alone,
+            root,
+            memory_files,
+            binds,
+            joins: Vec::new(),
+            uplink: Arc::default(),
+            watched: None,
+        })
+    }
+
+    fn parts_inside(&self, agent: &Sandbox) -> Result<Parts, Error> {
+        let first_process = agent.container.ready()?;
+        if !first_process.scoped && sealrun_init::can_scope() {
+            let output = "the sandbox could not use Landlock, though the kernel has it".into();
+            return Err(Error::Program { program: self.runtime().display().to_string(), output });
+        }
+        let is_exposed = !first_process.scoped && agent.container.count(Request::Count)? > 0;
+        let mut joins = Vec::from(["network", "ipc", "uts"].map(|kind| first_process.namespace(kind)));
+        // A PID namespace whose first process has died takes no new ones.
+        let shares_processes = agent.container.state()? == State::Running;
+        if shares_processes {
+            joins.push(first_process.namespace("pid"));
+        }
+        let container = agent.container.clone();
+        Ok(Parts {
+            role: Role::Watcher,
+            root: agent.root.clone(),
+            memory_files: agent.memory_files.clone(),
+            binds: Vec::new(),
+            joins,
+            uplink: agent.uplink.clone(),
+            watched: Some(Watched { container, apart: None, shares_processes, is_exposed, killed: false }),
+        })
+    }
+
+    fn root(&self, image: &[PathBuf], graded: bool) -> Result<Arc<Overlay>, Error> {
+        let (folder, _) = self.shared.scratch.folder()?;
+        let mut layers = image.to_vec();
+        layers.push(self.shared.scratch.dir.0.join(if graded { "graded" } else { "plain" }));
+        layers.extend(logs_layer(image, &folder.0).doing("give /logs the image's owner")?);
+        let root = Overlay::mount(folder, layers)?;
         storage::free_bytes(&root)?;
         Ok(Arc::new(root))
     }
 
     fn memory_files(&self) -> Result<Arc<MemoryFiles>, Error> {
-        MemoryFiles::mount(self.0.scratch.folder()?.0).map(Arc::new)
+        MemoryFiles::mount(self.shared.scratch.folder()?.0).map(Arc::new)
     }
 
     #[expect(clippy::option_option, reason = "only a grader has the outer, and its image may bring the tests")]
@@ -171,24 +206,48 @@ impl Local {
         (program, tools): (Option<&Path>, Tools<'_>),
         tests: Option<Option<&Path>>,
     ) -> Result<Sandbox, Error> {
-        let (folder, name) = self.0.scratch.folder()?;
-        parts.binds.push((parts.memory_files.path(), "/dev/shm"));
+        let (folder, name) = self.shared.scratch.folder()?;
         let mut grading = None;
         if let Some(tests) = tests {
             let verdict = folder.0.join("verdict");
             make_dir(&verdict, 0o700).doing("make the grader's folder")?;
             let mut layers = parts.root.image_folder("tests");
             layers.extend(tests.map(Path::to_owned));
-            let tests = Overlay::mount(self.0.scratch.folder()?.0, layers)?;
+            let tests = Overlay::mount(self.shared.scratch.folder()?.0, layers)?;
             parts.binds.extend([(verdict.clone(), "/logs/verifier"), (tests.mount_point.clone(), "/tests")]);
             grading = Some(Grading { verdict: open_tree(&verdict)?, tests });
         }
-        let Parts { role, root, memory_files, binds, joins, uplink } = parts;
-        let blueprint =
-            Blueprint { name: &name, root: &root.mount_point, role, limits: &limits, binds, program, tools, joins };
-        let container = Container::start(&self.0, folder, &blueprint)?;
-        let shared = self.0.clone();
-        Ok(Sandbox { container, uplink, grading, watched: None, memory_files, root, limits, collapsed: false, shared })
+        let Parts { role, root, memory_files, binds, joins, uplink, watched } = parts;
+        let mut runtime_root = root.clone();
+        let mut agent_mounts = None;
+        if let Some(agent) = watched.as_ref().filter(|_| role == Role::Watcher) {
+            // The runtime must not meet the agent's files. See `sealrun_init::mounts`.
+            runtime_root = self.root(&[], true)?;
+            agent_mounts = Some(agent.container.ready()?.mounts());
+        }
+        let blueprint = Blueprint {
+            name: &name,
+            root: &runtime_root.mount_point,
+            role,
+            limits: &limits,
+            binds,
+            program,
+            tools,
+            joins,
+            agent_mounts,
+        };
+        let container = Arc::new(Container::start(&self.shared, folder, &blueprint, &self.cancel)?);
+        Ok(Sandbox {
+            container,
+            uplink,
+            grading,
+            watched,
+            memory_files,
+            root,
+            _runtime_root: runtime_root,
+            limits,
+            shared: self.shared.clone(),
+        })
     }
 }
 
@@ -200,6 +259,18 @@ struct Parts {
     binds: Vec<(PathBuf, &'static str)>,
     joins: Vec<(&'static str, String)>,
     uplink: Arc<std::sync::Mutex<Option<network::Uplink>>>,
+    watched: Option<Watched>,
+}
+
+/// If the image has a `/logs`, a layer that gives it back the owner and mode which the fixtures have covered.
+fn logs_layer(image: &[PathBuf], folder: &Path) -> std::io::Result<Option<PathBuf>> {
+    let topmost = image.iter().rev().find_map(|layer| layer.join("logs").symlink_metadata().ok());
+    let Some(original) = topmost.filter(std::fs::Metadata::is_dir) else { return Ok(None) };
+    let layer = folder.join("logs-layer");
+    make_dir(&layer, 0o755)?;
+    make_dir(&layer.join("logs"), original.mode())?;
+    std::os::unix::fs::chown(layer.join("logs"), Some(original.uid()), Some(original.gid()))?;
+    Ok(Some(layer))
 }
 
 /// Writes the top layers: mount points and the files that Docker would provide. They then count as part of the image.

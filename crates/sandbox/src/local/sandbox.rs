@@ -1,14 +1,13 @@
 //! A running sandbox.
 
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rustix::mount::MountFlags;
 use sealrun_guest::tree::{CopyFolder, Selection, Tree, walk};
-use sealrun_init::protocol::{Event, Request};
+use sealrun_init::protocol::Request;
 
-use super::container::{Container, failure};
+use super::container::{Container, State, failure};
 use super::network::{self, Uplink};
 use super::overlay::{self, Overlay};
 use super::{Shared, changes};
@@ -19,18 +18,24 @@ use crate::{Baseline, Budget, Changes, Export, Exported, Files, Limits, Privileg
 /// Dropping it ends its processes and removes its files, and waits for both.
 #[derive(Debug)]
 pub(crate) struct Sandbox {
-    // Fields are dropped in this order: processes first, then what they used.
-    pub(crate) container: Container,
+    pub(crate) container: Arc<Container>,
     /// Shared with any sandbox on the same network.
     pub(crate) uplink: Arc<Mutex<Option<Uplink>>>,
     pub(crate) grading: Option<Grading>,
     pub(crate) watched: Option<Watched>,
     pub(crate) memory_files: Arc<MemoryFiles>,
     pub(crate) root: Arc<Overlay>,
+    /// The root that the runtime was given. For a shared grader it is an empty one.
+    pub(crate) _runtime_root: Arc<Overlay>,
     pub(crate) limits: Limits,
-    /// Whether running out of memory ended the whole sandbox.
-    pub(crate) collapsed: bool,
     pub(crate) shared: Arc<Shared>,
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        // The processes go before what they used, even while a grader still holds the container.
+        self.container.stop();
+    }
 }
 
 /// What only a grader has.
@@ -43,19 +48,25 @@ pub(crate) struct Grading {
 /// The agent's sandbox, as held by a grader while its processes run on.
 #[derive(Debug)]
 pub(crate) struct Watched {
-    pub(crate) control: Option<OwnedFd>,
+    pub(crate) container: Arc<Container>,
     /// Its files and storage limit, unless the grader shares them.
     pub(crate) apart: Option<(Arc<Overlay>, u64)>,
+    /// Whether the grader is in its PID namespace, and so ends when it does.
+    pub(crate) shares_processes: bool,
+    /// Whether it has processes that this kernel cannot keep from killing the grader's.
+    pub(crate) is_exposed: bool,
     pub(crate) killed: bool,
 }
 
 impl Watched {
     /// Ends the agent's processes, unless that has been done or cannot be done without the grader's.
-    pub(crate) fn kill_once(&mut self) -> bool {
-        let Some(control) = self.control.take() else { return false };
+    pub(crate) fn kill_once(&mut self) -> Result<bool, Error> {
+        // Only a scoped sandbox can end its own processes and spare the grader's.
+        if self.killed || (self.shares_processes && !self.container.ready()?.scoped) {
+            return Ok(false);
+        }
         self.killed = true;
-        rustix::net::send(&control, &[Request::KillAll.encode()], rustix::net::SendFlags::NOSIGNAL).is_ok()
-            && super::container::is_readable(&control, std::time::Duration::from_secs(30))
+        self.container.count(Request::KillAll).map(|_| true)
     }
 }
 
@@ -83,12 +94,13 @@ impl Drop for MemoryFiles {
 
 impl Sandbox {
     pub(crate) fn wait_until_up(&mut self) -> Result<(), Error> {
-        self.container.ready().map(drop)
+        self.state().map(drop)
     }
 
     /// The root, and a grader's `/tests`.
     pub(crate) fn files(&self) -> (Files, Option<Files>) {
-        (self.root.files.clone().into(), self.grading.as_ref().map(|grading| grading.tests.files.clone().into()))
+        let root = Files::of_container(self.root.files.clone(), &self.container);
+        (root, self.grading.as_ref().map(|grading| grading.tests.files.clone().into()))
     }
 
     /// The user with only those groups that this machine can map.
@@ -125,37 +137,40 @@ impl Sandbox {
         Err(failure(network::PROGRAM, &self.container.folder.0.join("network.log")))
     }
 
-    pub(crate) fn is_alive(&mut self) -> Result<bool, Error> {
-        self.container.ready().map(super::container::Started::is_alive)
+    /// The container's state. A grader's also depends on the agent's sandbox that it has joined.
+    pub(crate) fn state(&self) -> Result<State, Error> {
+        // In this order, since the agent's end comes before that of a grader among its processes.
+        let own = self.container.state();
+        let Some(agent) = &self.watched else { return own };
+        match (own, agent.container.state()?) {
+            (Err(Error::Cancelled), _) => Err(Error::Cancelled),
+            (Err(_), State::Collapsed) if agent.shares_processes => Err(Error::Gone {
+                reason: "what the agent left running used up its memory".into(),
+                out_of_memory: true,
+            }),
+            (Err(_), State::Running) if agent.is_exposed => Ok(State::Collapsed),
+            (own, _) => own,
+        }
     }
 
-    pub(crate) fn processes(&mut self) -> Result<usize, Error> {
-        self.ask_count(Request::Count)
+    pub(crate) fn is_alive(&self) -> Result<bool, Error> {
+        Ok(self.state()? == State::Running)
     }
 
-    pub(crate) fn kill_processes(&mut self) -> Result<(), Error> {
-        if self.ask_count(Request::KillAll)? > 0 {
-            self.container.stop();
-        }
-        Ok(())
+    pub(crate) fn processes(&self) -> Result<usize, Error> {
+        self.container.count(Request::Count)
     }
 
-    fn ask_count(&mut self, request: Request) -> Result<usize, Error> {
-        if !self.container.ready()?.is_alive() {
-            return Ok(0);
-        }
-        match self.container.ask(request, &[])? {
-            Event::Running { count } => Ok(usize::try_from(count).unwrap_or(0)),
-            _ => Err(Error::Lost),
-        }
+    pub(crate) fn kill_processes(&self) -> Result<(), Error> {
+        self.container.kill(Request::KillAll)
     }
 
     pub(crate) fn has_memory_files(&self) -> bool {
         std::fs::read_dir(self.memory_files.path()).is_ok_and(|mut names| names.next().is_some())
     }
 
-    pub(crate) fn ran_out_of_memory(&self) -> bool {
-        self.collapsed || self.shared.host.cgroups.memory_kills(&self.container.name) > 0
+    pub(crate) fn memory_kills(&self) -> u64 {
+        self.container.memory_kills()
     }
 
     pub(crate) fn stopped_the_agent(&self) -> bool {

@@ -1,8 +1,9 @@
 //! The `config.json` that the OCI runtime reads.
 
+use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 
-use sealrun_init::protocol::{CONTROL_FD, SCOPE_FLAG};
+use sealrun_init::protocol::{CONTROL_FD, JOIN_FLAG, SCOPE_FLAG};
 use serde_json::{Value, json};
 
 use super::host::Host;
@@ -49,6 +50,8 @@ pub(crate) struct Blueprint<'a> {
     pub(crate) tools: &'a [(PathBuf, &'static str)],
     /// The namespaces to join instead of making them: the runtime's name for each, and a path to it.
     pub(crate) joins: Vec<(&'static str, String)>,
+    /// For a [`Role::Watcher`], the mount namespace that its first process enters once it runs.
+    pub(crate) agent_mounts: Option<BorrowedFd<'a>>,
 }
 
 pub(crate) fn config(blueprint: &Blueprint<'_>, host: &Host) -> Value {
@@ -58,15 +61,16 @@ pub(crate) fn config(blueprint: &Blueprint<'_>, host: &Host) -> Value {
 
     let mut args = vec![format!("/proc/self/fd/{}", CONTROL_FD + 1)];
     let mut capabilities = CAPABILITIES.to_vec();
+    // The first process keeps it from every command.
+    capabilities.push("CAP_SYS_ADMIN");
     match blueprint.role {
         Role::Alone => {}
-        Role::Watched => {
-            args.push(SCOPE_FLAG.into());
-            // The first process drops it before it starts anything.
-            capabilities.push("CAP_SYS_ADMIN");
+        Role::Watched => args.push(SCOPE_FLAG.into()),
+        Role::Watcher => {
+            args.push(JOIN_FLAG.into());
+            // Harmless in itself: any capability that the agent lacks closes the grader's /proc entries to it.
+            capabilities.push("CAP_WAKE_ALARM");
         }
-        // Harmless in itself: any capability that the agent lacks closes the grader's /proc entries to it.
-        Role::Watcher => capabilities.push("CAP_WAKE_ALARM"),
     }
 
     let mut config = json!({
@@ -86,7 +90,7 @@ pub(crate) fn config(blueprint: &Blueprint<'_>, host: &Host) -> Value {
             "namespaces": namespaces,
             "maskedPaths": MASKED,
             "readonlyPaths": READ_ONLY,
-            "seccomp": seccomp::profile(),
+            "seccomp": system_calls(blueprint, host),
         },
     });
     if joined("uts").is_none() {
@@ -102,6 +106,15 @@ pub(crate) fn config(blueprint: &Blueprint<'_>, host: &Host) -> Value {
         config["linux"]["resources"] = resources(blueprint.limits, host);
     }
     config
+}
+
+fn system_calls(blueprint: &Blueprint<'_>, host: &Host) -> Value {
+    let mut profile = if blueprint.role == Role::Watcher { seccomp::profile_with_mounts() } else { seccomp::profile() };
+    if host.privilege == Privilege::SingleId {
+        // With one id, nothing else keeps a command from lowering the first process's limits.
+        super::call_limits::keep_limits_private(&mut profile);
+    }
+    profile
 }
 
 fn mounts(blueprint: &Blueprint<'_>, host: &Host) -> Vec<Value> {

@@ -10,14 +10,15 @@ use sealrun_guest::tree::walk;
 use sealrun_init::protocol::{Event, Launch, Request};
 
 use super::Sandbox;
-use super::container::{is_readable, wait_readable};
-use super::sandbox::Watched;
+use super::container::{State, is_readable, wait_readable};
 use super::storage::Watch;
 use crate::command::TICK;
 use crate::error::{Doing, Error};
 use crate::{Cancel, Capture, Command, Ending, Leash};
 
 const CHUNK_BYTES: usize = 64 << 10;
+/// How a command ends when its whole sandbox collapses.
+const KILLED: Ending = Ending::Signalled(rustix::process::Signal::KILL.as_raw());
 
 impl Sandbox {
     pub(crate) fn run_leashed(
@@ -27,11 +28,19 @@ impl Sandbox {
         output: &Capture,
         cancel: &Cancel,
     ) -> Result<Ending, Error> {
-        let (pid, pipe) = self.launch_piped(command, leash.input)?;
+        let (pid, pipe) = match self.launch_piped(command, leash.input) {
+            Ok(launched) => launched,
+            Err(error) => {
+                let has_collapsed = self.state()? == State::Collapsed;
+                return if has_collapsed && self.grading.is_some() { Ok(KILLED) } else { Err(error) };
+            }
+        };
         let mut pipe = Output { pipe: Some(pipe), capture: output.clone() };
         let ending = self.supervise(pid, command.timeout, &mut pipe, leash.stop, cancel);
         pipe.catch_up();
         pipe.follow();
+        // A command that ended as its sandbox, or the agent's, was being killed has no fair result.
+        self.state()?;
         self.check_network()?;
         ending
     }
@@ -110,41 +119,41 @@ impl Sandbox {
             if readable.get(1) == Some(&true) {
                 output.read(CHUNK_BYTES);
             }
-            if readable[0] {
-                match self.container.receive() {
-                    Some((Event::Exited { pid: ended, status }, _)) if ended == pid => {
-                        return if storage.exceeded_in_the_end()? && self.grading.is_none() {
-                            Ok(self.kill_latest(Ending::StorageFull))
-                        } else {
-                            Ok(Ending::from_status(status))
-                        };
-                    }
-                    Some(_) => {}
-                    None => return self.collapse(),
+            if readable[0]
+                && let Some(ending) = self.container.take_ending(pid)
+            {
+                if storage.exceeded_in_the_end()? && self.grading.is_none() {
+                    return self.kill_latest(Ending::StorageFull);
                 }
+                return Ok(ending);
             }
             let now = Instant::now();
-            if now < next_check {
+            if now < next_check && !readable[0] {
                 continue;
+            }
+            match self.state()? {
+                State::Running => {}
+                State::Collapsed => return Ok(KILLED),
+                State::Closed => return Err(Error::Lost),
             }
             next_check = now + TICK;
             if cancel.is_cancelled() {
                 return Err(Error::Cancelled);
             }
             if deadline.is_some_and(|deadline| now >= deadline) {
-                return Ok(self.kill_latest(Ending::TimedOut));
+                return self.kill_latest(Ending::TimedOut);
             }
             if stop() {
-                return Ok(self.kill_latest(Ending::Stopped));
+                return self.kill_latest(Ending::Stopped);
             }
             if neighbour.as_mut().map(Watch::exceeded).transpose()? == Some(true) {
                 neighbour = None;
-                self.watched.as_mut().map(Watched::kill_once);
+                self.kill_the_agent()?;
             }
             if storage.exceeded()? {
                 // What the agent left running is the first suspect, and must not cost the grader its verdict.
-                if !self.watched.as_mut().is_some_and(|watched| watched.apart.is_none() && watched.kill_once()) {
-                    return Ok(self.kill_latest(Ending::StorageFull));
+                if apart.is_some() || !self.kill_the_agent()? {
+                    return self.kill_latest(Ending::StorageFull);
                 }
                 used = walk::disk_usage(&root.upper);
                 storage = Watch::new(&root, allowance.saturating_add(used), used)?;
@@ -156,24 +165,16 @@ impl Sandbox {
     pub(crate) fn end_strays(&mut self) {
         let is_shared = self.watched.as_ref().is_some_and(|watched| watched.apart.is_none());
         if is_shared && self.shared.host.cgroups.path(&self.container.name).is_none() {
-            self.kill_latest(Ending::Stopped);
+            let _ = self.container.kill(Request::KillLatest);
         }
     }
 
-    fn kill_latest(&mut self, ending: Ending) -> Ending {
-        if !matches!(self.container.ask(Request::KillLatest, &[]), Ok(Event::Running { count: 0 })) {
-            self.container.stop();
-        }
-        ending
+    fn kill_latest(&self, ending: Ending) -> Result<Ending, Error> {
+        self.container.kill(Request::KillLatest).map(|()| ending)
     }
 
-    /// The first process is gone. Under a memory limit the kernel does that when nothing else is left to kill.
-    fn collapse(&mut self) -> Result<Ending, Error> {
-        if self.container.was_killed() && self.limits.memory_bytes.is_some() && self.shared.host.cgroups.has("memory") {
-            self.collapsed = true;
-            return Ok(Ending::Signalled(rustix::process::Signal::KILL.as_raw()));
-        }
-        Err(Error::Lost)
+    fn kill_the_agent(&mut self) -> Result<bool, Error> {
+        self.watched.as_mut().map_or(Ok(false), super::sandbox::Watched::kill_once)
     }
 }
 

@@ -8,7 +8,6 @@ use std::time::Duration;
 use rustix::fs::{Mode, OFlags};
 use rustix::pty::OpenptFlags;
 use rustix::termios;
-use sealrun_init::protocol::Event;
 
 use super::Sandbox;
 use super::container::{is_readable, wait_readable};
@@ -48,17 +47,14 @@ impl Sandbox {
         let mut open = true;
         while !cancel.is_cancelled() {
             let files = [self.container.control.as_fd(), output.as_fd()];
-            let readable = wait_readable(&files[..=usize::from(open)], TICK);
+            wait_readable(&files[..=usize::from(open)], TICK);
             if terminal {
                 copy_size(&output);
             }
-            let ended = match readable[0].then(|| self.container.receive()) {
-                Some(Some((Event::Exited { pid: ended, status }, _))) if ended == pid => {
-                    Some(Ending::from_status(status))
-                }
-                Some(None) => return Err(Error::Lost),
-                _ => None,
-            };
+            let ended = self.container.take_ending(pid);
+            if ended.is_none() && !self.is_alive()? {
+                return Err(Error::Lost);
+            }
             let mut chunks = 0..64;
             if open {
                 match relay(&mut output, screen, |from| chunks.next().is_some() && is_readable(from, Duration::ZERO)) {

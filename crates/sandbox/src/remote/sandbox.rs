@@ -143,8 +143,8 @@ impl Sandbox {
         self.status().memory_files
     }
 
-    pub(crate) fn ran_out_of_memory(&self) -> bool {
-        self.status().out_of_memory
+    pub(crate) fn memory_kills(&self) -> u64 {
+        self.status().memory_kills
     }
 
     pub(crate) fn stopped_the_agent(&self) -> bool {

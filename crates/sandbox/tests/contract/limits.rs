@@ -22,6 +22,12 @@ fn the_memory_limit_kills_and_is_reported(world: &World) -> Outcome {
     let enforced = !world.disclaims("memory");
     assert_eq!((ending == Ending::Signalled(9), sandbox.ran_out_of_memory()), (enforced, enforced));
     assert_eq!(world.sh(&mut sandbox, "echo alive"), "alive");
+    let earlier = sandbox.memory_kills();
+    world.try_run(&mut sandbox, &script("exec /bin/dd if=/dev/zero of=/dev/null bs=200M count=1")).unwrap();
+    assert_eq!(sandbox.memory_kills() > earlier, enforced);
+    let mut grader = world.grader(Placement::Inside(&mut sandbox));
+    world.sh(&mut grader, "true");
+    assert_eq!(grader.memory_kills(), 0);
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 
 mod backends;
 mod commands;
+mod damage;
 mod files;
 mod grading;
 mod isolation;
@@ -34,7 +35,9 @@ fn main() -> ExitCode {
     let chosen = backends::chosen();
     let world = Arc::new(World::enter(&chosen));
     let is_root = world.privilege == Some(Privilege::Root);
-    let all = [commands::CASES, files::CASES, grading::CASES, isolation::CASES, limits::CASES, link::CASES].concat();
+    let all =
+        [commands::CASES, damage::CASES, files::CASES, grading::CASES, isolation::CASES, limits::CASES, link::CASES]
+            .concat();
     let mut trials = Vec::new();
     for (name, case) in all {
         let world = world.clone();

@@ -70,7 +70,8 @@ impl World {
             let image_name = depot.deliver(&store, &stored, &Options::default()).unwrap();
             (Backend::remote(provider.clone(), home.path(), Cancel::default()).unwrap(), Some(provider), image_name)
         };
-        Self { privilege: host.map(|host| host.privilege), backend, provider, layers: vec![image], image_name, home }
+        let privilege = host.as_ref().map(|host| host.privilege);
+        Self { privilege, backend, provider, layers: vec![image], image_name, home }
     }
 
     pub(crate) fn is_local(&self) -> bool {
@@ -94,6 +95,10 @@ impl World {
 
     pub(crate) fn folder(&self) -> PathBuf {
         tempfile::tempdir_in(self.home.path()).unwrap().keep()
+    }
+
+    pub(crate) fn capture(&self) -> Capture {
+        Capture::create(&self.folder().join("log")).unwrap()
     }
 
     pub(crate) fn limited(&self, limits: Limits) -> Sandbox {
