@@ -12,7 +12,6 @@ mod gateway;
 mod http;
 mod json;
 mod lease;
-mod model;
 mod outbound;
 mod policy;
 mod prices;
@@ -33,12 +32,11 @@ pub use chat::{Chat, ChatError, ShellCall, Turn};
 pub use ending::Ending;
 pub use gateway::{Gateway, GatewayError, Patience, Settings};
 pub use lease::{Account, Lease, Terms};
-pub use model::{Model, ModelError, Provider};
 pub use prices::{PriceError, Prices};
 pub use proxy::{Asked, Proxy, ProxyError};
 pub use trajectory::{Command, Transcript, TranscriptError, read_commands};
 pub use upstream::KEY_VARIABLES;
-pub use usage::{Limits, Usage};
+pub use sealrun_record::{Limits, Model, ModelError, Provider, Spent as Usage};
 
 /// Looks up an environment variable.
 type Env<'a> = &'a dyn Fn(&str) -> Option<String>;

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use crate::usage::{Tokens, add_dollars};
+use sealrun_record::add_dollars;
+
+use crate::usage::Tokens;
 use crate::{Model, ModelError};
 
 const MAX_FILE_MEBIBYTES: u64 = 1;

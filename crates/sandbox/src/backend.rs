@@ -3,13 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 #[cfg(target_os = "linux")]
 use crate::local::Local;
 use crate::provider::{Abilities, Outbound, Provider};
 use crate::remote::Remote;
-use crate::{Cancel, Error, Host, Sandbox};
+use crate::{Cancel, Error, Gap, Host, Sandbox};
 
 /// Where an agent's own program appears. `/dev` is a tmpfs, so the mount point leaves no trace in the sandbox's files.
 pub const PROGRAM_FOLDER: &str = "/dev/sealrun";
@@ -44,15 +42,6 @@ impl Default for Limits {
 pub struct Needs {
     pub limits: Limits,
     pub shared_grader: bool,
-}
-
-/// A protection that will not hold on this machine.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Gap {
-    /// `memory`, `cpu`, `processes`, `users`, `network`, `grader-signals`, or another that docs/backends.md names.
-    pub protection: String,
-    pub reason: String,
-    pub fix: String,
 }
 
 /// An image, as each kind of back end needs it.
@@ -226,17 +215,5 @@ impl Backend {
             Kind::Local(local) => local.grader(spec, &self.tools).map(Sandbox::from),
             Kind::Remote(remote) => remote.grader(spec, &self.tools).map(Sandbox::from),
         }
-    }
-}
-
-impl Gap {
-    pub(crate) fn new(protection: &str, reason: &str, fix: &str) -> Self {
-        Self { protection: protection.into(), reason: reason.into(), fix: fix.into() }
-    }
-
-    pub(crate) fn grader_signals() -> Self {
-        let reason = "a process that the agent leaves behind can kill a shared grader, or reach the verdict through a \
-            program that the grader runs as another user";
-        Self::new("grader-signals", reason, "grade in separate mode, or use Linux 6.12 or later with Landlock")
     }
 }

@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use serde::{Deserialize, Serialize};
+use sealrun_record::Captured;
 
 use crate::error::{Doing, Error};
 
@@ -27,17 +28,10 @@ struct State {
     failure: Option<io::Error>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Captured {
-    /// The true length of the output.
-    pub bytes: u64,
-    /// How much of its middle the file lacks.
-    pub cut_bytes: u64,
-}
-
 impl Capture {
     pub fn create(path: &Path) -> Result<Self, Error> {
-        let file = Some(File::create(path).doing(format_args!("write {}", path.display()))?);
+        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+        let file = Some(file.doing(format_args!("write {}", path.display()))?);
         Ok(Self(Arc::new(Mutex::new(State {
             path: path.into(),
             file,

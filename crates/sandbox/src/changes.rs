@@ -2,10 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
-use crate::{ChangeKind, Entry, RawPath};
-
 /// A sandbox's files at one moment, to tell later changes from earlier ones. The default is its image.
 #[derive(Debug, Default)]
 pub struct Baseline {
@@ -13,22 +9,6 @@ pub struct Baseline {
     pub(crate) stamps: crate::local::Stamps,
     /// The number under which a guest keeps it.
     pub(crate) kept_as: Option<usize>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Change {
-    pub path: RawPath,
-    pub change: ChangeKind,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Changes {
-    /// What changed after the baseline, by path.
-    pub changed: Vec<Change>,
-    /// All that differs from the image, from before the baseline too: restoring these gives the same files again.
-    pub entries: Vec<Entry>,
-    /// False when something did not fit the budget.
-    pub complete: bool,
 }
 
 pub struct Export<'a> {

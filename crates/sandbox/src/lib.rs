@@ -25,11 +25,11 @@ mod traffic;
 mod users;
 
 pub use backend::{
-    AgentSpec, Backend, Gap, GraderSpec, Joiner, Limits, Needs, PROGRAM_FOLDER, Placement, Privilege, Root,
+    AgentSpec, Backend, GraderSpec, Joiner, Limits, Needs, PROGRAM_FOLDER, Placement, Privilege, Root,
 };
 pub use cancel::Cancel;
-pub use capture::{Capture, Captured};
-pub use changes::{Baseline, Change, Changes, Export};
+pub use capture::Capture;
+pub use changes::{Baseline, Export};
 pub use command::{Command, Ending, Leash};
 #[cfg(not(target_os = "linux"))]
 pub use elsewhere::Host;
@@ -42,4 +42,5 @@ pub use sandbox::Sandbox;
 pub use scratch::sweep;
 pub use sealrun_guest::tree::{Budget, ChangeKind, Entry, EntryKind, Exported, RawPath, Skipped, User};
 pub use sealrun_host::find_program;
-pub use traffic::{Exchange, Port, Tap};
+pub use sealrun_record::{Captured, Change, Changes, Exchange, Gap};
+pub use traffic::{Port, Tap};

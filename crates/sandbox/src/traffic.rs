@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use serde::{Deserialize, Serialize};
+use sealrun_record::Exchange;
 
 use crate::Error;
 use crate::remote::Tunnel;
@@ -19,14 +19,6 @@ const SYN: u8 = 0x02;
 pub struct Port {
     pub number: u16,
     pub(crate) _tunnel: Option<Tunnel>,
-}
-
-/// One request and the answer to it. Each character stands for the byte of the same number.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Exchange {
-    pub port: u16,
-    pub request: String,
-    pub response: String,
 }
 
 type Heard = Result<Option<Vec<Exchange>>, Error>;
