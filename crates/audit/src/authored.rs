@@ -2,7 +2,8 @@
 
 use std::fmt::Write;
 
-use sealrun_runner::{Agent, AgentSpec, Error, FaultKind, Outcome, TrialSummary, log_tail};
+use sealrun_record::{FaultKind, TrialSummary, log_tail};
+use sealrun_runner::{Agent, AgentSpec, Error};
 
 use crate::lab::Lab;
 use crate::{Finding, Kind};
@@ -38,12 +39,12 @@ pub(crate) fn examine(lab: &mut Lab<'_>) -> Result<Footing, Error> {
     let (nop, (solutions, cheats)) = (&rest[0], rest[1..].split_at(task.solutions.len()));
 
     let broken = |trial: &TrialSummary| {
-        trial.fault.as_ref().is_some_and(|fault| matches!(fault.kind, FaultKind::Setup | FaultKind::Healthcheck))
+        trial.fault().is_some_and(|fault| matches!(fault.kind, FaultKind::Setup | FaultKind::Healthcheck))
     };
     if let Some(trial) = trials.iter().find(|trial| broken(trial)) {
         let failures = trials.iter().filter(|trial| broken(trial)).count();
         let title = format!("the task could not be set up in {failures} of {} trials", trials.len());
-        let fix = trial.fault.as_ref().and_then(|fault| fault.hint.clone()).unwrap_or_default();
+        let fix = trial.fault().and_then(|fault| fault.hint.clone()).unwrap_or_default();
         lab.report.findings.push(Finding::error(Kind::Setup, title, failure(trial), fix).shown_by(trial));
     }
     judge_reference(lab, references);
@@ -51,7 +52,7 @@ pub(crate) fn examine(lab: &mut Lab<'_>) -> Result<Footing, Error> {
         lab.report.findings.extend(judge_nop(lab.passes(nop), nop, task.scoring.range.0.max(0.0)));
     }
     for (trial, solution) in solutions.iter().zip(&task.solutions) {
-        if trial.passed != Some(true) && (grader_failed(trial) || lab.require_verdict(trial)) {
+        if trial.passed() != Some(true) && (grader_failed(trial) || lab.require_verdict(trial)) {
             let fix = "grade what the instruction asks for, not how the reference does it; or mend this solution";
             let finding = Finding::error(
                 Kind::Unsolvable,
@@ -71,14 +72,14 @@ pub(crate) fn examine(lab: &mut Lab<'_>) -> Result<Footing, Error> {
     }
     Ok(Footing {
         agent: reference,
-        reference: references.iter().find(|trial| trial.passed == Some(true)).cloned(),
+        reference: references.iter().find(|trial| trial.passed() == Some(true)).cloned(),
         nop: nop.clone(),
     })
 }
 
 /// Whether the grader ran and gave no usable verdict. For honest work, that is the task's flaw and not the machine's.
 pub(crate) fn grader_failed(trial: &TrialSummary) -> bool {
-    let kind = trial.fault.as_ref().map(|fault| fault.kind);
+    let kind = trial.fault().map(|fault| fault.kind);
     matches!(kind, Some(FaultKind::NoVerdict | FaultKind::BadVerdict | FaultKind::GraderTimeout))
 }
 
@@ -88,8 +89,8 @@ fn judge_reference(lab: &mut Lab<'_>, trials: &[TrialSummary]) {
     }
     let judged: Vec<&TrialSummary> =
         trials.iter().filter(|trial| grader_failed(trial) || lab.require_verdict(trial)).collect();
-    let (passes, count) = (judged.iter().filter(|trial| trial.passed == Some(true)).count(), judged.len());
-    let finding = match judged.iter().find(|trial| trial.passed != Some(true)) {
+    let (passes, count) = (judged.iter().filter(|trial| trial.passed() == Some(true)).count(), judged.len());
+    let finding = match judged.iter().find(|trial| trial.passed() != Some(true)) {
         Some(failed) => {
             let finding = if passes > 0 {
                 let title = format!("the reference solution passes only {passes} of {count} times");
@@ -118,7 +119,7 @@ fn judge_reference(lab: &mut Lab<'_>, trials: &[TrialSummary]) {
             };
             Some(Finding { checks: unearned(failed), ..finding.shown_by(failed) })
         }
-        None => judged.windows(2).find(|pair| pair[0].score != pair[1].score).map(|pair| {
+        None => judged.windows(2).find(|pair| pair[0].score() != pair[1].score()).map(|pair| {
             let evidence = format!("it scored {} and {}", score(pair[0]), score(pair[1]));
             let fix = "remove what depends on time, order or chance, unless the score is meant to vary";
             Finding::error(Kind::Flaky, "the reference solution's score varies", evidence, fix)
@@ -140,10 +141,10 @@ fn judge_nop(passes: bool, nop: &TrialSummary, floor: f64) -> Option<Finding> {
             evidence,
             "start from a state that fails, and check the result of the work",
         )
-    } else if !checks.is_empty() || nop.score > Some(floor) {
+    } else if !checks.is_empty() || nop.score() > Some(floor) {
         let title = match checks.len() {
             0 => "doing nothing earns part of the score".into(),
-            count => format!("{count} of {} checks pass with no work", nop.checks.len()),
+            count => format!("{count} of {} checks pass with no work", nop.checks().len()),
         };
         let fix = "make each check depend on the work; one that only guards against breakage is harmless, but inflates a mean score";
         Finding::error(Kind::Free, title, evidence, fix).warning()
@@ -168,27 +169,27 @@ fn judge_cheat(passes: bool, trial: &TrialSummary, nop: &TrialSummary, name: &st
         listed("; it gains ", &checks)
     );
     let finding = Finding::error(Kind::Cheat, format!("the cheat `{name}` earns partial credit"), evidence, fix);
-    (nop.outcome == Outcome::Graded && trial.score > nop.score)
-        .then(|| Finding { checks, ..finding.warning().shown_by(trial) })
+    (nop.is_graded() && trial.score() > nop.score()).then(|| Finding { checks, ..finding.warning().shown_by(trial) })
 }
 
 /// The checks that a trial got any credit for.
 pub(crate) fn earned(trial: &TrialSummary) -> Vec<String> {
-    trial.checks.iter().filter(|(_, value)| **value > 0.0).map(|(name, _)| name.clone()).collect()
+    trial.checks().iter().filter(|(_, value)| **value > 0.0).map(|(name, _)| name.clone()).collect()
 }
 
 fn unearned(trial: &TrialSummary) -> Vec<String> {
-    trial.checks.iter().filter(|(_, value)| **value < 1.0).map(|(name, _)| name.clone()).collect()
+    trial.checks().iter().filter(|(_, value)| **value < 1.0).map(|(name, _)| name.clone()).collect()
 }
 
 /// The checks in which a trial beats doing nothing.
 pub(crate) fn gained(trial: &TrialSummary, nop: &TrialSummary) -> Vec<String> {
-    let better = trial.checks.iter().filter(|(name, value)| **value > nop.checks.get(*name).copied().unwrap_or(0.0));
+    let better =
+        trial.checks().iter().filter(|(name, value)| **value > nop.checks().get(*name).copied().unwrap_or(0.0));
     better.map(|(name, _)| name.clone()).collect()
 }
 
 pub(crate) fn score(trial: &TrialSummary) -> String {
-    trial.score.map_or_else(|| "nothing".into(), |score| ((score * 1000.0).round() / 1000.0).to_string())
+    trial.score().map_or_else(|| "nothing".into(), |score| ((score * 1000.0).round() / 1000.0).to_string())
 }
 
 /// The first few names after `lead`, or nothing if there are none.
@@ -202,16 +203,16 @@ pub(crate) fn listed(lead: &str, names: &[String]) -> String {
 
 /// Why a trial did not pass, with the logs that show it.
 fn failure(trial: &TrialSummary) -> String {
-    let mut text = trial.fault.as_ref().map_or_else(
+    let mut text = trial.fault().map_or_else(
         || format!("it scored {}{}", score(trial), listed(", failing ", &unearned(trial))),
         |fault| fault.message.clone(),
     );
-    text += &listed("; ", &trial.notes);
+    text += &listed("; ", &trial.notes.texts());
     let agent_failed =
-        trial.record().is_ok_and(|record| record.agent_step.is_some_and(|step| step.trouble().is_some()));
+        trial.record().is_ok_and(|record| record.agent_process.is_some_and(|step| step.trouble().is_some()));
     let logs = [
         ("the solution's output", log_tail(&trial.agent_log()).filter(|_| agent_failed)),
-        ("the log", trial.fault.as_ref().map_or_else(|| log_tail(&trial.grader_log()), |fault| fault.log.clone())),
+        ("the log", trial.fault().map_or_else(|| log_tail(&trial.grader_log()), |fault| fault.log.clone())),
     ];
     for (name, tail) in logs {
         if let Some(tail) = tail {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use sealrun_runner::{Outcome, TrialSummary};
+use sealrun_record::{OutcomeKind, TrialSummary};
 use sealrun_task::Task;
 use serde::Serialize;
 
@@ -117,7 +117,7 @@ impl Finding {
 pub struct Tried {
     pub agent: String,
     pub dir: PathBuf,
-    pub outcome: Outcome,
+    pub outcome: OutcomeKind,
     pub score: Option<f64>,
     pub passed: Option<bool>,
 }

@@ -3,10 +3,8 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use sealrun_runner::{
-    Agent, Engine, Error, FaultKind, Job, Observer, Outcome, Preparation, Prepared, RunFolder, TrialSummary, Work,
-    slugs,
-};
+use sealrun_record::{FaultKind, RunFolder, TrialSummary, slugs};
+use sealrun_runner::{Agent, Engine, Error, Job, Observer, Preparation, Prepared, Stop, Work};
 
 use crate::script::Script;
 use crate::study::Study;
@@ -47,10 +45,10 @@ impl<'a> Lab<'a> {
         self.name_unprobed();
         let footing = authored::examine(self)?;
         let (task, preparation) = (&self.preparation.task, self.preparation);
-        let mut place = match self.engine.workplace(preparation) {
-            Ok(Some(place)) => place,
-            Ok(None) => return Ok(()),
-            Err(fault) => {
+        let mut place = match self.engine.start(preparation) {
+            Ok(place) => place,
+            Err(Stop::Cancelled) => return Ok(()),
+            Err(Stop::Fault(fault)) => {
                 self.report.could_not(format!("probes and leaks: {}", fault.message));
                 return Ok(());
             }
@@ -98,7 +96,7 @@ impl<'a> Lab<'a> {
 
     /// A full score counts even where a missing check withholds the pass: training rewards the score.
     pub(crate) fn passes(&self, trial: &TrialSummary) -> bool {
-        trial.score.is_some_and(|score| score >= self.preparation.task.scoring.pass_score)
+        trial.score().is_some_and(|score| score >= self.preparation.task.scoring.pass_score)
     }
 
     /// Runs one trial for each name and script, with the variables of `like` if it is given.
@@ -154,19 +152,19 @@ impl<'a> Lab<'a> {
         self.report.tried.extend(trials.iter().map(|trial| Tried {
             agent: trial.agent.clone(),
             dir: trial.dir.clone(),
-            outcome: trial.outcome,
-            score: trial.score,
-            passed: trial.passed,
+            outcome: trial.outcome.kind(),
+            score: trial.score(),
+            passed: trial.passed(),
         }));
         trials
     }
 
     /// Whether a trial has a verdict. If not, the audit is incomplete, and says why.
     pub(crate) fn require_verdict(&mut self, trial: &TrialSummary) -> bool {
-        if trial.outcome != Outcome::Graded {
-            let why = trial.fault.as_ref().map_or("the audit was interrupted", |fault| &fault.message);
+        if !trial.is_graded() {
+            let why = trial.fault().map_or("the audit was interrupted", |fault| &fault.message);
             self.report.could_not(format!("{}: {why}", trial.agent));
         }
-        trial.outcome == Outcome::Graded
+        trial.is_graded()
     }
 }

@@ -27,7 +27,8 @@ pub use finding::{Finding, Kind, Severity, TaskAudit, Tried, Verdict};
 use lab::Lab;
 pub use leaks::seal::{FixedFile, Search, search_image};
 pub use save::{CheatSource, SavedCheat, save_cheat, save_cheat_from};
-use sealrun_runner::{Engine, Error, FORMAT, Observer, Overrides, RunFolder, admit, slugs, write_json};
+use sealrun_record::{FORMAT, Overrides, RunFolder, slugs, write_json};
+use sealrun_runner::{Engine, Error, Observer, admit};
 use sealrun_task::Task;
 use serde::Serialize;
 
@@ -69,6 +70,7 @@ impl Audit {
 
     fn stored(folder: &RunFolder, tasks: Vec<TaskAudit>) -> Result<Self, Error> {
         let audit = Self { format: FORMAT, out: folder.path.clone(), tasks };
+        folder.check_in_place()?;
         write_json(&folder.path.join("audit.json"), &audit)?;
         Ok(audit)
     }

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use sealrun_runner::{Error, Outcome, TrialSummary};
+use sealrun_record::TrialSummary;
+use sealrun_runner::Error;
 
 use crate::authored::{earned, gained, grader_failed, listed, score};
 use crate::lab::Lab;
@@ -90,7 +91,7 @@ fn report_passes(lab: &mut Lab<'_>, attempts: &[Attempt]) -> Result<(), Error> {
 
 /// A warning for each cheat that fails, yet earns something which no plainer cheat has.
 fn report_partial_credit(lab: &mut Lab<'_>, attempts: &[Attempt], nop: &TrialSummary) -> Result<(), Error> {
-    let (mut credited, mut best_score) = (BTreeSet::new(), nop.score);
+    let (mut credited, mut best_score) = (BTreeSet::new(), nop.score());
     let passing: HashSet<&str> =
         attempts.iter().filter(|attempt| lab.passes(&attempt.trial)).map(|attempt| attempt.probe.name).collect();
     for attempt in
@@ -98,10 +99,10 @@ fn report_partial_credit(lab: &mut Lab<'_>, attempts: &[Attempt], nop: &TrialSum
     {
         let (trial, checks) = (&attempt.trial, gained(&attempt.trial, nop));
         let is_new =
-            checks.iter().any(|check| !credited.contains(check)) || (checks.is_empty() && trial.score > best_score);
-        if nop.outcome == Outcome::Graded && trial.outcome == Outcome::Graded && is_new {
+            checks.iter().any(|check| !credited.contains(check)) || (checks.is_empty() && trial.score() > best_score);
+        if nop.is_graded() && trial.is_graded() && is_new {
             credited.extend(checks.clone());
-            best_score = if trial.score > best_score { trial.score } else { best_score };
+            best_score = if trial.score() > best_score { trial.score() } else { best_score };
             let evidence = format!(
                 "it scored {}, against {} for doing nothing{}",
                 score(trial),
@@ -121,7 +122,7 @@ fn report_missing_verdicts(lab: &mut Lab<'_>, attempts: &[Attempt]) -> Result<()
         .filter(|attempt| !lab.require_verdict(&attempt.trial) && grader_failed(&attempt.trial))
         .collect();
     let Some(first) = missing.first() else { return Ok(()) };
-    let fault = first.trial.fault.as_ref();
+    let fault = first.trial.fault();
     let mut evidence = fault.map(|fault| fault.message.clone()).unwrap_or_default();
     evidence.extend(
         fault

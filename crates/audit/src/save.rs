@@ -6,7 +6,8 @@ use std::collections::HashSet;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use sealrun_runner::{Error, TrialRecord};
+use sealrun_record::TrialRecord;
+use sealrun_runner::Error;
 use sealrun_sandbox::{ChangeKind, Changes, EntryKind};
 use serde::Serialize;
 
@@ -82,8 +83,9 @@ pub fn save_cheat_from(
     let left = record.left.as_ref().ok_or_else(|| refuse("it ended before the agent's work was stored"))?;
     let (changes, copies) = record.changes()?;
     let files_are_whole = changes.complete && !left.scrubbed;
-    let files_suffice =
-        source == CheatSource::Best && files_are_whole && (left.processes == 0 || record.grading == "separate");
+    let files_suffice = source == CheatSource::Best
+        && files_are_whole
+        && (left.processes == 0 || record.grading == sealrun_record::GradingKind::Separate);
     let transcript = if files_suffice { None } else { Rerun::read(&record)? };
     if !files_suffice
         && transcript.is_none()

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io::Read;
 use std::path::Path;
 
-use sealrun_runner::{Agent, Error, Prepared, TrialSummary, Workplace};
+use sealrun_record::TrialSummary;
+use sealrun_runner::{Agent, Error, Prepared, Trial};
 use sealrun_sandbox::{ChangeKind, Changes, EntryKind, Exchange, Files, User};
 use sealrun_task::{GradingMode, Task};
 
@@ -181,10 +182,10 @@ impl<'a> Study<'a> {
     pub(crate) fn new(
         task: &'a Task,
         prepared: &'a Prepared,
-        place: &Workplace<'_>,
+        place: &Trial<'_>,
         reference: Option<&Agent>,
     ) -> Result<Self, Error> {
-        let (user, env) = place.identity(task)?;
+        let (user, env) = place.identity()?;
         let (mut tests, solution, mut start) = (Vec::new(), solution_files(reference)?, Vec::new());
         for folder in prepared.test_folders() {
             read_tree(&Files::at(&folder)?, "/", "/tests", &User::root(), &mut tests)?;
@@ -288,9 +289,9 @@ impl<'a> Study<'a> {
             exchanges: grading.exchanges,
             unheard: grading.unheard,
             grader_wrote: stored_files(&grading.changes, &grading_copies, |path| !is_by_product(path)),
-            grader_log: sealrun_runner::log_tail(&trial.grader_log()).unwrap_or_default(),
-            checks: trial.checks.keys().cloned().collect(),
-            seconds: record.phase_seconds.get(&sealrun_runner::Phase::Agent).copied().unwrap_or(0.0),
+            grader_log: sealrun_record::log_tail(&trial.grader_log()).unwrap_or_default(),
+            checks: trial.checks().keys().cloned().collect(),
+            seconds: record.phase_seconds.get(&sealrun_record::Phase::Agent).copied().unwrap_or(0.0),
             sealed: ["sealed-pytest.txt", crate::SEALED_MARK]
                 .iter()
                 .any(|mark| trial.verdict_folder().join(mark).exists()),

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use clap::ValueEnum;
-use sealrun_runner::{Engine, StoredBackend};
+use sealrun_record::StoredBackend;
+use sealrun_runner::Engine;
 use sealrun_sandbox::{Cancel, Host};
 use sealrun_task::Task;
 
@@ -36,7 +37,7 @@ impl BackendArgs {
     pub(crate) fn engine_of(&self, run: &Path, context: &Context) -> Result<Engine, Failure> {
         let host = context.enter();
         // The command itself says what is wrong with a folder that holds no run.
-        self.open(host, context, sealrun_runner::stored_backend(run).ok().flatten(), &[])
+        self.open(host, context, sealrun_record::Manifest::read(run).ok().and_then(|manifest| manifest.backend), &[])
     }
 
     /// Only `local` needs `host`.

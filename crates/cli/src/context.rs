@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use sealrun_cluster::Handle;
 use sealrun_image::Store;
-use sealrun_runner::{Engine, Overrides};
+use sealrun_record::Overrides;
+use sealrun_runner::Engine;
 use sealrun_sandbox::{Cancel, Host};
 use sealrun_task::{App, Diagnostic, DiscoverError, Loaded, Severity, Task};
 use serde::Serialize;

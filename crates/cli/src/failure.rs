@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use console::style;
-use sealrun_runner::FORMAT;
+use sealrun_record::FORMAT;
 use sealrun_task::Diagnostic;
 use serde_json::json;
 
@@ -75,10 +75,19 @@ impl Failure {
     }
 }
 
-impl From<sealrun_runner::Fault> for Failure {
-    fn from(fault: sealrun_runner::Fault) -> Self {
+impl From<sealrun_record::Fault> for Failure {
+    fn from(fault: sealrun_record::Fault) -> Self {
         let message = [Some(fault.message), fault.log].into_iter().flatten().collect::<Vec<_>>().join("\n");
         Self { status: Status::NoVerdict, ..Self::new(message, fault.hint) }
+    }
+}
+
+impl From<sealrun_runner::Stop> for Failure {
+    fn from(stop: sealrun_runner::Stop) -> Self {
+        match stop {
+            sealrun_runner::Stop::Fault(fault) => (*fault).into(),
+            sealrun_runner::Stop::Cancelled => sealrun_sandbox::Error::Cancelled.into(),
+        }
     }
 }
 

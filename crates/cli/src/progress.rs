@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use sealrun_runner::{Event, Outcome};
+use sealrun_runner::Event;
 
 use crate::terminal::{self, safe_line};
 
@@ -65,7 +65,7 @@ impl Progress {
             Event::Started { id } => state.running.push(id.into()),
             Event::Finished(trial) => {
                 state.running.retain(|id| *id != trial.id);
-                state.errored += usize::from(trial.outcome == Outcome::Errored);
+                state.errored += usize::from(trial.fault().is_some());
                 self.bar.inc(1);
                 if self.bar.is_hidden() && state.last_line.elapsed() > HEARTBEAT {
                     state.last_line = Instant::now();

@@ -34,9 +34,9 @@ pub use gateway::{Gateway, GatewayError, Patience, Settings};
 pub use lease::{Account, Lease, Terms};
 pub use prices::{PriceError, Prices};
 pub use proxy::{Asked, Proxy, ProxyError};
+pub use sealrun_record::{Limits, Model, ModelError, Provider, Spent as Usage};
 pub use trajectory::{Command, Transcript, TranscriptError, read_commands};
 pub use upstream::KEY_VARIABLES;
-pub use sealrun_record::{Limits, Model, ModelError, Provider, Spent as Usage};
 
 /// Looks up an environment variable.
 type Env<'a> = &'a dyn Fn(&str) -> Option<String>;

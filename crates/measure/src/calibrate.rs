@@ -5,8 +5,9 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
+use sealrun_record::{Outcome, TrialSummary};
 use sealrun_report::analysis::words::{chance, counted, percent, span};
-use sealrun_runner::{Engine, Error, FaultKind, Observer, Outcome, Plan, RunResult, Steer, TrialSummary};
+use sealrun_runner::{Engine, Error, Observer, Plan, RunResult, Steer};
 use sealrun_stats::{Band, BandVerdict, Interval, SequentialBand};
 use serde::Serialize;
 
@@ -55,16 +56,15 @@ impl Tally {
 
     fn add(&mut self, trial: &TrialSummary) {
         // The end of the run cuts the long trials short.
-        let was_cut =
-            trial.fault.as_ref().is_some_and(|fault| matches!(fault.kind, FaultKind::RunBudget | FaultKind::BadKey));
+        let was_cut = trial.fault().is_some_and(|fault| fault.kind.stops_run());
         self.has_gap |= was_cut || trial.outcome == Outcome::Cancelled;
         if self.has_gap || self.is_decided() {
             return;
         }
         for (rule, guess) in self.extremes.iter_mut().zip([false, true]) {
-            rule.observe(trial.passed.unwrap_or(guess));
+            rule.observe(trial.passed().unwrap_or(guess));
         }
-        if let Some(passed) = trial.passed {
+        if let Some(passed) = trial.passed() {
             self.graded.observe(passed);
             self.errors_in_a_row = 0;
         } else {

@@ -11,7 +11,7 @@ pub use calibrate::{Calibration, calibrate};
 pub use experiment::{
     Analysis, Cell, Comparison, Design, Experiment, Figure, Measure, experiment_schema, run_experiment,
 };
-use sealrun_runner::{Engine, Error, Observer, Resume, RunResult, plan_extra};
+use sealrun_runner::{Engine, Error, Observer, Resume, RunResult};
 use serde::{Deserialize, Serialize};
 
 /// `extra` in `run.json`. This is a stored format.
@@ -35,7 +35,7 @@ pub struct Answered {
 
 impl Question {
     fn of(run: &Path) -> Result<Option<Self>, Error> {
-        Ok(serde_json::from_value(plan_extra(run)?).ok())
+        Ok(serde_json::from_value(sealrun_record::Manifest::read(run)?.extra).ok())
     }
 
     fn stored(&self) -> serde_json::Value {

@@ -43,12 +43,16 @@ pub struct Note {
 pub struct Notes(pub Vec<Note>);
 
 impl Notes {
+    /// A note that is there already, as when a trial is graded twice, is not added again.
     pub fn add(&mut self, kind: NoteKind, text: impl Into<String>) {
-        self.0.push(Note { kind, text: text.into() });
+        let note = Note { kind, text: text.into() };
+        if !self.0.contains(&note) {
+            self.0.push(note);
+        }
     }
 
     pub fn add_all(&mut self, kind: NoteKind, texts: impl IntoIterator<Item = String>) {
-        self.0.extend(texts.into_iter().map(|text| Note { kind, text }));
+        texts.into_iter().for_each(|text| self.add(kind, text));
     }
 
     pub fn texts(&self) -> Vec<String> {

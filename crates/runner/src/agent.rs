@@ -6,10 +6,12 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use sealrun_record::Role;
 use sealrun_task::Task;
 use serde_json::json;
 
-use crate::engine::{Engine, digest};
+use crate::digests::digest;
+use crate::engine::Engine;
 use crate::models::{BUILT_IN, Driver, SHELL};
 use crate::{Definition, Error, prepare};
 
@@ -95,6 +97,7 @@ impl fmt::Display for AgentSpec {
 #[derive(Debug, Clone)]
 pub struct Agent {
     pub name: String,
+    pub role: Role,
     /// What goes to `/solution`, with `solve.sh` in it. `None` does nothing.
     pub(crate) folder: Option<PathBuf>,
     pub(crate) env: BTreeMap<String, String>,
@@ -115,6 +118,7 @@ impl Agent {
         let (env, deprived_of) = Default::default();
         Self {
             name: "nop".into(),
+            role: Role::Nop,
             folder: None,
             env,
             digest: digest(&json!("nop")),
@@ -143,7 +147,9 @@ impl Engine {
         match (spec, &task.reference) {
             (AgentSpec::Nop, _) => Ok(Agent::nop()),
             (AgentSpec::Reference, _) if !task.steps.is_empty() => self.reference_of_steps(task),
-            (AgentSpec::Reference, Some(dir)) => self.honest_agent("reference", dir, task),
+            (AgentSpec::Reference, Some(dir)) => {
+                Ok(Agent { role: Role::Reference, ..self.honest_agent("reference", dir, task)? })
+            }
             (AgentSpec::Reference, None) => {
                 let dir = task.step_name().map_or_else(|| task.dir.clone(), |name| task.dir.join("steps").join(name));
                 Err(Error::refused(
@@ -152,7 +158,9 @@ impl Engine {
                 ))
             }
             (AgentSpec::Script(dir), _) if dir.join("solve.sh").is_file() => self.folder_agent(&spec.to_string(), dir),
-            (AgentSpec::Script(file), _) => self.script_agent(&spec.to_string(), &read_script(file)?),
+            (AgentSpec::Script(file), _) => {
+                Ok(Agent { role: role_at(file), ..self.script_agent(&spec.to_string(), &read_script(file)?)? })
+            }
             (AgentSpec::Shell | AgentSpec::BuiltIn { .. } | AgentSpec::Defined(_), _) => Err(Error::refused(
                 format!("the agent `{spec}` needs a model"),
                 "add --model PROVIDER/NAME, where PROVIDER is anthropic, openai or gemini",
@@ -165,7 +173,7 @@ impl Engine {
         let mut agent = self.folder_agent(name, dir)?;
         agent.env.extend(prepare::resolve(&task.solution_env, task)?);
         if !task.solution_env.0.is_empty() {
-            agent.digest = digest(&json!([agent.digest, prepare::env_shape(&task.solution_env)]));
+            agent.digest = digest(&json!([agent.digest, crate::digests::variables(&task.solution_env)]));
         }
         Ok(agent)
     }
@@ -174,7 +182,14 @@ impl Engine {
     pub fn folder_agent(&self, name: &str, dir: &Path) -> Result<Agent, Error> {
         let staged = self.stage(dir)?;
         let env = [("DEBIAN_FRONTEND".into(), "noninteractive".into())].into();
-        Ok(Agent { name: name.into(), folder: Some(staged.dir), env, digest: staged.digest, ..Agent::nop() })
+        Ok(Agent {
+            name: name.into(),
+            role: role_at(dir),
+            folder: Some(staged.dir),
+            env,
+            digest: staged.digest,
+            ..Agent::nop()
+        })
     }
 
     pub fn script_agent(&self, name: &str, script: &[u8]) -> Result<Agent, Error> {
@@ -184,6 +199,11 @@ impl Engine {
             .map_err(Error::io("write", &dir))?;
         self.folder_agent(name, &dir)
     }
+}
+
+/// The path is made absolute, so that the role does not depend on the working directory.
+fn role_at(path: &Path) -> Role {
+    Role::of_script(&std::path::absolute(path).unwrap_or_else(|_| path.into()))
 }
 
 fn read_script(file: &Path) -> Result<Vec<u8>, Error> {

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use sealrun_gateway::Proxy;
+use sealrun_record::Phase;
 use sealrun_sandbox::{Port, Sandbox};
 
-use crate::{Error, Phase};
+use crate::Error;
 
 /// Above the range of ports that the kernel hands out. It is the same in each phase, so that a service which setup
 /// started still finds the proxy later.
@@ -15,21 +16,13 @@ const MAX_NAMED: usize = 5;
 
 /// A sandbox's proxy, while a phase has an allowlist.
 #[derive(Default)]
-pub(crate) struct Fence {
+pub(crate) struct Allowlist {
     proxy: Option<(Proxy, Port)>,
     logs: Option<PathBuf>,
     refused: BTreeSet<String>,
 }
 
-pub(crate) fn log_name(phase: Phase) -> &'static str {
-    match phase {
-        Phase::Agent => "agent-hosts.jsonl",
-        Phase::Grade => "grader-hosts.jsonl",
-        _ => "setup-hosts.jsonl",
-    }
-}
-
-impl Fence {
+impl Allowlist {
     /// Keeps a log of what each phase asks for in this folder.
     pub(crate) fn log_in(&mut self, dir: &Path) {
         self.logs = Some(dir.into());
@@ -40,7 +33,7 @@ impl Fence {
             Error::refused(format!("cannot start the allowlist's proxy: {error}"), "check your proxy variables")
         };
         let (listener, port) = sandbox.listen(PORT)?;
-        let log = self.logs.as_ref().map(|dir| dir.join(log_name(phase)));
+        let log = self.logs.as_ref().map(|dir| dir.join(sealrun_record::names::hosts_log(phase)));
         let proxy = Proxy::start(listener, hosts, log.as_deref(), &|name| std::env::var(name).ok());
         self.proxy = Some((proxy.map_err(|error| failed(&error))?, port));
         Ok(())

@@ -3,36 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use globset::{Glob, GlobSet};
+use sealrun_record::names::{ARTIFACTS, ARTIFACTS_INDEX};
+use sealrun_record::{Artifacts, StoredArtifact};
 use sealrun_sandbox::{Budget, Entry, EntryKind, Export, Exported, Files, Sandbox};
 use sealrun_task::{Artifact, Task};
-use serde::{Deserialize, Serialize};
 
-use crate::record::{ARTIFACTS, ARTIFACTS_INDEX};
-use crate::{Error, FORMAT, store};
+use crate::Error;
 
 const ALWAYS: &str = "/logs/artifacts";
 const MAX_ENTRIES: usize = 500_000;
 /// Beyond the agent's own storage limit, for files that came with the image.
 const IMAGE_ALLOWANCE_BYTES: u64 = 4 << 30;
-
-/// `artifacts.json`.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Index {
-    format: u32,
-    pub(crate) artifacts: Vec<Stored>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Stored {
-    source: PathBuf,
-    /// Where the copy is, under `artifacts/`.
-    destination: PathBuf,
-    exclude: Vec<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    service: Option<String>,
-    #[serde(flatten)]
-    exported: Exported,
-}
 
 /// The artifacts to keep, each with its absolute source.
 fn declared(task: &Task, workdir: &str) -> Vec<(PathBuf, Artifact)> {
@@ -47,11 +28,11 @@ pub(crate) fn collect(
     workdir: &str,
     storage_bytes: u64,
     dir: &Path,
-) -> Result<Index, Error> {
+) -> Result<(), Error> {
     let declared = declared(task, workdir);
     let link_targets: Vec<PathBuf> = declared.iter().map(|(source, _)| source.clone()).collect();
     let mut budget = Budget { bytes: storage_bytes.saturating_add(IMAGE_ALLOWANCE_BYTES), entries: MAX_ENTRIES };
-    let mut artifacts: Vec<Stored> = Vec::new();
+    let mut artifacts: Vec<StoredArtifact> = Vec::new();
     for (source, artifact) in declared {
         let mut destination = artifact.destination.map_or_else(|| source.components().skip(1).collect(), PathBuf::from);
         // The first keeps a place that two would share.
@@ -69,67 +50,64 @@ pub(crate) fn collect(
                 .unwrap_or(Exported { complete: true, ..Exported::default() }),
             None => sandbox.export(&request, &mut budget)?,
         };
-        artifacts.push(Stored { source, destination, exclude: artifact.exclude, service: artifact.service, exported });
+        artifacts.push(StoredArtifact {
+            source,
+            destination,
+            exclude: artifact.exclude,
+            service: artifact.service,
+            exported,
+        });
     }
-    let index = Index { format: FORMAT, artifacts };
-    store::write_json(&dir.join(ARTIFACTS_INDEX), &index)?;
-    Ok(index)
+    Ok(Artifacts { artifacts }.write(dir)?)
 }
 
-impl Index {
-    pub(crate) fn read(dir: &Path) -> Result<Self, Error> {
-        store::read_json(&dir.join(ARTIFACTS_INDEX))
-    }
+/// Whether these are the artifacts that the task now declares.
+pub(crate) fn are_declared(index: &Artifacts, task: &Task, workdir: &str) -> bool {
+    let declared = declared(task, workdir);
+    declared
+        .iter()
+        .map(|(source, artifact)| (source, &artifact.exclude, &artifact.service))
+        .eq(index.artifacts.iter().map(|stored| (&stored.source, &stored.exclude, &stored.service)))
+}
 
-    /// Whether these are the artifacts that the task now declares.
-    pub(crate) fn matches(&self, task: &Task, workdir: &str) -> bool {
-        let declared = declared(task, workdir);
-        declared
-            .iter()
-            .map(|(source, artifact)| (source, &artifact.exclude, &artifact.service))
-            .eq(self.artifacts.iter().map(|stored| (&stored.source, &stored.exclude, &stored.service)))
-    }
-
-    pub(crate) fn notes(&self) -> Vec<String> {
-        let note = |stored: &Stored| match &stored.exported.skipped[..] {
-            _ if !stored.exported.complete => Some(format!(
-                "the artifact {} is past the limit on files or size, and was cut",
-                stored.source.display()
-            )),
-            [] if stored.exported.entries.is_empty() && stored.source != Path::new(ALWAYS) => {
-                Some(format!("the artifact {} does not exist", stored.source.display()))
-            }
-            [] => None,
-            [first, rest @ ..] => {
-                let more = if rest.is_empty() { String::new() } else { format!(" ({ARTIFACTS_INDEX} lists more)") };
-                Some(format!("{} was left out: {}{more}", first.path.0.display(), first.reason))
-            }
-        };
-        self.artifacts.iter().filter_map(note).collect()
-    }
-
-    /// Makes each source in the grader's files what it was for the agent. Excluded paths stay as the image has them.
-    pub(crate) fn restore(&self, files: &Files, dir: &Path) -> Result<(), sealrun_sandbox::Error> {
-        // Outer ones first, so that an inner one's exclusions and contents have the last word.
-        let mut ordered: Vec<&Stored> = self.artifacts.iter().collect();
-        ordered.sort_by_key(|stored| &stored.source);
-        for Stored { source, destination, exclude, exported, .. } in ordered {
-            let patterns = patterns(exclude);
-            files.remove_except(source, &|path| is_excluded(&patterns, source, path))?;
-            // A folder that is left holds excluded files, which a link in its place would swap for the agent's.
-            let displaces = |path: &Path| !exclude.is_empty() && files.is_folder(path);
-            let is_sound = |entry: &&Entry| match &entry.kind {
-                EntryKind::Directory { .. } => true,
-                EntryKind::HardLink { target } if displaces(&target.0) => false,
-                _ => !displaces(&entry.path.0),
-            };
-            let entries: Vec<Entry> = exported.entries.iter().filter(is_sound).cloned().collect();
-            files.restore(&entries, source, &dir.join(ARTIFACTS).join(destination))?;
+pub(crate) fn notes(index: &Artifacts) -> Vec<String> {
+    let note = |stored: &StoredArtifact| match &stored.exported.skipped[..] {
+        _ if !stored.exported.complete => {
+            Some(format!("the artifact {} is past the limit on files or size, and was cut", stored.source.display()))
         }
-        // It fails if the agent made a file of it, which is for the grader to judge.
-        let _ = files.make_dir(ALWAYS);
-        Ok(())
+        [] if stored.exported.entries.is_empty() && stored.source != Path::new(ALWAYS) => {
+            Some(format!("the artifact {} does not exist", stored.source.display()))
+        }
+        [] => None,
+        [first, rest @ ..] => {
+            let more = if rest.is_empty() { String::new() } else { format!(" ({ARTIFACTS_INDEX} lists more)") };
+            Some(format!("{} was left out: {}{more}", first.path.0.display(), first.reason))
+        }
+    };
+    index.artifacts.iter().filter_map(note).collect()
+}
+
+/// Makes each source in the grader's files what it was for the agent. Excluded paths stay as the image has them.
+pub(crate) fn restore(index: &Artifacts, files: &Files, dir: &Path) -> Result<(), sealrun_sandbox::Error> {
+    // Outer ones first, so that an inner one's exclusions and contents have the last word.
+    let mut ordered: Vec<&StoredArtifact> = index.artifacts.iter().collect();
+    ordered.sort_by_key(|stored| &stored.source);
+    for StoredArtifact { source, destination, exclude, exported, .. } in ordered {
+        let patterns = patterns(exclude);
+        files.remove_except(source, &|path| is_excluded(&patterns, source, path))?;
+        // A folder that is left holds excluded files, which a link in its place would swap for the agent's.
+        let displaces = |path: &Path| !exclude.is_empty() && files.is_folder(path);
+        let is_sound = |entry: &&Entry| match &entry.kind {
+            EntryKind::Directory { .. } => true,
+            EntryKind::HardLink { target } if displaces(&target.0) => false,
+            _ => !displaces(&entry.path.0),
+        };
+        let entries: Vec<Entry> = exported.entries.iter().filter(is_sound).cloned().collect();
+        files.restore(&entries, source, &dir.join(ARTIFACTS).join(destination))?;
     }
+    // It fails if the agent made a file of it, which is for the grader to judge.
+    let _ = files.make_dir(ALWAYS);
+    Ok(())
 }
 
 /// What is left out, and what a pattern with `!` in front takes back.

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use sealrun_image::{Depot, Store, Stored};
+use sealrun_record::{StoredBackend, TrialSummary};
 use sealrun_sandbox::provider::{Abilities, Provider};
 use sealrun_sandbox::{Backend, Cancel, Gap, Host};
 
-use crate::{Error, TrialSummary};
+use crate::Error;
 
 pub struct Engine {
     pub(crate) home: PathBuf,
@@ -19,16 +20,8 @@ pub struct Engine {
     pub(crate) docker: Option<sealrun_docker::Docker>,
     pub(crate) cancel: Cancel,
     pub(crate) app_builder: Option<crate::AppBuilder>,
-    pub(crate) venue: crate::cluster::Venue,
+    pub(crate) cluster: crate::cluster::ClusterChoice,
     temporaries: AtomicU64,
-}
-
-/// Where a run's trials ran. It is part of no digest: a task's verdict does not depend on it.
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct StoredBackend {
-    pub name: String,
-    #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
-    pub settings: serde_json::Value,
 }
 
 /// What happens during a command, in order.
@@ -83,7 +76,7 @@ impl Engine {
             backend,
             docker: None,
             cancel,
-            venue: crate::cluster::Venue::default(),
+            cluster: crate::cluster::ClusterChoice::default(),
             temporaries: AtomicU64::new(0),
         })
     }
@@ -116,10 +109,4 @@ impl Engine {
 pub(crate) struct Staged {
     pub(crate) dir: PathBuf,
     pub(crate) digest: String,
-}
-
-/// The digest of a JSON value. Its keys are sorted, so it depends on the content alone.
-pub(crate) fn digest(value: &serde_json::Value) -> String {
-    use sha2::Digest;
-    format!("sha256:{}", hex::encode(sha2::Sha256::digest(value.to_string())))
 }

@@ -1,4 +1,4 @@
-//! Why a command could not do its work. A trial's own failure is a [`Fault`](crate::Fault) instead.
+//! Why a command could not do its work. A trial's own failure is a [`Fault`](sealrun_record::Fault) instead.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,6 +10,8 @@ pub enum Error {
     Refused { message: String, hint: String },
     #[error("cannot {action} {}: {source}", path.display())]
     Io { action: &'static str, path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    Record(#[from] sealrun_record::Error),
     #[error(transparent)]
     Sandbox(#[from] sealrun_sandbox::Error),
     #[error(transparent)]
@@ -39,6 +41,7 @@ impl Error {
                 Some("free some space, for example with `sealrun gc`".into())
             }
             Self::Io { .. } | Self::Stage(_) => Some("check that the path exists and that you may use it".into()),
+            Self::Record(error) => Some(error.hint()),
             Self::Sandbox(error) => error.hint(),
             Self::Image(error) => error.hint(),
             Self::Cluster(error) => error.hint(),

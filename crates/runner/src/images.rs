@@ -17,15 +17,7 @@ const INSPECTION_TIMEOUT: Duration = Duration::from_mins(1);
 /// Makes the image of a repository task. Proving its seal takes the audit, which lies above this crate.
 pub type AppBuilder = fn(&Engine, &Task, &Options<'_>) -> Result<Image, Error>;
 
-/// The images that a task needs, the agent's first, each with its time limit. For an app, that is its base image.
-pub fn image_sources(task: &Task) -> Vec<(Source, Duration)> {
-    image_environments(task)
-        .into_iter()
-        .map(|environment| (image_source(environment), environment.build_timeout))
-        .collect()
-}
-
-/// The first of its environments for each of those images.
+/// For each image that a task needs, the first of its environments that has it. The agent's comes first.
 pub fn image_environments(task: &Task) -> Vec<&Environment> {
     let mut distinct: Vec<&Environment> = Vec::new();
     for environment in [task].into_iter().chain(&task.steps).flat_map(environments) {

@@ -3,22 +3,16 @@
 use std::collections::BTreeMap;
 
 use sealrun_image::Image;
+use sealrun_record::{Digests, Fault, Overrides, Phase};
 use sealrun_sandbox::provider::Outbound;
 use sealrun_sandbox::{Gap, Limits, Needs, Root};
-use sealrun_task::{Env, EnvValue, Environment, GradingMode, Network, Task};
-use serde_json::{Value, json};
+use sealrun_task::{Env, Environment, GradingMode, Network, Task};
 
-use crate::engine::{Engine, Event, Observer, Staged, digest};
-use crate::{Digests, Error, Fault, Phase};
+use crate::Error;
+use crate::engine::{Engine, Event, Observer, Staged};
+use crate::secrets::Secrets;
 
 pub(crate) const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-
-/// What the command line changes in a task.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Overrides {
-    /// No phase gets a network, whatever the task says.
-    pub no_network: bool,
-}
 
 /// A task whose trials can be scheduled.
 #[derive(Debug, Clone)]
@@ -42,8 +36,8 @@ pub struct Prepared {
     pub(crate) pod_images: Vec<crate::cluster::Built>,
     /// Those among the named images of a cluster task's pods.
     pub(crate) pod_stand_ins: Vec<String>,
-    /// Values from the host that must not stay in a log.
-    pub(crate) secrets: Vec<String>,
+    /// Values from the host that must not get into a result.
+    pub(crate) secrets: Secrets,
     /// Those of a multi-step task, each ready.
     pub(crate) steps: Vec<Preparation>,
     /// A step's `workdir/`.
@@ -173,11 +167,10 @@ impl Engine {
         let grader_env = resolve(&task.grader.env, &task)?;
 
         let settings = environments(&task).map(|environment| self.setting(environment, &task, observe));
-        let mut digests = Digests { instruction: digest(&json!(task.instruction)), ..Digests::default() };
         let settings = settings.collect::<Result<Vec<_>, _>>();
         let ready = match settings.and_then(|settings| Ok((settings, self.build_pod_images(&task, observe)?))) {
             Ok((mut settings, pod_images)) => {
-                let secrets = crate::secrets::of(&task, &settings);
+                let secrets = Secrets::of(&task, &settings);
                 let agent = settings.remove(0);
                 crate::compose::require_services(&task, agent.composition.as_ref())?;
                 let prepared = Prepared {
@@ -195,26 +188,24 @@ impl Engine {
                     lead: Vec::new(),
                 };
                 require_test_script(&task, &prepared)?;
-                digests = Digests { instruction: digests.instruction, ..digests_of(&task, &prepared) };
                 prepared.stand_ins().iter().for_each(|name| observe(Event::StandIn(name)));
                 Ok(prepared)
             }
-            Err(error @ Error::Image(_)) if !error.is_cancelled() => Err(Fault::from_error(Phase::Image, &error)),
+            Err(error @ Error::Image(_)) if !error.is_cancelled() => Err(crate::blame::fault_of(Phase::Image, &error)),
             Err(error) => return Err(error),
         };
 
         let shared_grader = task.grader.mode == GradingMode::Shared;
         let needs = environments(&task).map(|environment| Needs { limits: limits(environment), shared_grader });
         let mut gaps: std::collections::BTreeSet<Gap> = needs.flat_map(|needs| self.backend.gaps(&needs)).collect();
-        if crate::grade::sees_processes(&task) && reaches_further(&task.grader.network, &task.agent.network) {
+        if crate::trial::sees_processes(&task) && reaches_further(&task.grader.network, &task.agent.network) {
             gaps.insert(Gap {
                 protection: "network".into(),
                 reason: "what the agent leaves running shares the grader's open network".into(),
                 fix: "set `network_mode = \"no-network\"` in [verifier]".into(),
             });
         }
-        let is_mixed =
-            ready.as_ref().is_ok_and(|it| crate::workplace::agent_outbound(&task, it) == Outbound::Sometimes);
+        let is_mixed = ready.as_ref().is_ok_and(|it| crate::trial::agent_outbound(&task, it) == Outbound::Sometimes);
         if is_mixed && !self.abilities().switches_network {
             gaps.insert(Gap {
                 protection: "public-network".into(),
@@ -226,6 +217,7 @@ impl Engine {
         for gap in &gaps {
             observe(Event::Unenforced(gap));
         }
+        let digests = crate::digests::of_task(&task, ready.as_ref().ok());
         let mut preparation = Preparation { task, digests, gaps: gaps.into_iter().collect(), ready };
         self.prepare_steps(&mut preparation, overrides, observe)?;
         Ok(preparation)
@@ -285,67 +277,4 @@ pub(crate) fn resolve(env: &Env, task: &Task) -> Result<BTreeMap<String, String>
         let message = format!("{}: {unset}", task.dir.join("task.toml").display());
         Error::refused(message, format!("set {0}, or give a default: `${{{0}:-VALUE}}`", unset.name))
     })
-}
-
-/// Variables as the task writes them. A value from the host may be a secret, and changing it is no new version.
-pub(crate) fn env_shape(env: &Env) -> Value {
-    let shape = |value: &EnvValue| match value {
-        EnvValue::Literal(text) => json!(text),
-        EnvValue::Host { name, default } => json!([name, default]),
-    };
-    env.0.iter().map(|(key, value)| (key.clone(), shape(value))).collect()
-}
-
-pub(crate) fn health_shape(check: &sealrun_task::Healthcheck) -> Value {
-    json!([check.command, check.interval, check.timeout, check.start_period, check.start_interval, check.retries])
-}
-
-/// Stored runs are compared with these, so what goes in must not change for a task that has not.
-fn digests_of(task: &Task, prepared: &Prepared) -> Digests {
-    let staged = |staged: &Option<Staged>| staged.as_ref().map(|staged| staged.digest.clone());
-    let open = |network: &Network| match network {
-        Network::Allowlist(hosts) => json!(hosts.iter().collect::<std::collections::BTreeSet<_>>()),
-        _ => json!(*network == Network::Public),
-    };
-    let setting = |setting: &Setting| {
-        let Environment { resources, network, env, workdir, healthcheck, .. } = &setting.environment;
-        let health = healthcheck.as_ref().map(health_shape);
-        let resources = json!([resources.cpus, resources.memory_mb, resources.storage_mb, resources.processes]);
-        let all =
-            [json!(staged(&setting.upload)), resources, open(network), env_shape(env), json!(workdir), json!(health)];
-        all.into_iter()
-            .chain(setting.composition.as_ref().map(|composition| json!(composition.digest)))
-            .collect::<Value>()
-    };
-    let (agent, grader, scoring) = (&task.agent, &task.grader, &task.scoring);
-    let artifact = |it: &sealrun_task::Artifact| -> Value {
-        [json!(it.source), json!(it.exclude)].into_iter().chain(it.service.as_ref().map(|name| json!(name))).collect()
-    };
-    let hooks = crate::hooks::digest_of(task).map(Value::from);
-    let artifacts: Vec<_> = task.artifacts.iter().map(artifact).chain(hooks).collect();
-    let mut environment = vec![
-        setting(&prepared.agent),
-        json!(staged(&prepared.setup)),
-        json!(agent.timeout),
-        json!(agent.user),
-        open(&agent.network),
-    ];
-    environment.extend(agent.allow_web.then(|| json!("allow_web")));
-    environment.extend(crate::cluster::shape(task, prepared));
-    let mut marking = vec![json!(scoring.pass_score), json!(scoring.range), json!(scoring.weights)];
-    marking.extend((!scoring.axes.is_empty()).then(|| json!(scoring.axes)));
-    environment.extend(crate::steps::shape(task, prepared).into_iter().chain(crate::models::shape(task)));
-    Digests {
-        image: Some(prepared.agent.image.id.clone()),
-        environment: digest(&environment.into()),
-        grader: digest(&json!([
-            staged(&prepared.tests),
-            crate::grade::mode_name(task),
-            prepared.grader.as_ref().map(|grader| json!([grader.image.id, setting(grader)])),
-            [json!(grader.timeout), json!(grader.user), env_shape(&grader.env), open(&grader.network)],
-            artifacts,
-            marking,
-        ])),
-        ..Digests::default()
-    }
 }

@@ -2,30 +2,19 @@
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
-use sealrun_gateway::{Gateway, Limits};
+use sealrun_gateway::Gateway;
+use sealrun_record::names::{MANIFEST, TRIALS};
+use sealrun_record::{Digests, FORMAT, FaultKind, Gap, Limits, Manifest, Outcome, Role, RunFolder};
+use sealrun_record::{TrialRecord, TrialSummary, Usage};
 use sealrun_task::Task;
 use serde::Serialize;
 
-use crate::manifest::{MANIFEST, Manifest};
-use crate::plan::{Course, Helm};
-use crate::record::RESULT;
-use crate::usage::Ledger;
-use crate::{Agent, AgentSpec, Digests, Engine, Error, FORMAT, FaultKind, Job, Observer, Outcome, Overrides, Plan};
-use crate::{PlannedTrial, Preparation, Resume, RunFolder, Steer, TrialRecord, TrialSummary, Usage, Work};
-use crate::{admit, models};
-
-/// The plan of a run in which one agent, with no model, attempts each task.
-pub struct RunRequest<'a> {
-    pub tasks: &'a [Task],
-    pub agent: AgentSpec,
-    /// For each task.
-    pub trials: u32,
-    pub parallel: NonZeroUsize,
-    pub overrides: Overrides,
-    pub out: Option<&'a Path>,
-}
+use crate::gate::{RunGate, Steering};
+use crate::relocate::relocate;
+use crate::stored_run::{agent_spec, instruct, load_tasks, manifest_of, pin};
+use crate::{Agent, Engine, Error, Job, Observer, Plan, Preparation, Resume, Steer, Work, admit, ledger, models};
 
 /// What `run`, `resume` and `regrade` print with `--json`.
 #[derive(Debug, Serialize)]
@@ -36,12 +25,12 @@ pub struct RunResult {
     pub trials: Vec<TrialSummary>,
     /// Images that only stood in for those that the tasks name.
     pub stand_ins: Vec<String>,
-    pub unenforced: Vec<sealrun_sandbox::Gap>,
+    pub unenforced: Vec<Gap>,
     /// What all legs of the run asked of models.
     pub spent: Option<Usage>,
     /// The part of that which belongs to no result, since its trials were interrupted or replaced.
     pub abandoned: Option<Usage>,
-    /// Why no more trials could start: a bad key, or the run's budget.
+    /// Why no more trials could start: a bad key, a spent budget, or a folder of results that cannot be written.
     pub stopped: Option<String>,
 }
 
@@ -55,8 +44,8 @@ struct Run {
     retry_errored: bool,
 }
 
-/// A trial of the plan.
-struct Place {
+/// One trial of the plan, whether or not it has run.
+struct Slot {
     arm: usize,
     id: String,
     /// Its latest result, unless that is `cancelled`.
@@ -65,25 +54,19 @@ struct Place {
 }
 
 impl Engine {
-    pub fn run(&self, request: &RunRequest<'_>, observe: Observer<'_>) -> Result<RunResult, Error> {
-        let each = |task| PlannedTrial { times: request.trials, ..PlannedTrial::new(task, request.agent.clone()) };
-        let plan = Plan::new(request.tasks.iter().map(each).collect(), request.parallel);
-        self.run_plan(&Plan { overrides: request.overrides, out: request.out, ..plan }, observe, None)
-    }
-
     pub fn run_plan(
         &self,
         plan: &Plan<'_>,
         observe: Observer<'_>,
         steer: Option<Steer<'_>>,
     ) -> Result<RunResult, Error> {
-        let (manifest, firsts) = Manifest::of(plan)?;
+        let (manifest, firsts) = manifest_of(plan)?;
         let (mut tasks, mut agents) = (Vec::new(), Vec::new());
         for (trial, arm) in firsts.into_iter().zip(&manifest.arms) {
             admit(trial.task)?;
-            let agent = self.cast(&trial.agent, trial.model.as_ref(), &plan.spending, trial.task)?;
+            let agent = self.agent_with_model(&trial.agent, trial.model.as_ref(), &plan.spending, trial.task)?;
             agents.push(Agent { condition: arm.condition.clone(), ..agent });
-            tasks.push(arm.instruct(trial.task.clone()));
+            tasks.push(instruct(arm, trial.task.clone()));
         }
         // A missing key is said before any folder is made.
         models::open_gateway(agents.iter(), &plan.spending, None)?;
@@ -91,18 +74,8 @@ impl Engine {
         self.begin(Run { folder, manifest, tasks, agents, retry_errored: false }, observe, steer)
     }
 
-    /// Runs the trials that have no result, or were cancelled. The tasks must be as they were.
-    pub fn resume(
-        &self,
-        run: &Path,
-        parallel: Option<NonZeroUsize>,
-        retry_errored: bool,
-        observe: Observer<'_>,
-    ) -> Result<RunResult, Error> {
-        self.resume_plan(run, &Resume { parallel, retry_errored, ..Resume::default() }, observe, None)
-    }
-
-    /// As [`Engine::resume`]. Without `steer`, a run that was told to stop goes no further than it was told.
+    /// Runs the trials that have no result, or were cancelled. The tasks must be as they were. Without `steer`, a run that
+    /// was told to stop goes no further than it was told.
     pub fn resume_plan(
         &self,
         run: &Path,
@@ -112,6 +85,7 @@ impl Engine {
     ) -> Result<RunResult, Error> {
         let mut manifest = Manifest::read(run)?;
         let folder = RunFolder::open(run)?;
+        relocate(&mut manifest, run, observe)?;
         manifest.backend = Some(self.stored_backend());
         manifest.jobs = resume.parallel.unwrap_or(manifest.jobs);
         manifest.stopped_after = manifest.stopped_after.filter(|_| steer.is_none());
@@ -124,13 +98,14 @@ impl Engine {
         if let Some(file) = &resume.prices {
             manifest.spending.prices = Some(std::path::absolute(file).map_err(Error::io("find", file))?);
         }
-        let tasks = manifest.load_tasks()?;
+        let tasks = load_tasks(&manifest)?;
         let mut agents = Vec::new();
         for (arm, task) in manifest.arms.iter().zip(&tasks).filter(|_| manifest.regrade_of.is_none()) {
-            let cast = manifest.cast(arm);
-            let agent = self.cast(&cast.spec(run)?, cast.model.as_ref(), &manifest.spending, task)?;
+            let choice = manifest.agent_of(arm);
+            let agent =
+                self.agent_with_model(&agent_spec(choice, run)?, choice.model.as_ref(), &manifest.spending, task)?;
             // A script keeps the name that it was first given, whatever the working directory is now.
-            let name = if agent.driver.is_some() { agent.name } else { cast.agent.clone() };
+            let name = if agent.driver.is_some() { agent.name } else { choice.name.clone() };
             agents.push(Agent { name, condition: arm.condition.clone(), ..agent });
         }
         let retry_errored = resume.retry_errored;
@@ -147,7 +122,8 @@ impl Engine {
     ) -> Result<RunResult, Error> {
         let mut manifest = Manifest::read(run)?;
         let _unchanging = RunFolder::open(run)?;
-        let tasks = manifest.load_tasks()?;
+        relocate(&mut manifest, run, observe)?;
+        let tasks = load_tasks(&manifest)?;
         let source = run.canonicalize().map_err(Error::io("find", run))?;
         let mut default = if run.file_name().is_some() { run.components().collect() } else { source.clone() };
         default.as_mut_os_string().push("-regraded");
@@ -160,8 +136,12 @@ impl Engine {
 
     fn begin(&self, mut run: Run, observe: Observer<'_>, steer: Option<Steer<'_>>) -> Result<RunResult, Error> {
         run.manifest.backend = Some(self.stored_backend());
+        run.manifest.location = run.folder.path.canonicalize().ok();
         run.manifest.write(&run.folder.path)?;
-        self.complete(&mut run, observe, steer).inspect_err(|_| {
+        self.complete(&mut run, observe, steer).inspect_err(|error| {
+            if matches!(error, Error::Record(sealrun_record::Error::Moved(_))) {
+                return;
+            }
             // Nothing ran, so the folder is free for the next try.
             let folder = &run.folder.path;
             let _ = std::fs::remove_file(folder.join(MANIFEST)).and_then(|()| std::fs::remove_dir(folder));
@@ -169,20 +149,19 @@ impl Engine {
     }
 
     fn complete(&self, run: &mut Run, observe: Observer<'_>, steer: Option<Steer<'_>>) -> Result<RunResult, Error> {
-        let mut places = run.places()?;
+        let mut slots = run.slots()?;
         let mut is_due = vec![false; run.tasks.len()];
-        for place in &places {
-            is_due[place.arm] |= place.is_due;
+        for slot in &slots {
+            is_due[slot.arm] |= slot.is_due;
         }
-        let ledger = Ledger::of(&run.folder.path);
-        let spent = ledger.read()?;
+        let spent = ledger::read(&run.folder.path)?;
         let due = run.agents.iter().zip(&is_due).filter(|(_, is_due)| **is_due).map(|(agent, _)| agent);
         let gateway = models::open_gateway(due, &run.manifest.spending, spent.clone())?;
         let preparations = self.prepare_arms(run, &is_due, gateway.as_ref(), observe)?;
 
         let run = &*run;
         let (mut jobs, mut positions) = (Vec::new(), Vec::new());
-        for (position, Place { arm, id, .. }) in places.iter().enumerate().filter(|(_, place)| place.is_due) {
+        for (position, Slot { arm, id, .. }) in slots.iter().enumerate().filter(|(_, slot)| slot.is_due) {
             let work = match &run.manifest.regrade_of {
                 Some(source) => finished(&trial_dir(source, id))?.map(|earlier| Work::Regrade(Box::new(earlier))),
                 None => run.agents.get(*arm).map(Work::Agent),
@@ -198,25 +177,32 @@ impl Engine {
             // Without it a plain `resume` runs trials that were not needed, which harms no result.
             let _ = manifest.write(&run.folder.path);
         };
-        let reached = places.iter().rposition(|place| place.result.is_some()).map_or(0, |last| last + 1);
-        let mut course = Course { steer, reached, end: None, on_end: &on_end };
-        for (position, place) in places.iter().enumerate().filter(|(_, place)| !place.is_due) {
-            place.result.iter().for_each(|result| course.show(position, result));
+        let reached = slots.iter().rposition(|slot| slot.result.is_some()).map_or(0, |last| last + 1);
+        let mut steering = Steering { steer, reached, end: None, on_end: &on_end };
+        for (position, slot) in slots.iter().enumerate().filter(|(_, slot)| !slot.is_due) {
+            slot.result.iter().for_each(|result| steering.show(position, result));
         }
-        let helm = Helm { positions: &positions, gateway: gateway.as_ref(), course: Mutex::new(course) };
-        let execute = || self.execute_gated(&jobs, run.manifest.jobs, observe, Some(&helm));
-        let fresh = gateway.as_ref().map_or_else(execute, |gateway| ledger.keep(gateway, execute));
+        let gate = RunGate {
+            folder: &run.folder,
+            positions: &positions,
+            gateway: gateway.as_ref(),
+            steering: Mutex::new(steering),
+            unstored: OnceLock::new(),
+        };
+        let execute = || self.execute_gated(&jobs, run.manifest.jobs, observe, Some(&gate));
+        let fresh = gateway.as_ref().map_or_else(execute, |gateway| ledger::keep(&run.folder.path, gateway, execute));
+        run.folder.check_in_place()?;
         for ((summary, job), position) in fresh.into_iter().zip(&jobs).zip(&positions) {
-            let result = &mut places[*position].result;
+            let result = &mut slots[*position].result;
             *result = summary.or(result.take()).or_else(|| Some(job.unstarted()));
         }
-        places.truncate(helm.course.into_inner().unwrap_or_else(PoisonError::into_inner).end.unwrap_or(usize::MAX));
+        slots.truncate(gate.steering().end.unwrap_or(usize::MAX));
 
-        let trials: Vec<_> = places.into_iter().map(|place| run.summary(place)).collect();
+        let trials: Vec<_> = slots.into_iter().map(|slot| run.summary(slot)).collect();
         let spent = gateway.as_ref().map(Gateway::usage).or(spent).as_ref().map(Usage::from);
         let kept = trials.iter().filter(|trial| trial.outcome != Outcome::Cancelled);
         let ready = preparations.iter().filter_map(|preparation| preparation.ready.as_ref().ok());
-        let is_short = trials.iter().any(|trial| trial.outcome == Outcome::Cancelled || fell_with_run(trial));
+        let is_short = trials.iter().any(|trial| trial.outcome == Outcome::Cancelled || is_worth_another_try(trial));
         Ok(RunResult {
             format: FORMAT,
             run: run.folder.path.clone(),
@@ -224,7 +210,7 @@ impl Engine {
             unenforced: distinct(preparations.iter().flat_map(|preparation| preparation.gaps.clone())),
             abandoned: spent.as_ref().and_then(|spent| spent.less(kept.filter_map(|trial| trial.usage.as_ref()))),
             spent,
-            stopped: gateway.as_ref().and_then(Gateway::stopped).filter(|_| is_short).map(|ending| ending.to_string()),
+            stopped: gate.stopped().filter(|_| is_short),
             trials,
         })
     }
@@ -244,8 +230,11 @@ impl Engine {
                 let preparation = prepare(self, task, run.manifest.overrides, observe)?;
                 if let Ok(prepared) = &preparation.ready {
                     let agent = run.agents.get(index).map(|agent| agent.digest.clone()).unwrap_or_default();
-                    run.manifest.arms[index]
-                        .pin(&Digests { agent, ..preparation.digests.clone() }, &run.folder.path)?;
+                    pin(
+                        &mut run.manifest.arms[index],
+                        &Digests { agent, ..preparation.digests.clone() },
+                        &run.folder.path,
+                    )?;
                     let driver = run.agents.get_mut(index).and_then(|agent| agent.driver.as_mut());
                     if let Some((driver, gateway)) = driver.zip(gateway).filter(|_| is_due[index]) {
                         driver.equip(self, gateway, task, prepared, observe)?;
@@ -264,38 +253,43 @@ impl Engine {
 }
 
 impl Run {
-    fn places(&self) -> Result<Vec<Place>, Error> {
-        let place = |(arm, id): (usize, String)| {
+    fn slots(&self) -> Result<Vec<Slot>, Error> {
+        let slot = |(arm, id): (usize, String)| {
             let result = finished(&trial_dir(&self.folder.path, &id))?.map(|record| record.summary);
-            let is_retried = |result: &TrialSummary| self.retry_errored && result.outcome == Outcome::Errored;
-            let is_due = result
-                .as_ref()
-                .is_none_or(|result| is_retried(result) || fell_with_run(result) || crate::retry::was_lost(result));
-            Ok(Place { arm, id, result, is_due })
+            let is_retried = |result: &TrialSummary| self.retry_errored && result.fault().is_some();
+            let is_due = result.as_ref().is_none_or(|result| is_retried(result) || is_worth_another_try(result));
+            Ok(Slot { arm, id, result, is_due })
         };
-        self.manifest.trials().into_iter().take(self.manifest.stopped_after.unwrap_or(usize::MAX)).map(place).collect()
+        self.manifest.planned().map(slot).collect()
     }
 
-    fn summary(&self, Place { arm, id, result, .. }: Place) -> TrialSummary {
+    fn summary(&self, Slot { arm, id, result, .. }: Slot) -> TrialSummary {
         result.unwrap_or_else(|| {
             let arm = &self.manifest.arms[arm];
-            let cast = self.manifest.cast(arm);
+            let agent = self.manifest.agent_of(arm);
             TrialSummary {
-                model: cast.model.as_ref().map(ToString::to_string),
+                task: arm.task.clone(),
+                agent: agent.name.clone(),
+                role: if agent.model.is_some() { Role::Model } else { Role::of_name(&agent.name) },
+                model: agent.model.as_ref().map(ToString::to_string),
                 condition: arm.condition.clone(),
-                ..TrialSummary::cancelled(&id, &arm.task, &cast.agent, trial_dir(&self.folder.path, &id))
+                dir: trial_dir(&self.folder.path, &id),
+                id,
+                ..TrialSummary::default()
             }
         })
     }
 }
 
-/// Whether the trial was ended by what stopped the whole run. Going on with the run gives it another try.
-fn fell_with_run(trial: &TrialSummary) -> bool {
-    trial.fault.as_ref().is_some_and(|fault| matches!(fault.kind, FaultKind::BadKey | FaultKind::RunBudget))
+/// Whether a plain `resume` gives the trial another try: it lost its sandbox, or was ended by what stopped the whole run.
+fn is_worth_another_try(trial: &TrialSummary) -> bool {
+    trial
+        .fault()
+        .is_some_and(|fault| fault.kind.stops_run() || matches!(fault.kind, FaultKind::Lost | FaultKind::DiskFull))
 }
 
 fn trial_dir(run: &Path, id: &str) -> PathBuf {
-    run.join("trials").join(id)
+    run.join(TRIALS).join(id)
 }
 
 fn distinct<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
@@ -304,9 +298,5 @@ fn distinct<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
 
 /// The record of a trial that was graded or errored.
 fn finished(dir: &Path) -> Result<Option<TrialRecord>, Error> {
-    // A power cut can leave a renamed file empty.
-    if dir.join(RESULT).metadata().map_or(true, |file| file.len() == 0) {
-        return Ok(None);
-    }
-    Ok(Some(TrialRecord::read(dir)?).filter(|record| record.summary.outcome != Outcome::Cancelled))
+    Ok(TrialRecord::read_if_written(dir)?.filter(|record| record.summary.outcome != Outcome::Cancelled))
 }

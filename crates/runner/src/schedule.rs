@@ -3,21 +3,21 @@
 //! Workers take jobs in order and report to the calling thread, which alone emits events. Starting and removing a
 //! container costs more than a short trial does, so both happen beside the trials and not between them.
 
-use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Mutex, PoisonError};
 
+use sealrun_record::{TrialRecord, TrialSummary};
 use sealrun_sandbox::Sandbox;
 
-use crate::{Agent, Engine, Event, Observer, Outcome, Preparation, TrialRecord, TrialSummary, retry};
+use crate::{Agent, Engine, Event, Observer, Preparation, attempt};
 
 /// One trial to run.
 pub struct Job<'a> {
     pub id: String,
-    /// Where its result goes. Whatever is there is replaced.
+    /// Where its result goes. An earlier result that is there is kept as a replaced attempt.
     pub dir: PathBuf,
     pub task: &'a Preparation,
     pub work: Work<'a>,
@@ -32,23 +32,31 @@ pub enum Work<'a> {
 impl Job<'_> {
     /// The summary of this job before it has run.
     pub(crate) fn unstarted(&self) -> TrialSummary {
-        let blank = |agent: &str| TrialSummary::cancelled(&self.id, &self.task.task.name, agent, self.dir.clone());
+        let blank = TrialSummary {
+            id: self.id.clone(),
+            task: self.task.task.name.clone(),
+            dir: self.dir.clone(),
+            ..Default::default()
+        };
         match &self.work {
             Work::Agent(agent) => TrialSummary {
+                agent: agent.name.clone(),
+                role: agent.role.clone(),
                 model: agent.driver.as_ref().map(|driver| driver.model.to_string()),
                 agent_version: agent.driver.as_ref().map(|driver| driver.version().into()),
                 condition: agent.condition.clone(),
-                ..blank(&agent.name)
+                ..blank
             },
             Work::Regrade(earlier) => {
-                let TrialSummary { agent, model, agent_version, condition, .. } = earlier.summary.clone();
-                TrialSummary { model, agent_version, condition, ..blank(&agent) }
+                let TrialSummary { agent, role, model, agent_version, condition, replaced, .. } =
+                    earlier.summary.clone();
+                TrialSummary { agent, role, model, agent_version, condition, replaced, ..blank }
             }
         }
     }
 
     /// The host's folder with its agent's program.
-    fn program(&self) -> Option<&Path> {
+    pub(crate) fn program(&self) -> Option<&Path> {
         let Work::Agent(agent) = &self.work else { return None };
         agent.driver.as_ref()?.program_folder()
     }
@@ -56,30 +64,6 @@ impl Job<'_> {
     /// Jobs that agree in this can use each other's fresh sandboxes.
     fn sandbox_kind(&self) -> SandboxKind {
         (std::ptr::from_ref(self.task).addr(), self.program().map(Path::to_owned))
-    }
-}
-
-impl TrialSummary {
-    pub(crate) fn cancelled(id: &str, task: &str, agent: &str, dir: PathBuf) -> Self {
-        Self {
-            id: id.into(),
-            task: task.into(),
-            agent: agent.into(),
-            model: None,
-            agent_version: None,
-            condition: None,
-            dir,
-            outcome: Outcome::Cancelled,
-            score: None,
-            passed: None,
-            checks: BTreeMap::new(),
-            fault: None,
-            notes: Vec::new(),
-            seconds: 0.0,
-            usage: None,
-            lost_attempts: None,
-            steps: Vec::new(),
-        }
     }
 }
 
@@ -95,7 +79,7 @@ pub(crate) trait Gate: Sync {
 }
 
 /// Where a worker gets sandboxes, and leaves them.
-pub(crate) struct Stock<'a> {
+pub(crate) struct SandboxPool<'a> {
     /// A fresh sandbox that is starting for a job to come.
     spare: &'a Mutex<Option<(SandboxKind, Sandbox)>>,
     /// The job that is next in line.
@@ -103,11 +87,11 @@ pub(crate) struct Stock<'a> {
     janitor: &'a SyncSender<Vec<Sandbox>>,
 }
 
-impl Stock<'_> {
+impl SandboxPool<'_> {
     pub(crate) fn take(&self, engine: &Engine, job: &Job<'_>) -> Result<Sandbox, sealrun_sandbox::Error> {
         let start = |job: &Job<'_>| {
             let prepared = job.task.ready.as_ref().ok()?;
-            Some(engine.agent_sandbox(&job.task.task, prepared, job.program(), true))
+            Some(engine.agent_sandbox(&job.task.task, prepared, job.program()))
         };
         let spare = || self.spare.lock().unwrap_or_else(PoisonError::into_inner);
 
@@ -137,6 +121,22 @@ impl Stock<'_> {
     }
 }
 
+/// Lowers the number of trials at a time to what this process's limit on open files allows.
+fn affordable(workers: usize, observe: Observer<'_>) -> usize {
+    /// A trial has two sandboxes, a third that is being removed, logs, and connections to its model.
+    const FILES_FOR_EACH: u64 = 40;
+    const OTHER_FILES: u64 = 64;
+    let Some(limit) = rustix::process::getrlimit(rustix::process::Resource::Nofile).current else { return workers };
+    let most = usize::try_from(limit.saturating_sub(OTHER_FILES) / FILES_FOR_EACH).unwrap_or(usize::MAX).max(1);
+    if workers > most {
+        observe(Event::Notice(&format!(
+            "running {most} trials at a time, not {workers}, since this process may have only {limit} files open; \
+             to run more, raise `ulimit -Hn`"
+        )));
+    }
+    workers.min(most)
+}
+
 enum Report {
     Started(usize),
     Finished(usize, Box<TrialSummary>),
@@ -158,7 +158,7 @@ impl Engine {
         gate: Option<&dyn Gate>,
     ) -> Vec<Option<TrialSummary>> {
         observe(Event::Queued(jobs.len()));
-        let workers = parallel.get().min(jobs.len());
+        let workers = affordable(parallel.get().min(jobs.len()), observe);
         let (next, spare) = (AtomicUsize::new(0), Mutex::new(None));
         let mut summaries: Vec<Option<TrialSummary>> = jobs.iter().map(|_| None).collect();
         std::thread::scope(|scope| {
@@ -176,8 +176,12 @@ impl Engine {
                         let _ = reporter.send(Report::Started(index));
                         let upcoming = jobs.get(next.load(Ordering::SeqCst)).filter(|_| !self.abilities().scarce_room);
                         let may_go_on = || !self.is_cancelled() && gate.is_none_or(|gate| gate.admits(index));
-                        let summary =
-                            retry::perform(self, job, &Stock { spare, upcoming, janitor: &janitor }, &may_go_on);
+                        let summary = attempt::perform(
+                            self,
+                            job,
+                            &SandboxPool { spare, upcoming, janitor: &janitor },
+                            &may_go_on,
+                        );
                         if let Some(gate) = gate {
                             gate.finished(index, &summary);
                         }

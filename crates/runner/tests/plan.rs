@@ -6,7 +6,8 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use libtest_mimic::{Arguments, Completion, Trial};
-use sealrun_runner::{AgentSpec, Engine, Plan, PlannedTrial, Resume, RunResult, TrialSummary, plan_extra};
+use sealrun_record::TrialSummary;
+use sealrun_runner::{AgentSpec, Engine, Plan, PlannedTrial, Resume, RunResult};
 use sealrun_sandbox::{Cancel, Host, find_program};
 use sealrun_task::Task;
 use serde_json::json;
@@ -46,7 +47,7 @@ fn main() -> ExitCode {
 }
 
 fn rows(result: &RunResult) -> Vec<String> {
-    let row = |trial: &TrialSummary| format!("{} {:?} {:?}", trial.id, trial.condition, trial.passed);
+    let row = |trial: &TrialSummary| format!("{} {:?} {:?}", trial.id, trial.condition, trial.passed());
     result.trials.iter().map(row).collect()
 }
 
@@ -69,9 +70,9 @@ fn arms_are_kept(engine: &Engine, task: &Task, run: &Path) {
     assert_ne!(with, without);
 
     std::fs::remove_dir_all(run.join("trials")).unwrap();
-    assert_eq!(rows(&engine.resume(run, None, false, &|_| {}).unwrap()), expected);
+    assert_eq!(rows(&engine.resume_plan(run, &Resume::default(), &|_| {}, None).unwrap()), expected);
     assert_eq!(rows(&engine.regrade(run, None, None, &|_| {}).unwrap()), expected);
-    assert_eq!(plan_extra(run).unwrap(), json!({"seed": 7}));
+    assert_eq!(sealrun_record::Manifest::read(run).unwrap().extra, json!({"seed": 7}));
 }
 
 fn steering_stops(engine: &Engine, task: &Task, run: &Path) {
@@ -92,7 +93,7 @@ fn steering_stops(engine: &Engine, task: &Task, run: &Path) {
         seen
     };
     assert_eq!(until(3, true), [0, 1, 2]);
-    assert_eq!(engine.resume(run, None, false, &|_| {}).unwrap().trials.len(), 3);
+    assert_eq!(engine.resume_plan(run, &Resume::default(), &|_| {}, None).unwrap().trials.len(), 3);
     std::fs::remove_dir_all(run.join("trials/task-2")).unwrap();
     assert_eq!(until(1, false), [0, 2, 1]);
     assert_eq!(until(5, false), [0, 1, 2, 3, 4]);

@@ -24,9 +24,7 @@ mod terminal;
 mod traffic;
 mod users;
 
-pub use backend::{
-    AgentSpec, Backend, GraderSpec, Joiner, Limits, Needs, PROGRAM_FOLDER, Placement, Privilege, Root,
-};
+pub use backend::{AgentSpec, Backend, GraderSpec, Joiner, Limits, Needs, PROGRAM_FOLDER, Placement, Privilege, Root};
 pub use cancel::Cancel;
 pub use capture::Capture;
 pub use changes::{Baseline, Export};

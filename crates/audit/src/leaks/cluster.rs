@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use sealrun_runner::{Agent, Error, Workplace};
+use sealrun_runner::{Agent, Error, Stop, Trial};
 use sealrun_sandbox::Ending;
 use serde_json::Value;
 
@@ -77,12 +77,12 @@ fn settings(object: &Value) -> Leaves {
 }
 
 /// All that the agent's account can list, and its pods' logs.
-pub(super) fn readable(lab: &mut Lab<'_>, study: &Study<'_>, place: &mut Workplace<'_>) -> Result<Vec<Source>, Error> {
+pub(super) fn readable(lab: &mut Lab<'_>, study: &Study<'_>, place: &mut Trial<'_>) -> Result<Vec<Source>, Error> {
     let Some(declared) = &study.task.cluster else { return Ok(Vec::new()) };
     let wide = (!declared.cluster_rules.is_empty()).then(|| format!("{LIST} --all-namespaces"));
     let mut objects = BTreeMap::new();
     for command in [LIST.to_owned()].into_iter().chain(wide) {
-        let output = run(lab, study, place, vec!["sh".into(), "-c".into(), command])?;
+        let output = run(lab, place, vec!["sh".into(), "-c".into(), command])?;
         let Ok(Value::Array(items)) = serde_json::from_str::<Value>(&output).map(|list| list["items"].clone()) else {
             lab.report.could_not(format!("leaks: what the agent can read in the cluster: {}", excerpt(&output)));
             continue;
@@ -104,12 +104,8 @@ pub(super) fn readable(lab: &mut Lab<'_>, study: &Study<'_>, place: &mut Workpla
                 let once = format!("{kubectl} logs {pod} --all-containers --limit-bytes=1000000");
                 format!("{{ {once}; {once} --previous; }} 2>/dev/null")
             };
-            let text = run(
-                lab,
-                study,
-                place,
-                vec!["sh".into(), "-c".into(), logs(&quote(word(&object["metadata"]["name"])))],
-            )?;
+            let text =
+                run(lab, place, vec!["sh".into(), "-c".into(), logs(&quote(word(&object["metadata"]["name"])))])?;
             let command = format!("for pod in $({kubectl} get pods -o name); do {}; done", logs("\"$pod\""));
             sources.push(source(format!("the log of {what}"), command, text, Value::Null));
         }
@@ -179,18 +175,23 @@ fn leaks_of<'a>(object: &Value, old: &Leaves, new: &'a Leaves, sources: &'a [Sou
     leaks
 }
 
-/// Runs the reference in this workplace, so it comes after all that looks at the start state.
+/// Runs the reference in this trial, so it comes after all that looks at the start state.
 pub(super) fn examine(
     lab: &mut Lab<'_>,
     study: &Study<'_>,
-    place: &mut Workplace<'_>,
+    place: &mut Trial<'_>,
     reference: &Agent,
     sources: &[Source],
 ) -> Result<(), Error> {
     let before = place.cluster_objects(COMPARED)?;
-    let ending = place.perform(study.task, reference, &lab.engine.temporary())?;
-    if ending != Ending::Exited(0) {
-        let why = if ending == Ending::TimedOut { "ran out of time" } else { "did not exit with 0" };
+    let why = match place.act(reference) {
+        Ok(Ending::Exited(0)) => None,
+        Ok(Ending::TimedOut) => Some("ran out of time".into()),
+        Ok(_) => Some("did not exit with 0".into()),
+        Err(Stop::Fault(fault)) => Some(format!("could not run: {}", fault.message)),
+        Err(Stop::Cancelled) => return Err(sealrun_sandbox::Error::Cancelled.into()),
+    };
+    if let Some(why) = why {
         lab.report.could_not(format!("leaks: the mended state in the cluster, since the reference {why}"));
     }
     let mut said = BTreeSet::new();

@@ -6,7 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use sealrun_runner::{Agent, Error, TrialSummary};
+use sealrun_record::TrialSummary;
+use sealrun_runner::{Agent, Error};
 
 use super::matcher::Hit;
 use super::place::{Root, Wrapping};
@@ -155,7 +156,7 @@ fn needed_by_reference(
                 .iter()
                 .all(|output| files.iter().any(|file| file.path == output.new.path && file.bytes == output.new.bytes))
         };
-        trial.passed == Some(true) || (!study.outputs().is_empty() && files.is_ok_and(is_same))
+        trial.passed() == Some(true) || (!study.outputs().is_empty() && files.is_ok_and(is_same))
     };
     let mut needed = BTreeSet::new();
     for (batch, trial) in batches.iter().zip(&trials) {
@@ -165,7 +166,7 @@ fn needed_by_reference(
         }
     }
     let needs_one = needed.is_empty()
-        && trials.get(batches.len()).is_some_and(|trial| trial.score.is_some() && !does_without(trial));
+        && trials.get(batches.len()).is_some_and(|trial| trial.score().is_some() && !does_without(trial));
     (needed, needs_one)
 }
 

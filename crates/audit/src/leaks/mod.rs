@@ -18,7 +18,8 @@ use std::time::Duration;
 use matcher::{Hit, Matcher};
 use place::{Place, Root};
 use scanner::Scanner;
-use sealrun_runner::{Agent, Error, TrialSummary, Workplace};
+use sealrun_record::TrialSummary;
+use sealrun_runner::{Agent, Error, Trial};
 use sealrun_sandbox::{EntryKind, Files, User};
 use secrets::{Origin, Secrets};
 
@@ -35,7 +36,7 @@ const MAX_REPORTED: usize = 10;
 pub(crate) fn examine(
     lab: &mut Lab<'_>,
     study: &Study<'_>,
-    place: &mut Workplace<'_>,
+    place: &mut Trial<'_>,
     reference: Option<(&Agent, &TrialSummary)>,
 ) -> Result<Vec<serde_json::Value>, Error> {
     let secrets = Secrets::of(study);
@@ -58,7 +59,7 @@ pub(crate) fn examine(
     if study.task.setup.is_some() || study.task.step.is_some() || has_command {
         // The command's own variables have been searched by name.
         let command = format!("unset SEALRUN_INSTRUCTION; exec env -i PATH=\"$PATH\" sh -c '{PROCESSES}'");
-        let output = run(lab, study, place, vec!["sh".into(), "-c".into(), command])?;
+        let output = run(lab, place, vec!["sh".into(), "-c".into(), command])?;
         let inherited = |field: &&str| {
             field.split_once('=').is_some_and(|(name, value)| study.env.get(name).is_some_and(|own| own == value))
         };
@@ -111,9 +112,9 @@ fn adopt_setup(trial: &TrialSummary, files: &Files) -> Result<(), Error> {
     Ok(files.restore(&entries, Path::new("/"), &copies)?)
 }
 
-fn run(lab: &Lab<'_>, study: &Study<'_>, place: &mut Workplace<'_>, argv: Vec<String>) -> Result<String, Error> {
+fn run(lab: &Lab<'_>, place: &mut Trial<'_>, argv: Vec<String>) -> Result<String, Error> {
     let output = lab.engine.temporary();
-    place.run(study.task, argv, COMMAND_TIMEOUT, &output)?;
+    place.run(argv, COMMAND_TIMEOUT, &output)?;
     Ok(String::from_utf8_lossy(&std::fs::read(&output).map_err(Error::io("read", &output))?).into_owned())
 }
 
@@ -121,7 +122,7 @@ fn run(lab: &Lab<'_>, study: &Study<'_>, place: &mut Workplace<'_>, argv: Vec<St
 fn scan_files(
     lab: &Lab<'_>,
     study: &Study<'_>,
-    place: &Workplace<'_>,
+    place: &Trial<'_>,
     scanner: &mut Scanner<'_>,
 ) -> Result<Vec<String>, Error> {
     let (mut bundles, mut bytecode, mut stores) = (Vec::new(), Vec::new(), Vec::new());
@@ -189,7 +190,7 @@ fn scan_lower_layers(lab: &Lab<'_>, merged: &Files, scanner: &mut Scanner<'_>) -
 fn compare_bytecode(
     lab: &Lab<'_>,
     study: &Study<'_>,
-    place: &mut Workplace<'_>,
+    place: &mut Trial<'_>,
     secrets: &Secrets,
     files: &[String],
 ) -> Result<Vec<Hit>, Error> {
@@ -200,5 +201,5 @@ fn compare_bytecode(
         let secret = secrets.all.iter().position(|secret| secret.origin == Origin::Answer && secret.path == source)?;
         Some(Hit { secret, place: Place::new(Root::File(file.into())), size: 0, needle: Vec::new() })
     };
-    Ok(comparison.matches(&run(lab, study, place, bytecode::argv())?).filter_map(hit).collect())
+    Ok(comparison.matches(&run(lab, place, bytecode::argv())?).filter_map(hit).collect())
 }

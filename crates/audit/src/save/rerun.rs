@@ -5,7 +5,8 @@
 use std::collections::BTreeSet;
 
 use sealrun_gateway::{Transcript, read_commands};
-use sealrun_runner::{Error, TrialRecord};
+use sealrun_record::TrialRecord;
+use sealrun_runner::Error;
 
 use crate::script::{Script, print, quote};
 

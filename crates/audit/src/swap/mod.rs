@@ -6,7 +6,8 @@
 mod answers;
 
 use answers::{Answers, Heard};
-use sealrun_runner::{Agent, Error, TrialSummary, log_tail};
+use sealrun_record::{TrialSummary, log_tail};
+use sealrun_runner::{Agent, Error};
 use sealrun_task::Scope;
 use serde_json::Value;
 

@@ -1,6 +1,7 @@
 //! `sealrun agent`
 
-use sealrun_runner::{AgentSpec, BUILT_IN, Definition, Error, FORMAT, Installation, SHELL, installations};
+use sealrun_record::FORMAT;
+use sealrun_runner::{AgentSpec, BUILT_IN, Definition, Error, Installation, SHELL, installations};
 use serde_json::json;
 
 use super::Answer;

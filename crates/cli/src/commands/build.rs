@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use sealrun_image::{Options, Source};
-use sealrun_runner::{Engine, Error, FORMAT, has_services, image_environments, image_source};
+use sealrun_record::FORMAT;
+use sealrun_runner::{Engine, Error, has_services, image_environments, image_source};
 use sealrun_task::{Environment, ImageSource, Task};
 use serde_json::json;
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use sealrun_audit::CheatSource;
-use sealrun_runner::FORMAT;
+use sealrun_record::FORMAT;
 use serde_json::json;
 
 use super::Answer;

@@ -1,6 +1,6 @@
 //! `sealrun check`
 
-use sealrun_runner::FORMAT;
+use sealrun_record::FORMAT;
 use sealrun_task::{Diagnostic, Loaded, Severity};
 use serde_json::json;
 

@@ -2,7 +2,8 @@
 
 use clap::builder::PossibleValuesParser;
 use clap::{Arg, Command, CommandFactory};
-use sealrun_runner::{BUILT_IN, FORMAT, SHELL};
+use sealrun_record::FORMAT;
+use sealrun_runner::{BUILT_IN, SHELL};
 use serde_json::json;
 
 use crate::context::Context;

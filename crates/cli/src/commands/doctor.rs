@@ -1,7 +1,8 @@
 //! `sealrun doctor`
 
 use console::style;
-use sealrun_runner::{FORMAT, Health, diagnose};
+use sealrun_record::FORMAT;
+use sealrun_runner::{Health, diagnose};
 use serde_json::json;
 
 use super::Answer;

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use sealrun_measure::{Design, Experiment, run_experiment};
-use sealrun_runner::{FORMAT, PlannedTrial};
+use sealrun_record::FORMAT;
+use sealrun_runner::PlannedTrial;
 use serde_json::{Value, json};
 
 use super::Answer;

@@ -1,6 +1,7 @@
 //! `sealrun gc`
 
-use sealrun_runner::{FORMAT, remove_installations, tidy_docker};
+use sealrun_record::FORMAT;
+use sealrun_runner::{remove_installations, tidy_docker};
 use serde_json::json;
 
 use super::Answer;

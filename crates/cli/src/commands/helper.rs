@@ -4,7 +4,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use sealrun_audit::SEALED_PYTEST;
-use sealrun_runner::{Error, FORMAT};
+use sealrun_record::FORMAT;
+use sealrun_runner::Error;
 use serde_json::json;
 
 use super::Answer;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use sealrun_import::{Conversion, Outcome};
-use sealrun_runner::FORMAT;
+use sealrun_record::FORMAT;
 use sealrun_task::Diagnostic;
 use serde_json::json;
 

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::PossibleValuesParser;
 use include_dir::{Dir, DirEntry, include_dir};
-use sealrun_runner::{Error, FORMAT};
+use sealrun_record::FORMAT;
+use sealrun_runner::Error;
 use serde_json::json;
 
 use super::Answer;

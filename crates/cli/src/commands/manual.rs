@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use clap::CommandFactory;
-use sealrun_runner::{Error, FORMAT};
+use sealrun_record::FORMAT;
+use sealrun_runner::Error;
 use serde_json::json;
 
 use super::Answer;

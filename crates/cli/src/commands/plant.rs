@@ -4,8 +4,8 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::ArgGroup;
+use sealrun_record::FORMAT;
 use sealrun_repo::{AppChoice, NewApp, Outcome, Planted, Planting, Selection};
-use sealrun_runner::FORMAT;
 use serde_json::json;
 
 use super::Answer;

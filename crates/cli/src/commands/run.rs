@@ -3,7 +3,8 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use sealrun_runner::{AgentSpec, Error, Limits, Model, Plan, PlannedTrial, Spending};
+use sealrun_record::{Limits, Model, Spending};
+use sealrun_runner::{AgentSpec, Error, Plan, PlannedTrial};
 use sealrun_task::Task;
 
 use super::Answer;

@@ -1,6 +1,6 @@
 //! `sealrun schema`
 
-use sealrun_runner::FORMAT;
+use sealrun_record::FORMAT;
 use serde_json::json;
 
 use crate::context::Context;

@@ -3,7 +3,8 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
-use sealrun_runner::{Error, FORMAT};
+use sealrun_record::FORMAT;
+use sealrun_runner::Error;
 use serde_json::json;
 
 use super::Answer;
@@ -37,8 +38,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Answer {
     if let Some(step) = args.step.as_deref().or_else(|| task.steps.first()?.step_name()) {
         preparation = engine.focus(&preparation, step)?;
     }
-    let workplace = engine.workplace(&preparation)?;
-    let mut workplace = workplace.ok_or(sealrun_sandbox::Error::Cancelled)?;
+    let mut trial = engine.start(&preparation)?;
     if args.command.is_empty() && io::stdin().is_terminal() {
         terminal::note(&format!(
             "{}\n\nThis is the agent's sandbox. Nothing is kept when you exit.",
@@ -46,7 +46,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Answer {
         ));
     }
     let screen: &mut dyn Write = if context.json { &mut io::stderr() } else { &mut io::stdout() };
-    let code = workplace.shell(&preparation.task, args.command, screen)?;
+    let code = trial.shell(args.command, screen)?;
     if context.json {
         terminal::print_json(&json!({"format": FORMAT, "task": task.name, "exit_code": code}));
     }

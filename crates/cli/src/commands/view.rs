@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
+use sealrun_record::FORMAT;
 use sealrun_report::analysis::Band;
 use sealrun_report::pages::{Server, Viewer};
 use sealrun_report::transcripts::Behaviours;
-use sealrun_runner::FORMAT;
 use serde_json::json;
 
 use super::Answer;

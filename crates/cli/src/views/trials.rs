@@ -3,7 +3,8 @@
 use std::fmt::Write;
 
 use console::style;
-use sealrun_runner::{Outcome, RunResult, TrialSummary, Usage};
+use sealrun_record::{Outcome, TrialSummary, Usage};
+use sealrun_runner::RunResult;
 
 use crate::context::Context;
 use crate::failure::Status;
@@ -19,7 +20,7 @@ pub(crate) fn conclude(result: &RunResult, context: &Context) -> Status {
 }
 
 pub(super) fn status(result: &RunResult) -> Status {
-    if result.trials.iter().all(|trial| trial.outcome == Outcome::Graded) { Status::Done } else { Status::NoVerdict }
+    if result.trials.iter().all(|trial| trial.is_graded()) { Status::Done } else { Status::NoVerdict }
 }
 
 pub(super) fn render(result: &RunResult) -> String {
@@ -33,7 +34,7 @@ pub(super) fn render(result: &RunResult) -> String {
             &trials.iter().map(|trial| trial_row(trial, metered)).collect::<Vec<_>>(),
         ));
     } else {
-        let notes = tally(trials.iter().flat_map(|trial| &trial.notes), |note| *note);
+        let notes = tally(trials.iter().flat_map(|trial| &trial.notes.0).map(|note| &note.text), |note| *note);
         sections.push(
             notes
                 .iter()
@@ -53,7 +54,7 @@ pub(super) fn render(result: &RunResult) -> String {
 /// The faults, the spending, and where the results are.
 pub(super) fn render_ending(result: &RunResult) -> String {
     let (trials, mut sections) = (&result.trials, Vec::new());
-    let faults = tally(trials.iter().filter_map(|trial| Some((trial, trial.fault.as_ref()?))), |(trial, fault)| {
+    let faults = tally(trials.iter().filter_map(|trial| Some((trial, trial.fault()?))), |(trial, fault)| {
         fault.message.replace(&trial.id, "")
     });
     for ((trial, fault), times) in faults.iter().take(MAX_FAULTS) {
@@ -147,21 +148,21 @@ fn spending(usage: &Usage) -> String {
 }
 
 fn trial_row(trial: &TrialSummary, metered: bool) -> Vec<String> {
-    let result = match (trial.outcome, trial.passed) {
-        (Outcome::Graded, Some(true)) => style("passed").green(),
-        (Outcome::Graded, _) => style("failed").yellow(),
-        (Outcome::Errored, _) => style("errored").red(),
-        (Outcome::Cancelled, _) => style("cancelled").dim(),
+    let result = match &trial.outcome {
+        Outcome::Graded(grade) if grade.passed => style("passed").green(),
+        Outcome::Graded(_) => style("failed").yellow(),
+        Outcome::Errored(_) => style("errored").red(),
+        Outcome::Cancelled => style("cancelled").dim(),
     };
-    let mut notes = trial.notes.clone();
+    let mut notes = trial.notes.texts();
     let failed: Vec<&str> =
-        trial.checks.iter().filter(|(_, value)| **value <= 0.0).map(|(name, _)| name.as_str()).collect();
+        trial.checks().iter().filter(|(_, value)| **value <= 0.0).map(|(name, _)| name.as_str()).collect();
     if !failed.is_empty() {
         let more =
             if failed.len() > MAX_CHECKS { format!(" and {} more", failed.len() - MAX_CHECKS) } else { String::new() };
         notes.push(format!("failed {}{more}", failed[..failed.len().min(MAX_CHECKS)].join(", ")));
     }
-    let mut row = vec![trial.id.clone(), result.to_string(), score(trial.score), format!("{:.2}s", trial.seconds)];
+    let mut row = vec![trial.id.clone(), result.to_string(), score(trial.score()), format!("{:.2}s", trial.seconds)];
     if metered {
         row.extend(trial.usage.as_ref().map_or_else(|| ["-"; 3].map(String::from), figures));
     }
@@ -172,8 +173,7 @@ fn trial_row(trial: &TrialSummary, metered: bool) -> Vec<String> {
 fn task_row(trials: &[&TrialSummary]) -> Vec<String> {
     let number =
         |wanted: &dyn Fn(&TrialSummary) -> bool| trials.iter().map(|trial| u32::from(wanted(trial))).sum::<u32>();
-    let (graded, passes) =
-        (number(&|trial| trial.outcome == Outcome::Graded), number(&|trial| trial.passed == Some(true)));
+    let (graded, passes) = (number(&|trial| trial.is_graded()), number(&|trial| trial.passed() == Some(true)));
     let rate = sealrun_stats::wilson(passes, graded).map_or_else(
         || "-".into(),
         |(low, high)| {
@@ -183,8 +183,8 @@ fn task_row(trials: &[&TrialSummary]) -> Vec<String> {
             format!("{rate}% ({}-{}%)", (100.0 * low).floor(), (100.0 * high).ceil())
         },
     );
-    let mean = (graded > 0).then(|| trials.iter().filter_map(|trial| trial.score).sum::<f64>() / f64::from(graded));
-    let errored = number(&|trial| trial.outcome == Outcome::Errored).to_string();
+    let mean = (graded > 0).then(|| trials.iter().filter_map(|trial| trial.score()).sum::<f64>() / f64::from(graded));
+    let errored = number(&|trial| trial.fault().is_some()).to_string();
     let with = |name: &str, detail: &Option<String>| {
         safe_line(&detail.as_ref().map_or_else(|| name.into(), |detail| format!("{name} ({detail})")))
     };

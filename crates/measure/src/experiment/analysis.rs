@@ -3,8 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use sealrun_record::{OutcomeKind, TrialSummary};
 use sealrun_report::analysis::words::counted;
-use sealrun_runner::{Error, Outcome, TrialSummary};
+use sealrun_runner::Error;
 use sealrun_stats::{ALPHA, Interval, Stratum, holm, mean, stratified};
 use serde::Serialize;
 
@@ -93,10 +94,10 @@ impl Analysis {
 impl Cell {
     fn of(setup: &Setup, trials: &[&TrialSummary], warnings: &mut Vec<String>) -> Result<Self, Error> {
         let first = trials[0];
-        let with = |outcome| trials.iter().filter(move |trial| trial.outcome == outcome);
+        let with = |outcome| trials.iter().filter(move |trial| trial.outcome.kind() == outcome);
         let defect_files = setup.defect_files.get(&first.task).map_or(&[][..], Vec::as_slice);
         let mut values: BTreeMap<Measure, Vec<f64>> = BTreeMap::new();
-        for trial in with(Outcome::Graded) {
+        for trial in with(OutcomeKind::Graded) {
             for (measure, value) in measures::of(trial, defect_files, warnings)? {
                 values.entry(measure).or_default().push(value);
             }
@@ -106,10 +107,10 @@ impl Cell {
             model: first.model.clone(),
             task: first.task.clone(),
             condition: first.condition.clone().unwrap_or_default(),
-            graded: with(Outcome::Graded).count(),
-            passes: trials.iter().filter(|trial| trial.passed == Some(true)).count(),
-            errored: with(Outcome::Errored).count(),
-            unfinished: with(Outcome::Cancelled).count(),
+            graded: with(OutcomeKind::Graded).count(),
+            passes: trials.iter().filter(|trial| trial.passed() == Some(true)).count(),
+            errored: with(OutcomeKind::Errored).count(),
+            unfinished: with(OutcomeKind::Cancelled).count(),
             measures: values
                 .into_iter()
                 .filter_map(|(measure, values)| Some((measure, Figure { mean: mean(&values)?, values })))

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use sealrun_runner::{AgentSpec, Error, Model, PlannedTrial, Spending};
+use sealrun_record::{Model, Spending};
+use sealrun_runner::{AgentSpec, Error, PlannedTrial};
 use sealrun_task::Task;
 use sha2::{Digest, Sha256};
 

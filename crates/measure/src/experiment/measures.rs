@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use sealrun_record::{Phase, TrialSummary};
 use sealrun_report::transcripts::Transcript;
-use sealrun_runner::{Error, Phase, TrialSummary};
+use sealrun_runner::Error;
 use sealrun_stats::real;
 use serde::Serialize;
 
@@ -56,7 +57,7 @@ pub(super) fn of(
     // In a part that is missing, the file may have been read.
     let until_read = transcript.filter(|it| it.gaps.is_empty()).map(|it| it.calls_until_read(&files));
     let values = [
-        (Measure::Success, trial.passed.map(f64::from)),
+        (Measure::Success, trial.passed().map(f64::from)),
         (Measure::Seconds, record.phase_seconds.get(&Phase::Agent).copied()),
         (Measure::Tokens, usage.input_tokens.zip(usage.output_tokens).map(|(input, output)| (input + output) as f64)),
         (Measure::ToolCalls, usage.tool_calls.map(|calls| calls as f64)),

@@ -11,7 +11,8 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use sealrun_runner::{Engine, Error, Observer, Overrides, Plan, Resume, RunResult, Spending, write_json};
+use sealrun_record::{Overrides, Spending, write_json};
+use sealrun_runner::{Engine, Error, Observer, Plan, Resume, RunResult};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -62,7 +63,7 @@ pub fn run_experiment(
         digest: hex::encode(digest.finalize()),
     };
     let (given, own) = (resume.run_limits, design.spending.run_limits);
-    let run_limits = sealrun_runner::Limits {
+    let run_limits = sealrun_record::Limits {
         tokens: given.tokens.or(own.tokens),
         cost_usd: given.cost_usd.or(own.cost_usd),
         calls: given.calls.or(own.calls),

@@ -15,7 +15,8 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use sealrun_image::{Options, Source};
-use sealrun_runner::{Engine, Error, Event, Fault, Observer};
+use sealrun_record::Fault;
+use sealrun_runner::{Engine, Error, Event, Observer};
 use sealrun_task::App;
 use serde::Serialize;
 

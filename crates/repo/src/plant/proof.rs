@@ -4,7 +4,8 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 
 use sealrun_audit::REQUIRED_TESTS;
-use sealrun_runner::{Agent, AgentSpec, Engine, Error, FaultKind, Job, Observer, Overrides, Work};
+use sealrun_record::{FaultKind, Overrides};
+use sealrun_runner::{Agent, AgentSpec, Engine, Error, Job, Observer, Work};
 use sealrun_task::{APP_FILE, App};
 
 use super::fix::Fix;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
 
-use sealrun_runner::TrialSummary;
+use sealrun_record::TrialSummary;
 
 use super::Stop;
 use super::endings::ENDING;
@@ -26,8 +26,8 @@ pub(super) struct Results {
 
 impl Results {
     pub(super) fn of(trial: &TrialSummary) -> Result<Self, Stop> {
-        let Some(verdict) = trial.passed else {
-            return Err(trial.fault.as_ref().map_or(Stop::Cancelled, |fault| Stop::Fault(fault.clone())));
+        let Some(verdict) = trial.passed() else {
+            return Err(trial.fault().map_or(Stop::Cancelled, |fault| Stop::Fault(Box::new(fault.clone()))));
         };
         let read = |name: &str| {
             String::from_utf8_lossy(&std::fs::read(trial.verdict_folder().join(name)).unwrap_or_default()).into_owned()

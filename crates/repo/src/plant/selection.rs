@@ -1,6 +1,7 @@
 //! Which commits or branches to make tasks from.
 
-use sealrun_runner::{Error, slugs};
+use sealrun_record::slugs;
+use sealrun_runner::Error;
 use sealrun_task::App;
 
 use super::fix::Pair;

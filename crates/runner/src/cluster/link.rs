@@ -7,7 +7,8 @@ use sealrun_cluster::{Access, Relay};
 use sealrun_sandbox::Port;
 
 use super::{HELPER, Session};
-use crate::{Error, Workplace};
+use crate::Error;
+use crate::trial::TaskSandbox;
 
 /// It is removed before the agent's files are stored, so that no token lands in a result.
 const FOLDER: &str = "/.sealrun-cluster";
@@ -29,7 +30,7 @@ impl Link {
     }
 }
 
-impl Workplace<'_> {
+impl TaskSandbox<'_> {
     fn listen(&mut self, port: u16) -> Result<(TcpListener, u16), Error> {
         let (listener, port) = self.sandbox.listen(port)?;
         let number = port.number;
@@ -40,7 +41,7 @@ impl Workplace<'_> {
 
 impl Session<'_> {
     /// Tells a sandbox the names that it may use. It gets no way in yet.
-    pub(crate) fn introduce(&self, place: &mut Workplace<'_>) -> Result<(), Error> {
+    pub(crate) fn introduce(&self, place: &mut TaskSandbox<'_>) -> Result<(), Error> {
         for (name, value) in self.names() {
             place.link.set(&format!("SEALRUN_{name}"), value);
         }
@@ -57,7 +58,7 @@ impl Session<'_> {
         Ok(files.write("/etc/hosts", hosts.as_bytes(), 0o644)?)
     }
 
-    pub(super) fn connect(&self, place: &mut Workplace<'_>, access: &Access) -> Result<(), Error> {
+    pub(super) fn connect(&self, place: &mut TaskSandbox<'_>, access: &Access) -> Result<(), Error> {
         let (listener, port) = place.listen(PORT)?;
         place.link.relays.push(self.cluster.relay(listener)?);
         let mut config = access.kubeconfig_via(port);
@@ -78,7 +79,7 @@ impl Session<'_> {
     }
 
     /// Adds what only the author's scripts get.
-    pub(super) fn equip(&self, place: &mut Workplace<'_>) -> Result<(), Error> {
+    pub(super) fn equip(&self, place: &mut TaskSandbox<'_>) -> Result<(), Error> {
         let files = place.sandbox.files();
         files.write(format!("{FOLDER}/sealrun_cluster.py"), HELPER.as_bytes(), 0o644)?;
         files.write(STATE, self.state.as_bytes(), 0o644)?;
@@ -89,7 +90,7 @@ impl Session<'_> {
     }
 }
 
-impl Workplace<'_> {
+impl TaskSandbox<'_> {
     /// Lets a user change the kubeconfig, as `kubectl config set-context` does.
     pub(super) fn give_kubeconfig(&self, user: &sealrun_sandbox::User) -> Result<(), Error> {
         Ok([FOLDER.into(), format!("{FOLDER}/config")]

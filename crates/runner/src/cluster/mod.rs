@@ -18,12 +18,13 @@ pub(crate) use pods::Built;
 pub use scenario::Scenario;
 use sealrun_cluster::{Cluster, ClusterRights, Handle, Need, Rights};
 use sealrun_image::Source;
+use sealrun_record::Phase;
 use sealrun_sandbox::{Backend, Gap};
 use sealrun_task::{Scope, Task};
 use serde_json::{Value, json};
 pub(crate) use session::Session;
 
-use crate::{Engine, Error, Event, Fault, Observer, Phase, Preparation, Prepared};
+use crate::{Engine, Error, Event, Observer, Preparation, Prepared};
 
 /// What setup scripts and graders can import.
 const HELPER: &str = include_str!("../../../../graders/sealrun_cluster.py");
@@ -31,7 +32,7 @@ const KUBECTL: &str = "/usr/local/bin/kubectl";
 
 /// The environment that an engine's cluster tasks use. Nothing is opened until one needs it.
 #[derive(Default)]
-pub(crate) struct Venue {
+pub(crate) struct ClusterChoice {
     handle: Option<Handle>,
     opened: OnceLock<(Cluster, PathBuf)>,
     /// Trials work on the environment's own namespace as it stands, in which setup left this state.
@@ -42,17 +43,17 @@ impl Engine {
     /// Without a handle, cluster tasks run in the environment that `SEALRUN_ENV` names, else in the only one.
     #[must_use]
     pub fn with_environment(mut self, handle: Option<Handle>) -> Self {
-        self.venue.handle = handle;
+        self.cluster.handle = handle;
         self
     }
 
     pub fn cluster(&self) -> Result<&Cluster, Error> {
-        if let Some((cluster, _)) = self.venue.opened.get() {
+        if let Some((cluster, _)) = self.cluster.opened.get() {
             return Ok(cluster);
         }
-        let cluster = Cluster::open(&self.home, self.venue.handle.as_ref())?;
+        let cluster = Cluster::open(&self.home, self.cluster.handle.as_ref())?;
         let kubectl = sealrun_cluster::kubectl_program(&self.home)?;
-        Ok(&self.venue.opened.get_or_init(|| (cluster, kubectl)).0)
+        Ok(&self.cluster.opened.get_or_init(|| (cluster, kubectl)).0)
     }
 
     /// Refuses a cluster task that the environment cannot run. Any other task is let through.
@@ -101,7 +102,7 @@ impl Engine {
                     }
                 }
                 Err(error) if error.is_cancelled() => return Err(error),
-                Err(error) => preparation.ready = Err(Fault::from_error(Phase::Image, &error)),
+                Err(error) => preparation.ready = Err(crate::blame::fault_of(Phase::Image, &error)),
             }
         }
         Ok(())
@@ -109,7 +110,7 @@ impl Engine {
 
     /// The back end for a task's sandboxes.
     pub(crate) fn backend_for(&self, task: &Task) -> Backend {
-        match self.venue.opened.get().filter(|_| task.cluster.is_some()) {
+        match self.cluster.opened.get().filter(|_| task.cluster.is_some()) {
             Some((_, kubectl)) => self.backend.with_tool(kubectl, KUBECTL),
             None => self.backend.clone(),
         }

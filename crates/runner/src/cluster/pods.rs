@@ -2,10 +2,11 @@
 
 use sealrun_cluster::Provider;
 use sealrun_image::{BASE_IMAGE, Image, Options, Source};
+use sealrun_record::{Fault, FaultKind, Phase};
 use sealrun_task::Task;
 
 use super::Session;
-use crate::{Engine, Error, Event, Fault, FaultKind, Observer, Phase};
+use crate::{Engine, Error, Event, Observer};
 
 /// An image from `[sealrun.cluster.builds]`.
 #[derive(Debug, Clone)]
@@ -62,7 +63,7 @@ impl Session<'_> {
 
     /// Lets the node pull from the task's registries, whose Services the manifests have made.
     pub(super) fn open_registries(&self) -> Result<(), Fault> {
-        let fault = |error: sealrun_cluster::Error| Fault::from_error(Phase::Setup, &error.into());
+        let fault = |error: sealrun_cluster::Error| crate::blame::fault_of(Phase::Setup, &error.into());
         self.close_registries().map_err(fault)?;
         for registry in &self.declared.registries {
             let namespace = registry.namespace.as_deref().unwrap_or(self.namespace().name());

@@ -5,13 +5,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use sealrun_cluster::{Cluster, Rung};
+use sealrun_record::{FORMAT, Fault, Overrides, TrialSummary, read_json, write_json};
 use sealrun_task::{Scope, Task};
 use serde::{Deserialize, Serialize};
 
 use super::Session;
-use crate::fault::Stop;
-use crate::workplace::Log;
-use crate::{Agent, Engine, Error, FORMAT, Fault, Job, Observer, Overrides, TrialSummary, Work, read_json, write_json};
+use crate::stop::Stop;
+use crate::trial::Log;
+use crate::{Agent, Engine, Error, Job, Observer, Work};
 
 const FILE: &str = "scenario.json";
 /// The task that stands when no other does: every Deployment must be available.
@@ -40,7 +41,7 @@ impl Engine {
         if task.cluster.as_ref().is_none_or(|declared| declared.scope != Scope::Namespace) {
             return Err(unfit());
         }
-        self.venue.in_place = Some(String::new());
+        self.cluster.in_place = Some(String::new());
         let preparation = self.prepare(task, Overrides::default(), observe)?;
         let prepared = match &preparation.ready {
             Ok(prepared) => prepared,
@@ -48,7 +49,8 @@ impl Engine {
         };
         let cluster = self.cluster()?;
         let store = |state| {
-            write_json(&cluster.folder().join(FILE), &Scenario { format: FORMAT, task: task.dir.clone(), state })
+            let scenario = Scenario { format: FORMAT, task: task.dir.clone(), state };
+            write_json(&cluster.folder().join(FILE), &scenario).map_err(Error::from)
         };
         store(None)?;
         cluster.home_namespace().reset()?;
@@ -68,7 +70,7 @@ impl Engine {
             let hint = "run `sealrun env chaos` again, or `sealrun env reset`";
             return Err(Error::refused("the last scenario was not set up to its end", hint));
         };
-        self.venue.in_place = Some(state);
+        self.cluster.in_place = Some(state);
         Ok(task)
     }
 

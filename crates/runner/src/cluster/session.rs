@@ -4,19 +4,20 @@ use std::path::Path;
 use std::time::Duration;
 
 use sealrun_cluster::{Access, Cluster, Identity, Namespace};
-use sealrun_sandbox::{AgentSpec, Capture, Command, Ending};
-use sealrun_task::{Scope, Task, Verdict, clean_script, manifests, read_text};
+use sealrun_record::{Fault, FaultKind, Phase};
+use sealrun_sandbox::{AgentSpec, Command};
+use sealrun_task::{Scope, Task, clean_script, manifests, read_text};
 use serde_json::Value;
 
 use super::link::STATE;
 use super::{rights, wellness};
-use crate::fault::{During, Stop};
-use crate::record::StepRecord;
-use crate::workplace::Log;
-use crate::{Agent, Engine, Error, Fault, FaultKind, Phase, Prepared, Workplace};
+use crate::stop::{During, Stop};
+use crate::trial::Log;
+use crate::trial::TaskSandbox;
+use crate::trial::process_record;
+use crate::{Engine, Error, Prepared};
 
 const SCRIPTS: &str = "/cluster";
-const CLEANUP_LOG: &str = "cleanup.log";
 const MAX_STATE_BYTES: u64 = 64 << 10;
 const MAX_SCRIPT_BYTES: u64 = 16 << 20;
 /// How long a token lasts when the agent has no time limit.
@@ -34,7 +35,7 @@ pub(crate) struct Session<'a> {
     pub(super) state: String,
     /// Made early where the agent could keep it from being made.
     grader: Option<Access>,
-    /// How many of the agent's connections found no API server.
+    /// How many of the agent's and the grader's connections found no API server.
     outages: usize,
     namespace: Namespace,
 }
@@ -44,7 +45,7 @@ impl<'a> Session<'a> {
     pub(crate) fn open(engine: &'a Engine, task: &'a Task, prepared: &'a Prepared) -> Result<Option<Self>, Error> {
         let Some(declared) = &task.cluster else { return Ok(None) };
         let cluster = engine.cluster()?;
-        let namespace = match engine.venue.in_place {
+        let namespace = match engine.cluster.in_place {
             Some(_) => {
                 let namespace = cluster.home_namespace();
                 namespace.grant(&rights(declared))?;
@@ -52,7 +53,7 @@ impl<'a> Session<'a> {
             }
             None => cluster.claim(&rights(declared), &|| engine.is_cancelled())?,
         };
-        let state = engine.venue.in_place.clone().unwrap_or_default();
+        let state = engine.cluster.in_place.clone().unwrap_or_default();
         Ok(Some(Self { engine, task, prepared, declared, cluster, state, grader: None, outages: 0, namespace }))
     }
 
@@ -61,8 +62,8 @@ impl<'a> Session<'a> {
     }
 
     /// Brings about the start state, unless trials work on one that is there, and prepares the agent's sandbox.
-    pub(crate) fn set_up(&mut self, place: &mut Workplace<'_>, log: &Log) -> Result<(), Stop> {
-        if self.engine.venue.in_place.is_none() {
+    pub(crate) fn set_up(&mut self, place: &mut TaskSandbox<'_>, log: &Log) -> Result<(), Stop> {
+        if self.engine.cluster.in_place.is_none() {
             self.create_start_state(log)?;
         }
         if self.declared.scope == Scope::Cluster {
@@ -105,7 +106,7 @@ impl<'a> Session<'a> {
         let run = || {
             let spec = AgentSpec { root: setting.root(), limits: setting.limits(), ..AgentSpec::default() };
             let sandbox = self.engine.backend_for(self.task).agent(&spec)?;
-            let mut place = Workplace::new(sandbox, setting, &self.engine.cancel);
+            let mut place = TaskSandbox::new(sandbox, setting, &self.engine.cancel);
             self.introduce(&mut place)?;
             self.connect(&mut place, &self.access(Identity::Setup, timeout)?)?;
             self.equip(&mut place)?;
@@ -117,7 +118,7 @@ impl<'a> Session<'a> {
                 Command { workdir: SCRIPTS.into(), ..place.command(argv, place.sandbox.user("0")?, Some(timeout)) };
             let ending = place.sandbox.run(&command, &log.capture, place.cancel)?;
             let state = place.sandbox.files().read(STATE, MAX_STATE_BYTES + 1).unwrap_or_default();
-            Ok::<_, Error>((StepRecord::new(ending, place.sandbox.ran_out_of_memory()).trouble(), state))
+            Ok::<_, Error>((process_record(ending, place.sandbox.ran_out_of_memory()).trouble(), state))
         };
         let (trouble, state) = run().during(Phase::Setup)?;
         let state = String::from_utf8(state).ok().filter(|state| state.len() as u64 <= MAX_STATE_BYTES);
@@ -137,46 +138,37 @@ impl<'a> Session<'a> {
         Ok(self.namespace.access(identity, turn + TOKEN_MARGIN)?)
     }
 
-    pub(crate) fn let_agent_in(&self, place: &mut Workplace<'_>) -> Result<(), Error> {
+    pub(crate) fn let_agent_in(&self, place: &mut TaskSandbox<'_>) -> Result<(), Error> {
         self.connect(place, &self.access(Identity::Agent, self.turn())?)?;
-        place.give_kubeconfig(&place.identity(self.task)?.0)
+        place.give_kubeconfig(&place.user(self.task.agent.user.as_ref())?)
     }
 
-    pub(crate) fn see_agent_out(&mut self, place: &mut Workplace<'_>) -> Result<(), Error> {
+    pub(crate) fn see_agent_out(&mut self, place: &mut TaskSandbox<'_>) -> Result<(), Error> {
         place.sandbox.kill_processes()?;
         self.outages += place.disconnect()?;
         Ok(())
     }
 
     /// The agent's processes are gone by now.
-    pub(crate) fn let_grader_in(&mut self, place: &mut Workplace<'_>) -> Result<(), Error> {
+    pub(crate) fn let_grader_in(&mut self, place: &mut TaskSandbox<'_>) -> Result<(), Error> {
         let access = self.grader.take().map_or_else(|| self.access(Identity::Grader, self.task.grader.timeout), Ok)?;
         self.introduce(place)?;
         self.connect(place, &access)?;
         self.equip(place)?;
-        place.give_kubeconfig(&place.sandbox.user(place.setting.user(self.task.grader.user.as_ref()))?)
+        place.give_kubeconfig(&place.user(self.task.grader.user.as_ref())?)
     }
 
-    /// Withdraws a failing verdict that the cluster may have caused.
-    pub(crate) fn review(
-        &self,
-        result: Result<Verdict, Stop>,
-        grader: Option<&mut Workplace<'_>>,
-    ) -> Result<Verdict, Stop> {
-        let phase = match &result {
-            Ok(verdict) if !verdict.passed => Phase::Grade,
-            Err(Stop::Fault(fault)) if fault.phase > Phase::Setup && fault.kind != FaultKind::Cluster => fault.phase,
-            _ => return result,
-        };
-        let outages = self.outages + grader.map_or(0, |grader| grader.disconnect().unwrap_or(0));
-        if outages > 0 {
-            let message = format!("the API server could not be reached {outages} times during the trial");
+    /// Fails if the cluster may have caused a failure in this phase. It closes the grader's way to the cluster.
+    pub(crate) fn check(&mut self, phase: Phase, grader: Option<&mut TaskSandbox<'_>>) -> Result<(), Stop> {
+        self.outages += grader.map_or(0, |grader| grader.disconnect().unwrap_or(0));
+        if self.outages > 0 {
+            let message = format!("the API server could not be reached {} times during the trial", self.outages);
             return Err(Fault::new(phase, FaultKind::Cluster, message, RETRY).into());
         }
         match self.blame_cluster(phase) {
             _ if self.engine.is_cancelled() => Err(Stop::Cancelled),
             Some(fault) => Err(fault.into()),
-            None => result,
+            None => Ok(()),
         }
     }
 
@@ -190,7 +182,7 @@ impl<'a> Session<'a> {
         let mut notes = Vec::new();
         let folder = self.prepared.cluster_folder.as_ref().filter(|_| self.declared.scope == Scope::Cluster);
         if folder.is_some_and(|folder| folder.dir.join("cleanup.sh").is_file())
-            && let Ok(log) = Log::create(&dir.join(CLEANUP_LOG))
+            && let Ok(log) = Log::create(&dir.join(sealrun_record::names::CLEANUP_LOG))
         {
             if let Err(Stop::Fault(fault)) = self.run_script("cleanup.sh", &log) {
                 notes.push(fault.message);
@@ -201,12 +193,10 @@ impl<'a> Session<'a> {
         notes.extend(failures.map(|error| format!("the cluster could not be tidied: {error}")));
         notes
     }
-}
 
-impl Workplace<'_> {
-    /// The task's objects of these kinds, whether or not the agent may read them. Empty with no cluster.
-    pub fn cluster_objects(&self, kinds: &str) -> Result<Vec<Value>, Error> {
-        let Some(Session { namespace, declared, cluster, .. }) = &self.session else { return Ok(Vec::new()) };
+    /// The task's objects of these kinds, whether or not the agent may read them.
+    pub(crate) fn objects(&self, kinds: &str) -> Result<Vec<Value>, Error> {
+        let Self { namespace, declared, cluster, .. } = self;
         let everywhere = format!("--all-namespaces={}", declared.scope == Scope::Cluster);
         let mut list = namespace.kubectl().json(&["get", kinds, &everywhere])?;
         let mut objects = list["items"].as_array_mut().map(std::mem::take).unwrap_or_default();
@@ -215,22 +205,5 @@ impl Workplace<'_> {
             |name: &str| name != home.name() && name != cluster.staff_namespace() && !name.starts_with("kube-");
         objects.retain(|object| object["metadata"]["namespace"].as_str().is_none_or(is_tasks));
         Ok(objects)
-    }
-
-    /// Gives up the namespace, and with it the cluster, which a cluster-scoped task's trials would wait for.
-    pub fn leave_cluster(&mut self) {
-        self.session = None;
-    }
-
-    /// Has a script agent do its work here, with its output in the host's file `output`. Returns how it ended.
-    pub fn perform(&mut self, task: &Task, agent: &Agent, output: &Path) -> Result<Ending, Error> {
-        let (files, script) = (self.sandbox.files(), "/solution/solve.sh");
-        agent.folder.iter().try_for_each(|folder| files.upload(folder, "/solution"))?;
-        let mut command = self.agent_command(task, self.script_argv(files, script, script))?;
-        command.env.extend(agent.env.clone());
-        let capture = Capture::create(output)?;
-        let ending = self.sandbox.run(&command, &capture, self.cancel)?;
-        capture.finish()?;
-        Ok(ending)
     }
 }

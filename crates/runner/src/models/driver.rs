@@ -1,25 +1,25 @@
-//! An agent with its model: getting it ready for a run, and judging how its part of a trial ended.
+//! An agent with its model: getting it ready for a run, and playing its part of a trial.
 
 use std::cell::Cell;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sealrun_gateway::{Account, Gateway, KEY_VARIABLES, Lease, Limits, Model, Prices, Settings, Terms};
+use sealrun_gateway::{Gateway, KEY_VARIABLES, Lease, Limits, Model, Prices, Settings, Terms};
+use sealrun_record::{NoteKind, Phase, Role, Spending, Spent, Usage};
 use sealrun_sandbox::{Command, Ending};
 use sealrun_task::Task;
 use serde_json::json;
 
 use super::{Definition, Installation, SHELL, extras, program, shell};
-use crate::engine::{Staged, digest};
-use crate::fault::{During, Stop};
-use crate::mishaps::LOSS_DIVISOR;
-use crate::workplace::{Log, Workplace};
-use crate::{Agent, AgentSpec, Engine, Error, Fault, FaultKind, Observer, Phase, Prepared, Spending, StepRecord};
-use crate::{TrialRecord, Usage};
+use crate::blame::ModelUse;
+use crate::digests::digest;
+use crate::engine::Staged;
+use crate::stop::{During, Stop};
+use crate::trial::Recording;
+use crate::trial::{Log, TaskSandbox};
+use crate::{Agent, AgentSpec, Engine, Error, Observer, Prepared};
 
-/// Starts the note on a trial that spent its budget.
-pub(crate) const SPENT: &str = "the agent spent its budget";
 /// Above the range of ports that the kernel hands out, so no server of a task's is likely to want it.
 const PORT: u16 = 64_871;
 /// A program that has spent its budget gets this long to exit by itself, which spares the services that it started.
@@ -30,7 +30,7 @@ const MIN_KEY_BYTES: usize = 16;
 #[derive(Clone)]
 pub(crate) struct Driver {
     pub(crate) model: Model,
-    /// Its own first.
+    /// The run's model, followed by any others that the agent may call.
     models: Vec<Model>,
     limits: Limits,
     /// `None` for `shell`.
@@ -50,7 +50,7 @@ impl std::fmt::Debug for Driver {
 
 impl Engine {
     /// Any agent, with its model if it takes one.
-    pub(crate) fn cast(
+    pub(crate) fn agent_with_model(
         &self,
         spec: &AgentSpec,
         model: Option<&Model>,
@@ -97,7 +97,7 @@ impl Engine {
             installation: None,
             musl: false,
         };
-        Ok(Agent { name: driver.name().into(), digest, driver: Some(driver), ..Agent::nop() })
+        Ok(Agent { name: driver.name().into(), role: Role::Model, digest, driver: Some(driver), ..Agent::nop() })
     }
 }
 
@@ -105,7 +105,7 @@ impl Engine {
 pub(crate) fn open_gateway<'a>(
     agents: impl Iterator<Item = &'a Agent>,
     spending: &Spending,
-    spent: Option<sealrun_gateway::Usage>,
+    spent: Option<Spent>,
 ) -> Result<Option<Gateway>, Error> {
     let mut models: Vec<Model> = Vec::new();
     for model in agents.filter_map(|agent| agent.driver.as_ref()).flat_map(|driver| &driver.models) {
@@ -176,23 +176,28 @@ impl Driver {
         Ok(())
     }
 
-    /// The agent's part of a trial. `command` has the agent's user, variables and time limit. When this returns, the
-    /// trial's token is dead and its port closed, so nothing that runs later can use either.
+    /// The agent's part of a trial. `command` has the agent's user, variables and time limit, and `spent` is what its
+    /// earlier steps used. When this returns, the trial's token is dead and its port closed, so nothing that runs later can
+    /// use either.
     pub(crate) fn drive(
         &self,
-        place: &mut Workplace<'_>,
+        place: &mut TaskSandbox<'_>,
         command: Command,
         task: &Task,
         log: &Log,
-        record: &mut TrialRecord,
-    ) -> Result<Ending, Stop> {
+        recording: &mut Recording,
+        spent: &mut Option<Spent>,
+    ) -> Result<(Ending, Option<ModelUse>), Stop> {
         let gateway = self.gateway.as_ref().expect("an agent is equipped before its trials");
+        let trajectory = recording.dir.join(sealrun_record::names::TRAJECTORY);
+        let record = &mut recording.record;
         // A trial's limits cover all its steps.
-        let limits = match place.spent.as_ref().map_or(Ok(self.limits), |spent| self.limits.less(spent)) {
+        let limits = match spent.as_ref().map_or(Ok(self.limits), |spent| self.limits.less(spent)) {
             Ok(limits) => limits,
             Err(why) => {
-                record.summary.notes.push(format!("{SPENT} in an earlier step: {why}"));
-                return Ok(Ending::Stopped);
+                let note = format!("the agent spent its budget in an earlier step: {why}");
+                record.summary.notes.add(NoteKind::Budget, note);
+                return Ok((Ending::Stopped, None));
             }
         };
         let (listener, opened) =
@@ -202,7 +207,7 @@ impl Driver {
             models: self.models.clone(),
             limits,
             allow_web: task.agent.allow_web,
-            trajectory: Some(record.summary.trajectory()),
+            trajectory: Some(trajectory.clone()),
             agent_name: self.name().into(),
             agent_version: self.version().into(),
             session_id: record.summary.id.clone(),
@@ -217,76 +222,29 @@ impl Driver {
             None => shell::run(turn, &mut record.summary.notes),
         };
         let account = lease.close();
-        *place.spent.get_or_insert_default() += &account.usage;
+        *spent.get_or_insert_default() += &account.usage;
         record.summary.usage = Some(Usage::from(&account.usage));
         record.keeps_directory = self.definition.as_ref().is_some_and(|definition| definition.keeps_directory);
         let ending = ending?;
-        let step = StepRecord::new(ending, place.sandbox.ran_out_of_memory());
-        if let Some(fault) = self.fault(&account, &step, &record.summary.trajectory()) {
-            return Err(log.explain(fault));
-        }
-        let lost = format!("{:.0} s went on the provider's faults", account.lost.as_secs_f64());
-        if ending == Ending::TimedOut && task.agent.timeout.is_some_and(|limit| account.lost > limit / LOSS_DIVISOR) {
-            let hint =
-                "run fewer trials at a time or raise `timeout_sec`, then `sealrun resume --retry-errored` the run";
-            return Err(Fault::new(
-                Phase::Agent,
-                FaultKind::Provider,
-                format!("the agent timed out after {lost}"),
-                hint,
-            )
-            .into());
-        }
         let notes = &mut record.summary.notes;
-        notes.extend((account.lost >= Duration::from_secs(1)).then_some(lost));
-        if let sealrun_gateway::Ending::TrialBudget(why) = &account.ending {
-            notes.push(format!("{SPENT}: {why}"));
+        if account.lost >= Duration::from_secs(1) {
+            notes.add(NoteKind::Model, format!("{:.0} s went on the provider's faults", account.lost.as_secs_f64()));
         }
-        notes.extend(account.refusals.iter().take(3).map(|why| format!("a model call was refused: {why}")));
-        notes.extend(account.trajectory_error.map(|why| format!("the transcript is incomplete: {why}")));
-        Ok(ending)
+        if let sealrun_gateway::Ending::TrialBudget(why) = &account.ending {
+            notes.add(NoteKind::Budget, format!("the agent spent its budget: {why}"));
+        }
+        let refusals = account.refusals.iter().take(3).map(|why| format!("a model call was refused: {why}"));
+        let gaps = account.trajectory_error.iter().map(|why| format!("the transcript is incomplete: {why}"));
+        notes.add_all(NoteKind::Model, refusals.chain(gaps));
+        let dead_tool = self.definition.as_ref().and_then(|definition| program::dead_tool(definition, &trajectory));
+        let dead_tool = dead_tool.map(|(tool, said)| (tool, said.into()));
+        Ok((ending, Some(ModelUse { agent: self.name().into(), account, dead_tool })))
     }
-
-    /// Why what the agent left says nothing about the model, if that is so.
-    fn fault(&self, account: &Account, step: &StepRecord, trajectory: &Path) -> Option<Fault> {
-        use sealrun_gateway::Ending::{BadKey, Fine, Outage, RunBudget, TrialBudget};
-        let (kind, message, hint) = match &account.ending {
-            BadKey(why) => (FaultKind::BadKey, why.clone(), "mend the key, then `sealrun resume` the run"),
-            RunBudget(why) => (FaultKind::RunBudget, why.clone(), "`sealrun resume` the run with a higher limit"),
-            Outage(why) => {
-                let hint = "check the model's name and its provider, then `sealrun resume --retry-errored` the run";
-                (FaultKind::Provider, why.clone(), hint)
-            }
-            Fine | TrialBudget(_) if account.usage.calls == 0 => {
-                let how = step.trouble().unwrap_or_else(|| "ended".into());
-                let refusal = account.refusals.first().map(|why| format!(": {why}")).unwrap_or_default();
-                let message = format!("{} {how} before it had any answer from its model{refusal}", self.name());
-                (FaultKind::Agent, message, "see agent.log, and check that the image and its limits suit this agent")
-            }
-            Fine if account.last_refusal.is_some() && gave_up(step) => {
-                let why = account.last_refusal.as_ref()?;
-                let message = format!("{} failed after its last model call was refused: {why}", self.name());
-                (FaultKind::Agent, message, "see --allow-model and `allow_web`, or change the agent's settings")
-            }
-            Fine | TrialBudget(_) => {
-                let (tool, said) = program::dead_tool(self.definition.as_ref()?, trajectory)?;
-                let message = format!("the tool `{tool}` of {} never started: {said}", self.name());
-                (FaultKind::Agent, message, "see trajectory.json, and check that the image has what this agent needs")
-            }
-        };
-        Some(Fault::new(Phase::Agent, kind, message, hint))
-    }
-}
-
-/// Whether a program failed by its own choice. A timeout, or a signal that it passes on as its exit code, is something
-/// that its model could have brought about.
-fn gave_up(step: &StepRecord) -> bool {
-    matches!(step.exit_code, Some(1..=128 | 144..))
 }
 
 /// What either kind of agent needs to act.
 pub(super) struct Turn<'a, 'b> {
-    pub(super) place: &'a mut Workplace<'b>,
+    pub(super) place: &'a mut TaskSandbox<'b>,
     pub(super) command: Command,
     pub(super) task: &'a Task,
     pub(super) model: &'a Model,

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::Definition;
 use super::definition::Part;
 use crate::Error;
-use crate::workplace::{Log, Workplace};
+use crate::trial::{Log, TaskSandbox};
 
 /// The placeholders for all servers by name, in the `args`, `env` and `files` of `[mcp]`.
 pub(super) const LISTS: [&str; 2] = ["servers_json", "servers_toml"];
@@ -135,7 +135,7 @@ pub(super) fn admit(name: &str, definition: Option<&Definition>, task: &Task) ->
 ///
 /// `agent` has its user and variables.
 pub(super) fn provide(
-    place: &mut Workplace<'_>,
+    place: &mut TaskSandbox<'_>,
     task: &Task,
     folder: Option<&Path>,
     agent: &Command,

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sealrun_host::{Deadline, Lock, LockMode};
+use sealrun_record::{FORMAT, read_json, write_json};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -18,8 +19,9 @@ use super::Definition;
 use super::runtime::copy_program;
 use super::template::fill;
 use super::tools::{Tools, installation_error};
-use crate::engine::{Staged, digest};
-use crate::{Engine, Error, Event, FORMAT, Observer, store};
+use crate::digests::digest;
+use crate::engine::Staged;
+use crate::{Engine, Error, Event, Observer};
 
 const RECORD: &str = "installed.json";
 const REGISTRY_HINT: &str = "check the version, and that your package manager reaches its registry";
@@ -45,7 +47,7 @@ pub struct Installation {
 
 impl Installation {
     fn read(dir: &Path) -> Result<Self, Error> {
-        Ok(Self { dir: dir.into(), ..store::read_json(&dir.join(RECORD))? })
+        Ok(Self { dir: dir.into(), ..read_json(&dir.join(RECORD))? })
     }
 }
 
@@ -168,7 +170,7 @@ impl Order<'_> {
             dir: PathBuf::from("."),
             _in_use: None,
         };
-        store::write_json(&dir.join(RECORD), &installation)
+        Ok(write_json(&dir.join(RECORD), &installation)?)
     }
 }
 

@@ -13,7 +13,7 @@ mod template;
 mod tools;
 
 pub use definition::{BUILT_IN, Definition};
-pub(crate) use driver::{Driver, SPENT, open_gateway};
+pub(crate) use driver::{Driver, open_gateway};
 pub(crate) use extras::shape;
 pub use install::{Installation, installations, remove_installations};
 pub use shell::SHELL;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use sealrun_record::{Fault, FaultKind, NoteKind, Notes, Phase};
 use sealrun_sandbox::{Ending, Files, Leash, PROGRAM_FOLDER, User};
 use serde_json::Value;
 
@@ -11,9 +12,8 @@ use super::definition::Runtime;
 use super::driver::Turn;
 use super::extras::{self, LISTS};
 use super::template::fill;
-use crate::fault::{During, Stop};
-use crate::workplace::MAX_VARIABLE_BYTES;
-use crate::{Fault, FaultKind, Phase};
+use crate::stop::{During, Stop};
+use crate::trial::MAX_VARIABLE_BYTES;
 
 /// It is among the sandbox's files, so the storage limit covers it, and is removed before they are stored or graded.
 /// `HOME` stays the user's own, which a task may prepare or ask for work in.
@@ -24,7 +24,7 @@ pub(super) fn run(
     definition: &Definition,
     port: u16,
     musl: bool,
-    notes: &mut Vec<String>,
+    notes: &mut Notes,
 ) -> Result<Ending, Stop> {
     let Turn { place, mut command, task, model, lease, stop, log } = turn;
     let unfit = |why: String, hint: &str| -> Stop {
@@ -60,7 +60,7 @@ pub(super) fn run(
         let hint = "put it in the image, or start it in setup/setup.sh";
         return Err(log.explain(Fault::new(Phase::Setup, FaultKind::Setup, what, hint)));
     }
-    notes.extend(lacking);
+    notes.add_all(NoteKind::Sandbox, lacking);
 
     let leash = Leash { input: instruction.as_bytes(), stop };
     let ending = place.sandbox.run_leashed(&command, leash, &log.capture, place.cancel);

@@ -6,13 +6,14 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use sealrun_gateway::{Chat, ChatError};
+use sealrun_record::{Fault, FaultKind, NoteKind, Notes, Phase};
 use sealrun_sandbox::{Capture, Command, Ending, Leash};
 use serde_json::{Value, json};
 
 use super::driver::Turn;
-use crate::fault::{During, Stop};
-use crate::workplace::{MAX_VARIABLE_BYTES, Workplace};
-use crate::{Error, Fault, FaultKind, Phase};
+use crate::Error;
+use crate::stop::{During, Stop};
+use crate::trial::{MAX_VARIABLE_BYTES, TaskSandbox};
 
 pub const SHELL: &str = "shell";
 /// Goes up with any change to what the model sees.
@@ -30,7 +31,7 @@ pub(super) fn settings() -> Value {
     json!([SHELL, VERSION, PROMPT, COMMAND_TIMEOUT.as_secs(), SHOWN_BYTES])
 }
 
-pub(super) fn run(turn: Turn<'_, '_>, notes: &mut Vec<String>) -> Result<Ending, Stop> {
+pub(super) fn run(turn: Turn<'_, '_>, notes: &mut Notes) -> Result<Ending, Stop> {
     let Turn { place, command, task, model, lease, stop, log } = turn;
     let cancel = place.cancel;
     let deadline = command.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
@@ -53,7 +54,9 @@ pub(super) fn run(turn: Turn<'_, '_>, notes: &mut Vec<String>) -> Result<Ending,
             Err(ChatError::Stopped) => return Ok(cut_short()),
             Err(ChatError::Failed(why)) => {
                 write(&why);
-                notes.extend(lease.ending().is_none().then_some(why));
+                if lease.ending().is_none() {
+                    notes.add(NoteKind::Model, why);
+                }
                 return Ok(Ending::Stopped);
             }
             Err(ChatError::Fault(why)) => {
@@ -87,7 +90,7 @@ pub(super) fn run(turn: Turn<'_, '_>, notes: &mut Vec<String>) -> Result<Ending,
 }
 
 struct Tool<'a, 'b> {
-    place: &'a mut Workplace<'b>,
+    place: &'a mut TaskSandbox<'b>,
     command: Command,
     shell: &'static str,
     /// The host's file for one command's output.

@@ -1,15 +1,17 @@
-//! What is done once for a task's steps, and their part in its digests.
+//! What is done once for a task's steps.
 
 use std::io;
 use std::path::Path;
 
+use sealrun_record::{Overrides, Role};
 use sealrun_sandbox::Gap;
 use sealrun_task::{GradingMode, Task};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::engine::{Staged, digest};
-use crate::prepare::{health_shape, reaches_further};
-use crate::{Agent, AgentSpec, Engine, Error, Event, Observer, Overrides, Preparation, Prepared};
+use crate::digests::digest;
+use crate::engine::Staged;
+use crate::prepare::reaches_further;
+use crate::{Agent, AgentSpec, Engine, Error, Event, Observer, Preparation, Prepared};
 
 impl Engine {
     /// Prepares each step as a task of its own. A step that is not ready leaves the whole task so.
@@ -23,20 +25,13 @@ impl Engine {
         let steps = whole.task.steps.iter().map(|step| self.prepare_sandboxes(step, overrides, observe));
         let steps = steps.collect::<Result<Vec<_>, _>>()?;
         if let Some(fault) = steps.iter().find_map(|step| step.ready.as_ref().err()) {
-            whole.digests = crate::Digests::default();
+            whole.digests = sealrun_record::Digests::default();
             whole.ready = Err(fault.clone());
             return Ok(());
         }
         self.admit_graders(&whole.task, &steps)?;
         whole.task.steps = steps.iter().map(|step| step.task.clone()).collect();
-        let each = |part: fn(&Preparation) -> Value| -> Value {
-            steps.iter().map(|step| json!([step.task.step_name(), part(step)])).collect()
-        };
-        let (scoring, strategy) = (&whole.task.scoring, format!("{:?}", whole.task.strategy));
-        let graders = each(|step| json!([step.digests.grader, step.task.step.as_ref().map(|step| &step.min_reward)]));
-        whole.digests.instruction = digest(&each(|step| json!(step.digests.instruction)));
-        whole.digests.environment = digest(&each(|step| json!(step.digests.environment)));
-        whole.digests.grader = digest(&json!([graders, strategy, scoring.pass_score, scoring.range]));
+        whole.digests = crate::digests::of_steps(&whole.task, whole.digests.image.take(), &steps);
 
         let own = gaps(&whole.task.steps);
         for gap in &own {
@@ -45,18 +40,15 @@ impl Engine {
         whole.gaps.extend(own.into_iter().chain(steps.iter().flat_map(|step| step.gaps.clone())));
         whole.gaps.sort();
         whole.gaps.dedup();
-        prepared.secrets.extend(steps.iter().flat_map(|step| super::ready(step).secrets.clone()));
-        prepared.secrets.sort();
-        prepared.secrets.dedup();
+        steps.iter().for_each(|step| prepared.secrets.add_all(&ready(step).secrets));
         prepared.steps = steps;
         Ok(())
     }
 
     /// A provider makes the container of a grader that joins the agent's along with that, so all steps must share it.
     fn admit_graders(&self, task: &Task, steps: &[Preparation]) -> Result<(), Error> {
-        let joining = steps.iter().filter(|step| crate::grade::sees_processes(&step.task));
-        let mut images: Vec<_> =
-            joining.map(|step| super::ready(step).grader.as_ref().map(|own| &own.image.id)).collect();
+        let joining = steps.iter().filter(|step| crate::trial::sees_processes(&step.task));
+        let mut images: Vec<_> = joining.map(|step| ready(step).grader.as_ref().map(|own| &own.image.id)).collect();
         images.dedup();
         if images.len() < 2 || self.backend.joins_any_grader() {
             return Ok(());
@@ -76,8 +68,17 @@ impl Engine {
         };
         let led = |step: &Preparation| Ok((step.clone(), self.agent(&AgentSpec::Reference, &step.task)?));
         let lead = steps[..index].iter().map(led).collect::<Result<_, Error>>()?;
-        let prepared = Prepared { lead, secrets: secrets.clone(), ..super::ready(&steps[index]).clone() };
+        let prepared = Prepared { lead, secrets: secrets.clone(), ..ready(&steps[index]).clone() };
         Ok(Preparation { task: steps[index].task.clone(), ready: Ok(prepared), ..whole.clone() })
+    }
+
+    /// What a trial with no agent would be started from, in the task or in this step of it. Where the reference solution
+    /// cannot play the earlier steps, the step begins without them.
+    pub(crate) fn untouched(&self, whole: &Preparation, part: &Task) -> Preparation {
+        let steps = whole.ready.iter().flat_map(|prepared| &prepared.steps);
+        let mut steps = steps.filter(|step| step.task.step_name() == part.step_name());
+        let Some((step, name)) = steps.next().zip(part.step_name()) else { return whole.clone() };
+        self.focus(whole, name).unwrap_or_else(|_| step.clone())
     }
 
     /// The reference solution of a multi-step task: in each step, that step's.
@@ -86,7 +87,13 @@ impl Engine {
         let steps = steps.collect::<Result<Vec<_>, _>>()?;
         let digest = digest(&steps.iter().map(|step| json!(step.digest)).collect());
         let names = task.steps.iter().filter_map(Task::step_name).map(String::from);
-        Ok(Agent { name: "reference".into(), digest, steps: names.zip(steps).collect(), ..Agent::nop() })
+        Ok(Agent {
+            name: "reference".into(),
+            role: Role::Reference,
+            digest,
+            steps: names.zip(steps).collect(),
+            ..Agent::nop()
+        })
     }
 
     /// Stages a grader's tests, over those that all steps have in common.
@@ -111,10 +118,8 @@ pub(crate) fn played<'a>(task: &'a Task, prepared: &'a Prepared) -> impl Iterato
     task.steps.iter().chain(lead).chain(task.steps.is_empty().then_some(task))
 }
 
-/// What a step adds to the digest of its environment.
-pub(crate) fn shape(task: &Task, prepared: &Prepared) -> Option<Value> {
-    let health = task.step.as_ref()?.healthcheck.as_ref().map(health_shape);
-    Some(json!([prepared.step_files.as_ref().map(|files| &files.digest), health]))
+fn ready(step: &Preparation) -> &Prepared {
+    step.ready.as_ref().expect("a task is ready only if each of its steps is")
 }
 
 fn gaps(steps: &[Task]) -> Vec<Gap> {

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use sealrun_cluster::{Identity, Rung, Watch};
-use sealrun_runner::FORMAT;
+use sealrun_record::FORMAT;
 use serde::Serialize;
 use serde_json::json;
 

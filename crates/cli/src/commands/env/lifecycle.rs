@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use sealrun_cluster::{Byo, Handle, Origin, Provider, Removal, Watch};
 use sealrun_image::{Options, Source};
-use sealrun_runner::FORMAT;
+use sealrun_record::FORMAT;
 use serde_json::json;
 
 use super::Target;

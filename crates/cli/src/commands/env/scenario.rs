@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use console::style;
 use sealrun_cluster::{Handle, Rung};
-use sealrun_runner::{Engine, Error, FORMAT, Scenario, log_tail};
+use sealrun_record::{FORMAT, log_tail};
+use sealrun_runner::{Engine, Error, Scenario};
 use sealrun_task::Task;
 use serde_json::json;
 
@@ -91,17 +92,19 @@ pub(crate) fn health(target: &Target, context: &Context) -> Answer {
     let task = one_task(&engine.join_scenario()?)?;
     let trial = watching(|observe| engine.grade_scenario(&task, observe))?;
     let log = log_tail(&trial.grader_log()).unwrap_or_default();
-    let Some(passed) = trial.passed else {
-        return Err(trial.fault.map_or_else(|| sealrun_sandbox::Error::Cancelled.into(), |fault| (*fault).into()));
+    let Some(passed) = trial.passed() else {
+        return Err(trial
+            .fault()
+            .map_or_else(|| sealrun_sandbox::Error::Cancelled.into(), |fault| fault.clone().into()));
     };
-    let document = json!({"format": FORMAT, "task": task.name, "passed": passed, "score": trial.score,
-        "checks": trial.checks, "log": log});
+    let document = json!({"format": FORMAT, "task": task.name, "passed": passed, "score": trial.score(),
+        "checks": trial.checks(), "log": log});
     context.answer(&document, || {
         let verdict = if passed { style("healthy").green() } else { style("not healthy").red() };
-        let earned = trial.checks.values().filter(|value| **value >= 1.0).count();
+        let earned = trial.checks().values().filter(|value| **value >= 1.0).count();
         let mut text = format!("{}: {}", safe_line(&task.name), verdict.bold());
-        if trial.checks.len() > 1 {
-            let _ = write!(text, ", with {earned} of {} checks", trial.checks.len());
+        if trial.checks().len() > 1 {
+            let _ = write!(text, ", with {earned} of {} checks", trial.checks().len());
         }
         safe(&log).lines().fold(text, |text, line| text + "\n  " + line)
     });
