@@ -43,8 +43,12 @@ jobs:
           path: ~/sealrun
           key: ${{ steps.cache.outputs.cache-primary-key }}
 
+      # The runner's Docker brings a runc, and installing the package of that name would remove Docker.
       - name: Install what it needs
-        run: sudo apt-get update && sudo apt-get install --yes runc buildah slirp4netns
+        run: |
+          sudo apt-get update
+          command -v runc || sudo apt-get install --yes runc
+          sudo apt-get install --yes --no-remove buildah slirp4netns
 
       # HEAD is the pull request merged into its base, and HEAD^1 is that base.
       - uses: actions/checkout@v4
