@@ -27,12 +27,17 @@ pub(crate) enum Kind {
 pub(crate) struct BackendArgs {
     /// Where sandboxes run [default: local, or docker where that cannot work or a task needs Compose; for a stored run, where it ran]
     #[arg(long, value_enum, ignore_case = true)]
-    pub(crate) backend: Option<Kind>,
+    backend: Option<Kind>,
     #[command(flatten)]
     kubernetes: KubernetesArgs,
 }
 
 impl BackendArgs {
+    /// Whether any option asks for another back end than `local`.
+    pub(crate) fn names_another(&self) -> bool {
+        self.backend.is_some_and(|kind| kind != Kind::Local) || self.kubernetes.any_given()
+    }
+
     /// An engine for a stored run, on the run's back end unless another is named.
     pub(crate) fn engine_of(&self, run: &Path, context: &Context) -> Result<Engine, Failure> {
         let host = context.enter();

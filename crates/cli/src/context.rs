@@ -78,6 +78,11 @@ impl Context {
         BackendArgs::default().open(self.enter(), self, None, &[])
     }
 
+    /// As [`Context::engine`], on the back end that the user named.
+    pub(crate) fn engine_on(&self, sandbox: &SandboxArgs) -> Result<Engine, Failure> {
+        sandbox.backend.open(self.enter(), self, None, &[])
+    }
+
     /// The tasks at these paths and an engine to run them. What is wrong with the tasks is said first.
     fn engine_for(&self, backend: &BackendArgs, paths: &[PathBuf]) -> Result<(Engine, Vec<Task>), Failure> {
         // Entering may start the program again, so it comes before any output.

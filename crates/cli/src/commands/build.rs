@@ -10,7 +10,7 @@ use sealrun_task::{Environment, ImageSource, Task};
 use serde_json::json;
 
 use super::Answer;
-use crate::backend::{BackendArgs, Kind};
+use crate::backend::BackendArgs;
 use crate::context::{self, Context};
 use crate::failure::Status;
 use crate::progress::Progress;
@@ -38,8 +38,8 @@ pub(crate) fn run(args: &Args, context: &Context) -> Answer {
     sealrun_repo::admit(&tasks)?;
     let own = context::store(host.is_ok())?;
     // Only the proof of a seal needs a sandbox.
-    let needs_engine = args.backend.backend == Some(Kind::Docker)
-        || tasks.iter().any(|task| task.repository().is_some() || has_services(task));
+    let needs_engine =
+        args.backend.names_another() || tasks.iter().any(|task| task.repository().is_some() || has_services(task));
     let engine = needs_engine.then(|| args.backend.open(host, context, None, &tasks)).transpose()?;
     let store = engine.as_ref().map_or(&own, Engine::store);
     let (mut images, mut rows) = (Vec::new(), Vec::new());

@@ -124,7 +124,7 @@ pub(crate) fn reset(target: &Target, context: &Context) -> Answer {
 pub(crate) fn agent(args: &AgentArgs, context: &Context) -> Answer {
     args.trial.check()?;
     let handle = args.handle.clone().or_else(|| args.trial.sandbox.environment.handle());
-    let mut engine = context.engine()?.with_environment(handle);
+    let mut engine = context.engine_on(&args.trial.sandbox)?.with_environment(handle);
     let mut task = one_task(&engine.join_scenario()?)?;
     if let Some(rung) = args.rung {
         task = Scenario::at_rung(task, rung);
