@@ -181,7 +181,7 @@ impl Builder for Docker {
             if !self.has_buildkit() {
                 output += "\nThis was Docker's old builder, with no heredocs, mounts or CA bundle: install buildx.";
             }
-            sealrun_image::Error::Build { context: build.shown.into(), output, heredoc_rejected: false }
+            sealrun_image::Error::Build { context: build.shown.into(), output }
         })?;
         // The name stays until this process ends, so that the engine keeps the layers that it will be asked to run.
         Ok(self.save(&name, archive, &clock)?)

@@ -7,13 +7,13 @@ const MAX_LINE: usize = 2000;
 
 pub(crate) struct Lines<'a> {
     on_line: &'a dyn Fn(&str),
-    lines: VecDeque<String>,
+    kept: VecDeque<String>,
     partial: Vec<u8>,
 }
 
 impl<'a> Lines<'a> {
     pub(crate) fn new(on_line: &'a dyn Fn(&str)) -> Self {
-        Self { on_line, lines: VecDeque::new(), partial: Vec::new() }
+        Self { on_line, kept: VecDeque::new(), partial: Vec::new() }
     }
 
     pub(crate) fn add(&mut self, bytes: &[u8]) {
@@ -34,17 +34,17 @@ impl<'a> Lines<'a> {
         self.partial.clear();
         if !line.trim().is_empty() {
             (self.on_line)(&line);
-            self.lines.push_back(line);
+            self.kept.push_back(line);
         }
-        if self.lines.len() > KEPT_LINES {
-            self.lines.pop_front();
+        if self.kept.len() > KEPT_LINES {
+            self.kept.pop_front();
         }
     }
 
     /// The last lines.
     pub(crate) fn finish(mut self) -> String {
         self.end_line();
-        Vec::from(self.lines).join("\n")
+        Vec::from(self.kept).join("\n")
     }
 }
 

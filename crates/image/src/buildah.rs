@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use sealrun_host::Log;
+use sealrun_host::{Log, Program};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -15,6 +15,7 @@ use crate::error::{At, Error, Result};
 use crate::home::{Area, create_private, read_if_present};
 use crate::image::Document;
 use crate::job::Job;
+use crate::login::helper_login;
 use crate::manifest::{Manifest, architecture};
 use crate::name::Name;
 use crate::{Store, cgroup, ingest, program};
@@ -121,8 +122,15 @@ impl<'a> Buildah<'a> {
             // Retries are for flaky networks; here they would only delay the error.
             command.args(["--tls-verify=false", "--retry", "0"]);
         }
+        let login = helper_login(name.registry(), self.job.deadline())?;
+        if login.is_some() {
+            // Its input is a nameless file, so the secret is not left on the disk even if we are killed.
+            command.arg("--authfile=/dev/stdin");
+        }
         command.arg(format!("docker://{}", name.full()));
-        let Log { succeeded, output } = self.job.run(command, &|line| self.job.say(line))?;
+        let login = login.unwrap_or_default();
+        let buildah = Program::new(&mut command).input(login.as_bytes());
+        let Log { succeeded, output } = buildah.log(self.job.deadline(), &|line| self.job.say(line))?;
         let Some(id) = output.lines().rev().find_map(Digest::parse).filter(|_| succeeded) else {
             return Err(Error::Pull { name: name.to_string(), output });
         };

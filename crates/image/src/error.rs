@@ -4,8 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::BASE_IMAGE;
 use crate::name::Name;
+use crate::{BASE_IMAGE, Obstacle};
 
 /// A failure of the image store. Each message is complete without its source.
 #[derive(Debug, thiserror::Error)]
@@ -47,7 +47,12 @@ pub enum Error {
     #[error("cannot pull {name}:\n{output}")]
     Pull { name: String, output: String },
     #[error("the build of {} failed:\n{output}", context.display())]
-    Build { context: PathBuf, output: String, heredoc_rejected: bool },
+    Build { context: PathBuf, output: String },
+    /// A build failed, and its Dockerfile uses syntax that no builder here knows.
+    #[error("the build of {} failed, and {}:\n{output}", context.display(), joined(obstacles))]
+    UnknownSyntax { context: PathBuf, output: String, obstacles: Vec<Obstacle> },
+    #[error("cannot get your login for {registry} from `{helper}`: {reason}")]
+    Login { registry: String, helper: String, reason: String },
     #[error("the seal of {} does not hold:\n  {}", task.display(), leaks.join("\n  "))]
     Unsealed { task: PathBuf, leaks: Vec<String> },
     #[error("the build needs about {} MB in {}, and {} MB are free", needed >> 20, path.display(), free >> 20)]
@@ -102,8 +107,9 @@ impl Error {
                     "check the name and your login, or load it from a file: `sealrun image import FILE --tag {name}`"
                 ));
             }
-            Self::Build { heredoc_rejected: true, .. } => {
-                "this buildah does not know heredocs (`<<EOF`): install 1.33 or later, or COPY the text from a file"
+            Self::UnknownSyntax { obstacles, .. } => return Some(way_around(obstacles)),
+            Self::Login { .. } => {
+                "install or unlock that helper, or log in with `buildah login --authfile FILE` and set REGISTRY_AUTH_FILE=FILE"
             }
             Self::Build { output, .. } if output.to_lowercase().contains("certificate") => {
                 "behind a proxy that inspects TLS, set SEALRUN_CA_BUNDLE to a file that holds its certificate"
@@ -133,6 +139,22 @@ impl Error {
     pub fn is_cancelled(&self) -> bool {
         matches!(self, Self::Cancelled)
     }
+}
+
+fn joined(obstacles: &[Obstacle]) -> String {
+    obstacles.iter().map(Obstacle::to_string).collect::<Vec<_>>().join("; ")
+}
+
+fn way_around(obstacles: &[Obstacle]) -> String {
+    let mut edits = Vec::new();
+    if let Some(Obstacle::Lacks { syntax, .. }) = obstacles.first() {
+        edits.extend(syntax.iter().map(|syntax| syntax.alternative()));
+        edits.dedup();
+    }
+    format!(
+        "start a recent Docker with its buildx plug-in, and sealrun builds this with it; or change the Dockerfile: {}",
+        edits.join("; ")
+    )
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use crate::digest::Digest;
 use crate::error::{Error, Result};
 
-const DEFAULT_REGISTRY: &str = "docker.io";
+pub(crate) const DEFAULT_REGISTRY: &str = "docker.io";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Name {
@@ -51,6 +51,10 @@ impl Name {
     /// The form with nothing left out, which keys the store.
     pub(crate) fn full(&self) -> String {
         format!("{}/{}{}", self.registry, self.repository, self.version)
+    }
+
+    pub(crate) fn registry(&self) -> &str {
+        &self.registry
     }
 
     pub(crate) fn is_on_loopback(&self) -> bool {

@@ -36,8 +36,20 @@ pub struct Store {
     pub(crate) ids: IdMap,
     /// Takes buildah's place.
     pub(crate) builder: Option<Arc<dyn Builder>>,
+    /// Builds a Dockerfile whose syntax the usual builder does not know.
+    pub(crate) second_builder: Option<Arc<dyn Builder>>,
     /// All live `Image`s with one id share one lease, and so one descriptor.
     leases: Mutex<HashMap<Digest, Weak<Lock>>>,
+}
+
+/// What [`Store::remove`] did.
+#[derive(Debug)]
+pub struct Removed {
+    /// The image, with only the names and the build that were forgotten.
+    pub image: Summary,
+    /// The image as it now is, if it still has a name or is a build's result.
+    pub kept: Option<Summary>,
+    pub freed: Freed,
 }
 
 /// An image that is now in the store.
@@ -49,12 +61,25 @@ pub(crate) struct Found {
 impl Store {
     /// Opens `home/images`, creating it if need be. Refuses a store that a newer sealrun has written.
     pub fn open(home: &Path) -> Result<Self, Error> {
-        Ok(Self { home: Home::open(home)?, ids: IdMap::current()?, builder: None, leases: Mutex::default() })
+        Ok(Self {
+            home: Home::open(home)?,
+            ids: IdMap::current()?,
+            builder: None,
+            second_builder: None,
+            leases: Mutex::default(),
+        })
     }
 
     #[must_use]
     pub fn with_builder(mut self, builder: Arc<dyn Builder>) -> Self {
         self.builder = Some(builder);
+        self
+    }
+
+    /// Adds a builder that is used only for a Dockerfile with [`Syntax`](crate::Syntax) that the usual one lacks.
+    #[must_use]
+    pub fn with_second_builder(mut self, builder: Arc<dyn Builder>) -> Self {
+        self.second_builder = Some(builder);
         self
     }
 
@@ -135,10 +160,10 @@ impl Store {
         self.home.summaries()
     }
 
-    /// Forgets one name, or, given an id or its start, the image with all its names. Returns it as it was.
+    /// Forgets one name, or, given an id or its start, the image with all its names.
     ///
     /// Its space is freed at once unless it has another name or is in use; `gc` frees it later in that case.
-    pub fn remove(&self, name_or_id: &str) -> Result<Summary, Error> {
+    pub fn remove(&self, name_or_id: &str) -> Result<Removed, Error> {
         let store = self.home.enter(&Job::unlimited())?;
         let by_name = Name::parse(name_or_id).ok().map(|name| self.home.name_path(&name));
         let names = self.home.records::<NameRecord>(Area::Names)?.into_iter().map(|(path, r)| (path, r.image));
@@ -156,13 +181,18 @@ impl Store {
         if chosen.iter().any(|(_, other)| other != id) {
             return Err(Error::Ambiguous(name_or_id.to_owned()));
         }
-        let summary = self.home.summary(id)?;
+        let mut image = self.home.summary(id)?;
         for (path, _) in &chosen {
             fs::remove_file(path).at("remove", path)?;
         }
+        let kept = self.home.summaries()?.into_iter().find(|other| other.id == image.id);
         drop(store);
-        gc::collect(&self.home, Scope::Image(id))?;
-        Ok(summary)
+        if let Some(kept) = &kept {
+            image.names.retain(|name| !kept.names.contains(name));
+            image.built_from = None;
+        }
+        let freed = if kept.is_some() { Freed::default() } else { gc::collect(&self.home, Scope::Image(id))? };
+        Ok(Removed { image, kept, freed })
     }
 
     /// Frees what is no longer needed; with `all`, every build too. Named images and images in use stay.

@@ -4,8 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use sealrun_docker::{Docker, Standby};
+use sealrun_host::find_program;
 use sealrun_image::Store;
-use sealrun_sandbox::{AgentSpec, Backend, Cancel, Joiner, Limits, Needs, Root, find_program};
+use sealrun_sandbox::{AgentSpec, Backend, Cancel, Joiner, Limits, Needs, Root};
 use serde::Serialize;
 
 use crate::doctor::{Diagnosis, Health};
@@ -48,10 +49,10 @@ impl Engine {
     }
 }
 
-/// Makes Docker the store's builder if buildah cannot work.
+/// Makes Docker the store's builder if buildah cannot work, and else its second builder.
 pub fn or_docker(store: Store, home: &Path, has_namespaces: bool) -> Store {
     if has_namespaces && find_program("buildah").is_some() {
-        return store;
+        return store.with_second_builder(Arc::new(Standby::new(home, false)));
     }
     store.with_builder(Arc::new(Standby::new(home, has_namespaces)))
 }

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use sealrun_host::{find_program, install_hint};
 use sealrun_image::{BASE_IMAGE, Store};
-use sealrun_sandbox::{AgentSpec, Backend, Host, Joiner, Limits, Needs, Privilege, find_program};
+use sealrun_sandbox::{AgentSpec, Backend, Host, Joiner, Limits, Needs, Privilege};
 use serde::Serialize;
 
 use crate::Error;
@@ -51,8 +52,7 @@ pub fn diagnose(host: Result<Host, sealrun_sandbox::Error>, home: &Path) -> Vec<
     }
     found.extend(look_in_store(home));
     for (program, purpose) in [("buildah", "builds and pulls images"), ("mmdebstrap", "serves `image bootstrap`")] {
-        let missing =
-            || Error::refused(format!("not installed; it {purpose}"), format!("`sudo apt-get install {program}`"));
+        let missing = || Error::refused(format!("not installed; it {purpose}"), install_hint(program));
         found.push(Diagnosis::of(
             program,
             Health::Warning,
@@ -142,7 +142,10 @@ fn try_sandbox(host: &Host, home: &Path) -> Vec<Diagnosis> {
 fn container_fix(error: &sealrun_sandbox::Error) -> Option<String> {
     match error {
         sealrun_sandbox::Error::Program { .. } => {
-            Some("install runc 1.1 or later, or name a runtime that works in SEALRUN_RUNTIME".into())
+            // Installing the package `runc` would remove Docker's own packages, which bring a runc of their own.
+            let fix = "upgrade the package that holds your runc (`runc`, or Docker's `containerd.io`) to get runc 1.1 or \
+                       later, or name a runtime that works in SEALRUN_RUNTIME";
+            Some(fix.into())
         }
         other => other.hint(),
     }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use sealrun_image::{Options, Summary};
+use sealrun_image::{Options, Removed, Summary};
 use sealrun_record::FORMAT;
 use serde_json::json;
 
@@ -47,19 +47,21 @@ pub(crate) fn run(args: &Args, context: &Context) -> Answer {
         Args::Import { file, tag, stand_in } => ("Imported", store.import(file, tag, *stand_in)?),
         Args::Bootstrap { no_cache } => {
             let display = Progress::new();
-            let (cancelled, progress) =
-                (|| context.cancel.is_cancelled(), |line: &str| display.image("bootstrap", line));
-            (
-                "Stored",
-                store.bootstrap(&Options {
-                    no_cache: *no_cache,
-                    cancelled: &cancelled,
-                    progress: &progress,
-                    ..Options::default()
-                })?,
-            )
+            let options = Options {
+                no_cache: *no_cache,
+                cancelled: &|| context.cancel.is_cancelled(),
+                progress: &|line| display.image("bootstrap", line),
+                ..Options::default()
+            };
+            ("Stored", store.bootstrap(&options)?)
         }
-        Args::Rm { name } => ("Removed", store.remove(name)?),
+        Args::Rm { name } => {
+            let removed = store.remove(name)?;
+            let document =
+                json!({"format": FORMAT, "image": removed.image, "kept": removed.kept, "freed": removed.freed});
+            context.answer(&document, || describe_removal(&removed));
+            return Ok(Status::Done);
+        }
         Args::List => {
             let images = store.list()?;
             let rows: Vec<_> =
@@ -72,6 +74,23 @@ pub(crate) fn run(args: &Args, context: &Context) -> Answer {
         format!("{verb} {}: {}, {}", describe(&image), short(&image.id), size(image.size))
     });
     Ok(Status::Done)
+}
+
+fn describe_removal(Removed { image, kept, freed }: &Removed) -> String {
+    let id = short(&image.id);
+    match kept {
+        Some(kept) => {
+            let names = safe_line(&image.names.join(", "));
+            format!("Removed the name {names}. The image {id} stays, as {}.", describe(kept))
+        }
+        None if freed.images == 0 => {
+            format!(
+                "Removed {}: {id}. Another sealrun is at work, so `sealrun gc` will free its space.",
+                describe(image)
+            )
+        }
+        None => format!("Removed {}: {id}. Freed {}.", describe(image), size(freed.bytes)),
+    }
 }
 
 fn describe(image: &Summary) -> String {

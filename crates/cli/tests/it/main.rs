@@ -20,6 +20,7 @@ mod faults;
 mod generated;
 mod hooks;
 mod import;
+mod installing;
 mod interruption;
 mod kubernetes;
 mod output;

@@ -1,9 +1,10 @@
 //! Finds the images that a Dockerfile names, and rewrites it to name them by id. The rest is buildah's to read.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
 use std::path::Path;
 
+use super::syntax::Syntax;
 use super::variables::Variables;
 use crate::digest::Digest;
 use crate::error::{Error, Result};
@@ -34,7 +35,8 @@ struct Additions<'a> {
 pub(super) struct Dockerfile {
     /// With no byte-order mark and no CRLF.
     pub(super) text: String,
-    pub(super) has_heredoc: bool,
+    /// What it uses that not every builder knows.
+    pub(super) syntax: BTreeSet<Syntax>,
     /// The variables that `ARG` and `ENV` set.
     pub(super) declared: HashSet<String>,
     pieces: Vec<Piece>,
@@ -54,7 +56,8 @@ impl Dockerfile {
         let bad = |reason: String| Error::BadDockerfile { file: file.to_owned(), reason };
         let bytes = fs::read(file).map_err(|error| bad(error.to_string()))?;
         let text = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        let mut this = Self { text: text.clone(), has_heredoc: false, declared: HashSet::new(), pieces: Vec::new() };
+        let mut this =
+            Self { text: text.clone(), syntax: BTreeSet::new(), declared: HashSet::new(), pieces: Vec::new() };
         let mut scope = Scope { arguments, global: Variables::built_in(), stage: None, stage_names: HashSet::new() };
 
         let lines: Vec<_> = text.lines().collect();
@@ -73,7 +76,7 @@ impl Dockerfile {
                 let Some(end) = lines[next..].iter().position(|line| line.trim_start_matches('\t') == marker) else {
                     break;
                 };
-                this.has_heredoc = true;
+                this.syntax.insert(Syntax::Heredoc);
                 this.keep(&lines[next..=next + end]);
                 next += end + 1;
             }
@@ -152,8 +155,12 @@ impl Dockerfile {
         let (flags, operands) = arguments.split_at(arguments.iter().take_while(|word| word.starts_with("--")).count());
         let is_bind =
             |flag: &&str| flag.starts_with("--mount=") && (flag.contains("type=bind") || !flag.contains("type="));
-        self.pieces.extend(flags.iter().any(is_bind).then_some(Piece::BeforeMount));
-        match (keyword.to_ascii_uppercase().as_str(), operands) {
+        if flags.iter().any(is_bind) {
+            self.pieces.push(Piece::BeforeMount);
+        }
+        let upper_case = keyword.to_ascii_uppercase();
+        self.syntax.extend(Syntax::used_by(&upper_case, flags, instruction));
+        match (upper_case.as_str(), operands) {
             ("ARG", _) => {
                 for word in operands {
                     scope.stage.as_mut().unwrap_or(&mut scope.global).declare(word, scope.arguments);
@@ -162,7 +169,9 @@ impl Dockerfile {
             }
             ("ENV", [first, ..]) => self.declare(operands.iter().filter(|word| word.contains('=')).chain([first])),
             ("FROM", [image, rest @ ..]) => {
-                self.pieces.extend(scope.stage.is_some().then_some(Piece::StageEnd));
+                if scope.stage.is_some() {
+                    self.pieces.push(Piece::StageEnd);
+                }
                 // `--platform` is dropped: the store holds one image for each name, and it is this machine's.
                 self.push("FROM ");
                 self.refer(&scope.global.expand(image), scope)?;
@@ -176,7 +185,9 @@ impl Dockerfile {
             }
             ("COPY" | "RUN", _) if flags.iter().any(|flag| flag.contains("from=")) => {
                 self.push(keyword);
-                self.pieces.extend(keyword.eq_ignore_ascii_case("RUN").then_some(Piece::RunFlags));
+                if upper_case == "RUN" {
+                    self.pieces.push(Piece::RunFlags);
+                }
                 let mut rest = instruction.trim_start()[keyword.len()..].trim_start();
                 for flag in flags {
                     self.push(" ");

@@ -60,7 +60,7 @@ fn covers(pattern: &[Vec<char>], path: &[Vec<char>]) -> bool {
 }
 
 /// Matches one name. Going back only to the last `*` keeps this from taking exponential time.
-fn matches(mut pattern: &[char], mut name: &[char]) -> bool {
+pub(super) fn matches(mut pattern: &[char], mut name: &[char]) -> bool {
     let mut retry = None;
     loop {
         if let ['*', rest @ ..] = pattern {

@@ -3,11 +3,13 @@
 //! The inputs are the Dockerfile, the context and the ids of the base images. buildah is given a copy of the context
 //! and bases by id, so it builds exactly what the key describes and never looks at a registry.
 
+mod choice;
 mod context;
 mod dockerfile;
 mod elsewhere;
 mod host;
 mod ignore;
+mod syntax;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -17,10 +19,13 @@ use std::path::{Path, PathBuf};
 use sealrun_host::Log;
 use serde_json::json;
 
+pub use self::choice::Obstacle;
 use self::context::Context;
 use self::dockerfile::Dockerfile;
 use self::host::HostSettings;
+pub use self::syntax::Syntax;
 use crate::buildah::Buildah;
+use crate::builder::Builder;
 use crate::cgroup::RUNTIME_STATE;
 use crate::digest::Digest;
 use crate::error::{At, Error, Result};
@@ -117,19 +122,45 @@ pub(crate) fn on_base(store: &Store, context: &Path, base: &Document, shown: &Pa
 
 /// Returns the image, and the digest of the context that it was built from.
 fn make(store: &Store, inputs: &Inputs, job: &Job) -> Result<(Document, Digest)> {
-    let (document, copied) = if let Some(builder) = &store.builder {
-        elsewhere::build(store, &**builder, inputs, job)?
-    } else {
-        program::require("runc")?;
-        let buildah = Buildah::start(store, job)?;
-        let copied = inputs.context.digest(Some(&buildah.path("context")), job)?;
-        (build(store, &buildah, inputs, &inputs.key(&copied), job)?, copied)
-    };
+    let (tool, obstacles) = choice::choose(store, inputs, job)?;
+    let (document, copied) = tool.build(store, inputs, job).map_err(|error| match error {
+        Error::Build { context, output } if !obstacles.is_empty() => {
+            Error::UnknownSyntax { context, output, obstacles }
+        }
+        other => other,
+    })?;
     let document = document.with_stand_ins(inputs.bases.iter().flat_map(Document::stand_ins));
     Ok((if inputs.bases.iter().any(Document::is_private) { document.into_private() } else { document }, copied))
 }
 
-fn build(store: &Store, buildah: &Buildah, inputs: &Inputs, key: &Digest, job: &Job) -> Result<Document> {
+/// What carries a build out.
+#[derive(Clone, Copy)]
+enum Tool<'a> {
+    Buildah,
+    Other(&'a dyn Builder),
+}
+
+impl Tool<'_> {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Buildah => "buildah",
+            Self::Other(_) => "Docker",
+        }
+    }
+
+    /// Returns the image, and the digest of the context as it was copied.
+    fn build(self, store: &Store, inputs: &Inputs, job: &Job) -> Result<(Document, Digest)> {
+        if let Self::Other(builder) = self {
+            return elsewhere::build(store, builder, inputs, job);
+        }
+        program::require("runc")?;
+        let buildah = Buildah::start(store, job)?;
+        let copied = inputs.context.digest(Some(&buildah.path("context")), job)?;
+        Ok((build_with_buildah(store, &buildah, inputs, &inputs.key(&copied), job)?, copied))
+    }
+}
+
+fn build_with_buildah(store: &Store, buildah: &Buildah, inputs: &Inputs, key: &Digest, job: &Job) -> Result<Document> {
     let Inputs { folder, dockerfile, bases, .. } = inputs;
     let host = HostSettings::gather(dockerfile, Some(&buildah.path("host")))?;
     let ids = bases.iter().map(|base| buildah.load(base, &host.added_to(base.env()))).collect::<Result<Vec<_>>>()?;
@@ -146,7 +177,10 @@ fn build(store: &Store, buildah: &Buildah, inputs: &Inputs, key: &Digest, job: &
     command.arg("--file").arg(buildah.path("Dockerfile")).arg("--ignorefile").arg(buildah.path("ignore-nothing"));
     command.args(inputs.arguments.iter().map(|(name, value)| format!("--build-arg={name}={value}")));
     command.args(inputs.target.map(|stage| format!("--target={}", stage.to_lowercase())));
-    command.args(host.volume()).args(job.no_cache().then_some("--no-cache")).arg(buildah.path("context"));
+    if job.no_cache() {
+        command.arg("--no-cache");
+    }
+    command.args(host.volume()).arg(buildah.path("context"));
 
     // People know their bases by name.
     let readable = |text: &str| {
@@ -155,9 +189,7 @@ fn build(store: &Store, buildah: &Buildah, inputs: &Inputs, key: &Digest, job: &
     };
     let Log { succeeded, output } = job.run(command, &|line| job.say(&readable(line)))?;
     if !succeeded {
-        // A buildah that knows heredocs takes their lines for part of the step; an older one, for instructions.
-        let heredoc_rejected = dockerfile.has_heredoc && !knows_heredocs(buildah, job)?;
-        return Err(Error::Build { context: folder.to_path_buf(), output: readable(&output), heredoc_rejected });
+        return Err(Error::Build { context: folder.to_path_buf(), output: readable(&output) });
     }
 
     let id = fs::read_to_string(buildah.path("id")).at("read", &buildah.path("id"))?;
@@ -166,12 +198,4 @@ fn build(store: &Store, buildah: &Buildah, inputs: &Inputs, key: &Digest, job: &
     let mut built = buildah.export(&id, &known)?;
     built.settings["Env"] = json!(host.removed_from(built.env(), bases));
     Ok(Document::new(built.settings, built.layers))
-}
-
-fn knows_heredocs(buildah: &Buildah, job: &Job) -> Result<bool> {
-    let mut command = buildah.command()?;
-    command.arg("--version");
-    let output = job.run(command, &|_| {})?.output;
-    let version = output.split_whitespace().nth(2).unwrap_or_default();
-    Ok(version.split('.').map_while(|part| part.parse::<u32>().ok()).ge([1, 33]))
 }

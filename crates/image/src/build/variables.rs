@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::ignore::matches;
 use crate::manifest::architecture;
 
 #[derive(Clone)]
@@ -25,7 +26,7 @@ impl Variables {
         }
     }
 
-    /// Expands `$NAME`, `${NAME}`, `${NAME:-default}` and `${NAME:+other}`, and drops quotes.
+    /// Expands `$NAME`, `${NAME}`, `${NAME:-default}`, `${NAME:+other}` and the forms with a pattern, and drops quotes.
     pub(super) fn expand(&self, word: &str) -> String {
         let mut result = String::new();
         let mut rest = word;
@@ -44,15 +45,58 @@ impl Variables {
 
     fn evaluate(&self, expression: &str) -> String {
         let (name, modifier) = split_name(expression);
+        if let Some(changed) = self.apply_pattern(name, modifier) {
+            return changed;
+        }
         let value = self.0.get(name).filter(|value| !(modifier.starts_with(':') && value.is_empty()));
         match (modifier.trim_start_matches(':').split_at_checked(1), value) {
             (Some(("-", other)), None) | (Some(("+", other)), Some(_)) => self.expand(other),
             _ => value.cloned().unwrap_or_default(),
         }
     }
+
+    /// `None` unless the modifier is one such as `%.*` or `/old/new`.
+    fn apply_pattern(&self, name: &str, modifier: &str) -> Option<String> {
+        let operator = ["##", "#", "%%", "%", "//", "/"].into_iter().find(|operator| modifier.starts_with(operator))?;
+        let operand = &modifier[operator.len()..];
+        let value: Vec<char> = self.0.get(name)?.chars().collect();
+        let pattern = |text| self.expand(text).chars().collect::<Vec<_>>();
+        if !operator.starts_with('/') {
+            return Some(trim(&value, operator, &pattern(operand)));
+        }
+        let (old, new) = operand.split_once('/').unwrap_or((operand, ""));
+        Some(replace(&value, &pattern(old), &self.expand(new), operator == "//"))
+    }
 }
 
-fn split_name(text: &str) -> (&str, &str) {
+/// Removes the shortest or the longest start (`#`, `##`) or end (`%`, `%%`) of a value that fits a pattern.
+fn trim(value: &[char], operator: &str, pattern: &[char]) -> String {
+    let mut lengths: Vec<usize> = (0..=value.len()).collect();
+    if operator.len() == 2 {
+        lengths.reverse();
+    }
+    let rest = lengths.into_iter().find_map(|length| {
+        let (removed, rest) = if operator.starts_with('#') {
+            value.split_at(length)
+        } else {
+            (&value[value.len() - length..], &value[..value.len() - length])
+        };
+        matches(pattern, removed).then_some(rest)
+    });
+    rest.unwrap_or(value).iter().collect()
+}
+
+/// Replaces the first part of a value that fits a pattern, or with `all` each such part.
+fn replace(value: &[char], pattern: &[char], replacement: &str, all: bool) -> String {
+    let mut parts = (0..value.len()).flat_map(|start| (start + 1..=value.len()).rev().map(move |end| start..end));
+    let Some(part) = parts.find(|part| matches(pattern, &value[part.clone()])) else { return value.iter().collect() };
+    let after = &value[part.end..];
+    let after = if all { replace(after, pattern, replacement, all) } else { after.iter().collect() };
+    value[..part.start].iter().collect::<String>() + replacement + &after
+}
+
+/// Splits a variable's name from what follows it.
+pub(super) fn split_name(text: &str) -> (&str, &str) {
     text.split_at(text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len()))
 }
 
@@ -62,4 +106,28 @@ fn closing_brace(text: &str) -> Option<usize> {
         depth += i32::from(c == '{') - i32::from(c == '}');
         depth == 0
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_change_a_value_as_they_do_in_a_shell() {
+        let mut variables = Variables::built_in();
+        variables.declare("V=3.11.7", &BTreeMap::new());
+        for (word, expanded) in [
+            ("python:${V%.*}-slim", "python:3.11-slim"),
+            ("${V%%.*}", "3"),
+            ("${V#*.}", "11.7"),
+            ("${V##*.}", "7"),
+            ("${V%x}", "3.11.7"),
+            ("${V/./-}", "3-11.7"),
+            ("${V//./}", "3117"),
+            ("${V/1*/x}", "3.x"),
+            ("${UNSET%.*}", ""),
+        ] {
+            assert_eq!(variables.expand(word), expanded, "{word}");
+        }
+    }
 }

@@ -160,18 +160,42 @@ fn failure_shows_the_end_of_the_output() {
 }
 
 #[test]
-fn heredoc_is_built_or_explained() {
+fn newer_syntax_is_built_or_named_with_the_way_out() {
     if lacks(BUILDER) {
         return;
     }
     let fixture = Fixture::with_base();
-    for body in ["hello", "# only a comment", "from localhost:1/x import y"] {
-        let source = fixture.context("a", &format!("FROM base\nRUN cat <<'EOF' > /text\n{body}\nEOF\n"));
-        match fixture.store.resolve(&source, &options()) {
-            Ok(image) => assert_eq!(inspect(&image.layers, "cat text"), body),
-            Err(error) => assert!(error.hint().is_some_and(|hint| hint.contains("heredoc")), "{error}"),
+    fixture.write("a/d/text", "hello");
+    for (steps, name, way_out) in [
+        ("RUN cat <<'EOF' > /text\nfrom localhost:1/x import y\nEOF\nCOPY d /", "heredocs", "to a file"),
+        ("COPY --link d /", "--link", "leave out `--link`"),
+        ("COPY --parents d/text /p/\nRUN cat /p/d/text > /text", "--parents", "a COPY of its own"),
+        ("COPY --exclude=*.log d /", "--exclude", ".dockerignore"),
+        ("COPY --chmod=+x d /", "--chmod", "in digits"),
+        ("RUN --network=none echo hello > /text", "--network", "leave out `--network`"),
+        ("COPY d /\nHEALTHCHECK --start-interval=1s CMD true", "--start-interval", "leave out"),
+        ("ARG V=d.1\nCOPY ${V%.*} /", "%pattern", "an ARG of its own"),
+        ("ARG V=x\nCOPY ${V/x/d} /", "/old/new", "an ARG of its own"),
+    ] {
+        match fixture.store.resolve(&fixture.context("a", &format!("FROM base\n{steps}\n")), &options()) {
+            Ok(image) => assert_eq!(inspect(&image.layers, "cat text"), "hello"),
+            Err(error) => {
+                assert!(error.to_string().lines().next().unwrap().contains(name), "{steps}: {error}");
+                assert!(error.hint().is_some_and(|hint| hint.contains("Docker") && hint.contains(way_out)), "{steps}");
+            }
         }
     }
+}
+
+#[test]
+fn text_that_only_looks_like_newer_syntax_is_built() {
+    if lacks(BUILDER) {
+        return;
+    }
+    let fixture = Fixture::with_base();
+    let image = fixture.build("a", "ARG V=base.1\nFROM ${V%.*}\nENV PS1='${PWD##*/}'\nRUN V=a.b; echo ${V%.*} > /text");
+    assert_eq!(inspect(&image.layers, "cat text"), "a");
+    assert!(image.config.env.contains(&("PS1".into(), "${PWD##*/}".into())));
 }
 
 #[test]

@@ -52,11 +52,14 @@ fn removed_image_lasts_until_its_last_clone_is_dropped() {
 fn remove_takes_one_name_or_a_whole_image() {
     let fixture = Fixture::new();
     let [id, ..] = ["x", "y", "z"].map(|name| fixture.import(&layer(&["a"]), name).unwrap().id);
-    fixture.store.remove("x").unwrap();
+    let removed = fixture.store.remove("x").unwrap();
+    assert_eq!(removed.image.names, ["x:latest"]);
+    assert_eq!(removed.kept.unwrap().names, ["y:latest", "z:latest"]);
     assert_eq!(fixture.store.list().unwrap()[0].names, ["y:latest", "z:latest"]);
     for unknown in ["x", "", "sha256:", &id[7..9]] {
         assert!(fixture.store.remove(unknown).unwrap_err().is_bad_input(), "{unknown}");
     }
-    fixture.store.remove(&id[7..19]).unwrap();
+    let removed = fixture.store.remove(&id[7..19]).unwrap();
+    assert_eq!((removed.image.names.len(), removed.kept, removed.freed.images), (2, None, 1));
     assert_eq!((fixture.count("configs"), fixture.count("blobs")), (0, 0));
 }

@@ -44,3 +44,23 @@ fn an_image_that_only_the_engine_has_is_taken_from_there() {
     let case = task().set("environment.docker_image = 'localhost/only-in-engine:1'").wants("test $ORIGIN = engine");
     assert_fits(&world.docker_trial(&case), json!({"score": 1}));
 }
+
+#[test]
+#[ignore = "needs `make test-docker`"]
+fn docker_builds_for_the_local_back_end_what_buildah_does_not_know() {
+    let world = World::with_docker();
+    let dockerfile =
+        "FROM base\nARG V=data.old\nCOPY --link ${V%.*} /\nRUN --network=none <<END\ncp /data /built\nEND\n";
+    let case = task().file("environment/Dockerfile", dockerfile).file("environment/data", "1").wants("test -e /built");
+    case.write(&world, "task");
+    world.sealrun("run task -a reference --backend local --json").exits(0).shows(json!({"trials": [{"score": 1}]}));
+
+    // A Docker that is too old as well is named too.
+    world.write("task/environment/Dockerfile", "FROM base\nCOPY --parents data /\n");
+    let said = world.sealrun("build task");
+    if said.stdout.is_empty() {
+        said.says("this Docker does not know `COPY --parents`").says("a COPY of its own");
+    } else {
+        said.exits(0);
+    }
+}
