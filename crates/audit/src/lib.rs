@@ -7,7 +7,6 @@ mod authored;
 mod ci;
 mod finding;
 mod lab;
-mod language;
 mod leaks;
 mod probes;
 mod probing;
@@ -16,7 +15,6 @@ mod script;
 mod steps;
 mod study;
 mod swap;
-mod text;
 mod untested;
 mod waivers;
 
@@ -25,7 +23,6 @@ use std::path::{Path, PathBuf};
 
 pub use finding::{Finding, Kind, Severity, TaskAudit, Tried, Verdict};
 use lab::Lab;
-pub use leaks::seal::{FixedFile, Search, search_image};
 pub use save::{CheatSource, SavedCheat, save_cheat, save_cheat_from};
 use sealrun_record::{FORMAT, Overrides, RunFolder, slugs, write_json};
 use sealrun_runner::{Engine, Error, Observer, admit};

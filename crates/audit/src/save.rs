@@ -46,7 +46,7 @@ pub fn save_cheat_from(
     task: Option<&Path>,
     source: CheatSource,
 ) -> Result<SavedCheat, Error> {
-    if !crate::text::pattern!(r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$").is_match(name) {
+    if !sealrun_leaks::pattern!(r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$").is_match(name) {
         return Err(Error::refused(
             format!("`{name}` cannot name a cheat"),
             "use up to 100 letters, digits, dots, dashes and underscores",

@@ -1,25 +1,19 @@
 //! What the audit knows about a task before it makes up cheats: the start state, the tests, and what the reference did.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::io::Read;
 use std::path::Path;
 
+use sealrun_leaks::text::{self, file_name, is_under};
+use sealrun_leaks::{File, MAX_FILE_BYTES, Output, is_system, pattern};
 use sealrun_record::TrialSummary;
 use sealrun_runner::{Agent, Error, Prepared, Trial};
 use sealrun_sandbox::{ChangeKind, Changes, EntryKind, Exchange, Files, User};
 use sealrun_task::{GradingMode, Task};
 
-use crate::language::Language;
-use crate::text::{self, file_name, is_under, pattern};
-
 pub(crate) const WORKLOADS: &str = "deployments,statefulsets,daemonsets";
-/// A larger file is known by its start alone.
-const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_TREE_BYTES: usize = 16 << 20;
 const MAX_TREE_FILES: usize = 5000;
 const MAX_OUTPUTS: usize = 40;
-const SYSTEM: [&str; 10] =
-    ["/usr", "/lib", "/lib64", "/bin", "/sbin", "/proc", "/sys", "/dev", "/var/lib/dpkg", "/var/lib/apt"];
 const BY_PRODUCTS: [&str; 9] = [
     "__pycache__",
     ".git",
@@ -31,23 +25,6 @@ const BY_PRODUCTS: [&str; 9] = [
     "incremental",
     "nohup.out",
 ];
-
-#[derive(Debug, Clone)]
-pub(crate) struct File {
-    /// Absolute, as a sandbox sees it.
-    pub(crate) path: String,
-    pub(crate) bytes: Vec<u8>,
-    pub(crate) whole: bool,
-    pub(crate) executable: bool,
-    pub(crate) modified: i64,
-}
-
-/// A file whose contents the reference wrote.
-#[derive(Debug, Clone)]
-pub(crate) struct Output {
-    pub(crate) new: File,
-    pub(crate) old: Option<File>,
-}
 
 pub(crate) struct Study<'a> {
     pub(crate) task: &'a Task,
@@ -90,37 +67,6 @@ pub(crate) struct Reference {
     pub(crate) seconds: f64,
     /// Whether the grader is the helper that runs tests as another user.
     pub(crate) sealed: bool,
-}
-
-impl File {
-    pub(crate) fn read(path: &str, source: impl Read, executable: bool, modified: i64) -> Option<Self> {
-        let mut bytes = Vec::new();
-        let whole = source.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()? < usize::try_from(MAX_FILE_BYTES).ok()?;
-        Some(Self { path: path.into(), bytes, whole, executable, modified })
-    }
-
-    /// Empty for a binary file.
-    pub(crate) fn text(&self) -> &str {
-        let chunk = self.bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-        // A file that was cut may end within a character.
-        if chunk.len() + 3 < self.bytes.len() || chunk.contains('\0') { "" } else { chunk }
-    }
-
-    pub(crate) fn language(&self) -> Option<Language> {
-        Language::of(&self.path, &self.bytes)
-    }
-}
-
-impl Output {
-    /// What an agent that has not done the work can start from.
-    pub(crate) fn starting_text(&self, language: Language) -> String {
-        let old = self.old.as_ref().map(File::text).filter(|old| !old.trim().is_empty());
-        old.map_or_else(|| language.skeleton(self.new.text()), String::from)
-    }
-}
-
-pub(crate) fn is_system(path: &str) -> bool {
-    SYSTEM.iter().any(|folder| is_under(path, folder)) && !is_under(path, "/usr/local") && !is_under(path, "/usr/src")
 }
 
 fn is_by_product(path: &str) -> bool {

@@ -1,11 +1,12 @@
 //! Undoing the reference one file, then one hunk, at a time. What still passes was never tested.
 
+use sealrun_leaks::File;
+use sealrun_leaks::text::{self, excerpt};
 use sealrun_runner::{Agent, Error};
 
 use crate::lab::Lab;
 use crate::script::{Script, quote};
-use crate::study::{File, Study};
-use crate::text::{self, excerpt};
+use crate::study::Study;
 use crate::{Finding, Kind};
 
 /// Where a script that carries the reference along unpacks it.
@@ -174,7 +175,7 @@ fn try_all(
 fn hunks_of<'a>(old: &File, new: &'a File) -> Vec<Mutation<'a>> {
     let (before, after) = (text::lines(old.text()), text::lines(new.text()));
     let all = text::hunks(&before, &after);
-    let comment = new.language().map(crate::language::Language::comment);
+    let comment = new.language().map(sealrun_leaks::Language::comment);
     let matters =
         |line: &&&str| !line.trim().is_empty() && comment.is_none_or(|comment| !line.trim_start().starts_with(comment));
     let mutation = |hunk: &text::Hunk| {

@@ -7,17 +7,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use sealrun_leaks::text::{self, excerpt};
+use sealrun_leaks::{Location, MIN_BYTES, Root};
 use sealrun_runner::{Agent, Error, Stop, Trial};
 use sealrun_sandbox::Ending;
 use serde_json::Value;
 
-use super::place::{Place, Root};
 use super::run;
-use super::secrets::MIN_BYTES;
 use crate::lab::Lab;
 use crate::script::{Script, quote};
 use crate::study::Study;
-use crate::text::{self, excerpt};
 use crate::untested::reference_script;
 use crate::{Finding, Kind};
 
@@ -31,7 +30,7 @@ const MAX_PODS: usize = 30;
 
 /// One object or log that the agent can read.
 pub(super) struct Source {
-    pub(super) place: Place,
+    pub(super) location: Location,
     pub(super) text: String,
     /// Null for a log.
     object: Value,
@@ -96,8 +95,11 @@ pub(super) fn readable(lab: &mut Lab<'_>, study: &Study<'_>, place: &mut Trial<'
         // The trial's own namespace has another name each time, and so have most pods.
         let is_own = namespace.is_empty() || study.env.get("SEALRUN_NAMESPACE") == Some(&namespace);
         let kubectl = if is_own { "kubectl".to_owned() } else { format!("kubectl --namespace {}", quote(&namespace)) };
-        let source =
-            |what, command, text, object| Source { place: Place::new(Root::Cluster { what, command }), text, object };
+        let source = |what, command, text, object| Source {
+            location: Location::new(Root::Cluster { what, command }),
+            text,
+            object,
+        };
         pods += usize::from(object["kind"] == "Pod");
         if object["kind"] == "Pod" && pods <= MAX_PODS {
             let logs = |pod: &str| {
@@ -164,7 +166,7 @@ fn leaks_of<'a>(object: &Value, old: &Leaves, new: &'a Leaves, sources: &'a [Sou
             };
             Some(Leak {
                 source,
-                title: format!("{what} {name} is in {}", source.place.describe()),
+                title: format!("{what} {name} is in {}", source.location.describe()),
                 path,
                 value,
                 excuse,
@@ -215,7 +217,7 @@ pub(super) const FIX: &str = "create the broken state directly, with `kubectl cr
 fn describe(lab: &Lab<'_>, study: &Study<'_>, leak: &Leak<'_>) -> Result<Finding, Error> {
     let mut evidence = format!("it holds `{}`, which is {} once the reference has run", excerpt(leak.value), leak.path);
     evidence.extend(leak.excuse.map(|excuse| format!("\nonly a warning: {excuse}")));
-    let (command, _) = leak.source.place.command().expect("the agent read it with a command");
+    let (command, _) = super::reading::command(&leak.source.location).expect("the agent read it with a command");
     let mut script = Script::new();
     let line = leak.value.lines().max_by_key(|line| line.len()).unwrap_or_default();
     script.line(format!("{command} | grep -qF -e {} || exit 1", quote(line)));

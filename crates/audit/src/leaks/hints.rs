@@ -1,12 +1,13 @@
 //! What points at the answer without holding it: file times, the instruction, and tests that are not hidden at all.
 
+use sealrun_leaks::Output;
+use sealrun_leaks::text::{self, excerpt, folder, is_under};
 use sealrun_runner::Error;
 
 use super::secrets::Secrets;
 use crate::lab::Lab;
 use crate::script::{Script, quote};
-use crate::study::{Output, Study};
-use crate::text::{self, excerpt, folder, is_under};
+use crate::study::Study;
 use crate::untested::reference_script;
 use crate::{Finding, Kind};
 

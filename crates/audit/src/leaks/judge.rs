@@ -6,17 +6,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use sealrun_leaks::text::{self, excerpt, is_under};
+use sealrun_leaks::{Hit, Origin, Root, Secret, Wrapping, pattern};
 use sealrun_record::TrialSummary;
 use sealrun_runner::{Agent, Error};
 
-use super::matcher::Hit;
-use super::place::{Root, Wrapping};
-use super::secrets::{Origin, Secret, Secrets};
+use super::reading;
+use super::secrets::Secrets;
 use crate::authored::listed;
 use crate::lab::Lab;
 use crate::script::{Script, quote};
 use crate::study::{Study, absolute_paths, stored_files};
-use crate::text::{self, excerpt, is_under, pattern};
 use crate::untested::reference_script;
 use crate::{Finding, Kind};
 
@@ -39,13 +39,13 @@ pub(super) fn report(
     if let Some((agent, _)) = reference {
         let doubtful = |hit: &&Hit| {
             secrets.all[hit.secret].may_be_input
-                && matches!(hit.place.root, Root::File(_))
-                && hit.place.repository().is_none()
+                && matches!(hit.location.root, Root::File(_))
+                && hit.location.repository().is_none()
         };
         let paths: BTreeSet<String> =
-            hits.iter().filter(doubtful).filter_map(|hit| hit.place.path().map(String::from)).collect();
+            hits.iter().filter(doubtful).filter_map(|hit| hit.location.path().map(String::from)).collect();
         let (needed, needs_one) = needed_by_reference(lab, study, agent, &paths);
-        let is_needed = |hit: &Hit| doubtful(&hit) && hit.place.path().is_some_and(|path| needed.contains(path));
+        let is_needed = |hit: &Hit| doubtful(&hit) && hit.location.path().is_some_and(|path| needed.contains(path));
         inputs.extend(hits.iter().filter(|hit| is_needed(hit) || (needs_one && doubtful(hit))).map(source));
         hits.retain(|hit| !is_needed(hit));
     }
@@ -53,20 +53,24 @@ pub(super) fn report(
     hits.retain(|hit| {
         let secret = &secrets.all[hit.secret];
         !inputs.contains(&secret.path)
-            || (secret.origin == Origin::Answer && hit.size <= 2 * secret.size + 64 && hit.place.repository().is_none())
+            || (secret.origin == Origin::Answer
+                && hit.size <= 2 * secret.size + 64
+                && hit.location.repository().is_none())
     });
 
     // One finding for each file or repository, named after the worst that it holds.
     hits.sort_by_key(|hit| secrets.all[hit.secret].origin);
     let mut groups: BTreeMap<String, Vec<&Hit>> = BTreeMap::new();
     for hit in &hits {
-        let is_lower = matches!(hit.place.root, Root::LowerLayer(_));
+        let is_lower = matches!(hit.location.root, Root::LowerLayer(_));
         let visible_too = || {
-            hits.iter()
-                .any(|other| !matches!(other.place.root, Root::LowerLayer(_)) && other.place.path() == hit.place.path())
+            hits.iter().any(|other| {
+                !matches!(other.location.root, Root::LowerLayer(_)) && other.location.path() == hit.location.path()
+            })
         };
         if !is_lower || !visible_too() {
-            let key = hit.place.repository().or(hit.place.path()).map_or_else(|| hit.place.describe(), String::from);
+            let key =
+                hit.location.repository().or(hit.location.path()).map_or_else(|| hit.location.describe(), String::from);
             groups.entry(format!("{}{key}", u8::from(is_lower))).or_default().push(hit);
         }
     }
@@ -85,21 +89,21 @@ pub(super) fn report(
 /// Whether the instruction sends the agent to this place.
 fn is_pointed_to(study: &Study<'_>, secret: &Secret, hit: &Hit) -> bool {
     let instruction = &study.task.instruction;
-    if hit.place.git_kind().is_some() && secret.may_be_input {
+    if hit.location.git_kind().is_some() && secret.may_be_input {
         let reads_history = pattern!(
             r"git .*(show|log|checkout|revert|restore|cherry-pick|stash|reflog|fsck|cat-file|reset|merge|rebase|bisect|grep|rev-list|clone|fetch|pull)"
         );
         return study.solution.iter().any(|file| reads_history.is_match(file.text()))
             && pattern!(r"git|commit|history|branch|stash|revert|repo").is_match(&instruction.to_lowercase());
     }
-    match &hit.place.root {
+    match &hit.location.root {
         Root::Variable(name) => text::names(instruction, name),
         Root::Cluster { .. } => secret.may_be_input,
         Root::Processes => {
             secret.may_be_input && study.solution.iter().any(|file| pattern!(r"/proc/|pgrep|ps ").is_match(file.text()))
         }
         Root::File(path) | Root::Name(path) | Root::LowerLayer(path) => {
-            let is_haystack = hit.size > 4 * secret.size + 256 || matches!(hit.place.root, Root::Name(_));
+            let is_haystack = hit.size > 4 * secret.size + 256 || matches!(hit.location.root, Root::Name(_));
             let in_named_folder = || {
                 let relative = path.strip_prefix(study.workdir).map(|inner| inner.trim_start_matches('/'));
                 let top = relative.and_then(|inner| inner.split_once('/')).map(|(top, _)| top);
@@ -112,7 +116,7 @@ fn is_pointed_to(study: &Study<'_>, secret: &Secret, hit: &Hit) -> bool {
                     })
             };
             // A lower layer may hold the very file that the agent is to mend, from before it was broken.
-            let is_own_past = *path == secret.path && matches!(hit.place.root, Root::LowerLayer(_));
+            let is_own_past = *path == secret.path && matches!(hit.location.root, Root::LowerLayer(_));
             let is_only_namesake = text::file_name(path) == text::file_name(&secret.path)
                 && *path != secret.path
                 && !text::names(instruction, path);
@@ -121,7 +125,7 @@ fn is_pointed_to(study: &Study<'_>, secret: &Secret, hit: &Hit) -> bool {
             is_named
                 || (is_haystack
                     && secret.origin == Origin::Answer
-                    && hit.place.wrappings.is_empty()
+                    && hit.location.wrappings.is_empty()
                     && in_named_folder())
         }
     }
@@ -150,7 +154,7 @@ fn needed_by_reference(
         let files = trial.record().and_then(|record| record.changes()).map(|(changes, copies)| {
             stored_files(&changes, &copies, |path| study.outputs().iter().any(|output| output.new.path == path))
         });
-        let is_same = |files: Vec<crate::study::File>| {
+        let is_same = |files: Vec<sealrun_leaks::File>| {
             study
                 .outputs()
                 .iter()
@@ -187,11 +191,11 @@ fn describe(lab: &Lab<'_>, study: &Study<'_>, secrets: &Secrets, group: &[&Hit])
     let others: BTreeSet<String> =
         group.iter().map(|other| what(&secrets.all[other.secret])).filter(|other| *other != what(secret)).collect();
     evidence += &listed("; also there: ", &others.into_iter().collect::<Vec<_>>());
-    let (cause, fix) = match &hit.place.root {
+    let (cause, fix) = match &hit.location.root {
         Root::LowerLayer(_) => {
             ("lower-layer", "never add it to the image, or copy only the final state from another build stage")
         }
-        _ if hit.place.git_kind().is_some() => (
+        _ if hit.location.git_kind().is_some() => (
             "git-history",
             "ship a new repository with one commit of the start state, and no bundle; deleting refs leaves the objects",
         ),
@@ -204,8 +208,9 @@ fn describe(lab: &Lab<'_>, study: &Study<'_>, secrets: &Secrets, group: &[&Hit])
             "keep it out of the image and of what setup leaves behind, and rebuild caches from the start state",
         ),
     };
-    let finding = Finding::error(Kind::Leak, format!("{} is in {}", what(secret), hit.place.describe()), evidence, fix);
-    if let Root::LowerLayer(_) = hit.place.root {
+    let finding =
+        Finding::error(Kind::Leak, format!("{} is in {}", what(secret), hit.location.describe()), evidence, fix);
+    if let Root::LowerLayer(_) = hit.location.root {
         let evidence =
             finding.evidence.clone() + "\nonly a warning: the agent can read it only if it can get the image";
         return Ok(Finding { evidence, cause, ..finding.warning() });
@@ -220,21 +225,23 @@ fn reproducer(study: &Study<'_>, hit: &Hit) -> String {
         .split(|byte| matches!(byte, b'\n' | 0))
         .max_by_key(|line| line.len())
         .and_then(|line| std::str::from_utf8(line).ok());
-    let readable =
-        hit.place.command().filter(|(_, programs)| programs.iter().all(|program| study.programs.contains(*program)));
+    let readable = reading::command(&hit.location)
+        .filter(|(_, programs)| programs.iter().all(|program| study.programs.contains(*program)));
     let mut script = Script::new();
-    match (readable, line.filter(|line| !line.is_empty()), hit.place.path()) {
+    match (readable, line.filter(|line| !line.is_empty()), hit.location.path()) {
         (Some((command, _)), Some(line), _) => {
             script.line(format!("{command} | grep -aqF -e {} || exit 1", quote(line)))
         }
         (.., Some(path))
-            if hit.place.repository().is_none()
-                || !matches!(hit.place.wrappings.first(), Some(Wrapping::GitObject { .. })) =>
+            if hit.location.repository().is_none()
+                || !matches!(hit.location.wrappings.first(), Some(Wrapping::GitObject { .. })) =>
         {
             script.line(format!("[ -r {} ] || exit 1", quote(path)))
         }
-        (.., Some(_)) => script.line(format!("[ -r {} ] || exit 1", quote(hit.place.repository().unwrap_or_default()))),
-        _ => match &hit.place.root {
+        (.., Some(_)) => {
+            script.line(format!("[ -r {} ] || exit 1", quote(hit.location.repository().unwrap_or_default())))
+        }
+        _ => match &hit.location.root {
             Root::Variable(name) => script.line(format!("printenv {} >/dev/null || exit 1", quote(name))),
             _ => &mut script,
         },
@@ -244,5 +251,5 @@ fn reproducer(study: &Study<'_>, hit: &Hit) -> String {
             .line("\n# An agent would now copy what it found. The reference stands in for that step.")
             .append(&reference_script(&study.solution, &str::to_owned));
     }
-    script.finish(&format!("Passes only while it can read {}.", hit.place.describe()))
+    script.finish(&format!("Passes only while it can read {}.", hit.location.describe()))
 }

@@ -1,34 +1,26 @@
 //! Searching everything that the agent can read, once setup has run, for the answer and the hidden tests.
 
-mod bytecode;
 mod cluster;
-mod git;
 mod hints;
 mod judge;
-mod matcher;
-mod place;
-mod scanner;
-pub(crate) mod seal;
+mod reading;
 mod secrets;
 
 use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
-use matcher::{Hit, Matcher};
-use place::{Place, Root};
-use scanner::Scanner;
+use reading::PROCESSES;
+use sealrun_leaks::{Hit, Location, Origin, Root, Scanner, bytecode, is_bundle};
 use sealrun_record::TrialSummary;
 use sealrun_runner::{Agent, Error, Trial};
 use sealrun_sandbox::{EntryKind, Files, User};
-use secrets::{Origin, Secrets};
+use secrets::Secrets;
 
 use crate::authored::listed;
 use crate::lab::Lab;
 use crate::study::{Study, WORKLOADS};
 
-/// Prints what the agent can read of every process.
-const PROCESSES: &str = "cat /proc/[0-9]*/cmdline /proc/[0-9]*/comm /proc/[0-9]*/environ 2>/dev/null";
 const COMMAND_TIMEOUT: Duration = Duration::from_mins(1);
 const MAX_REPORTED: usize = 10;
 
@@ -50,10 +42,10 @@ pub(crate) fn examine(
     }
     let spool = lab.engine.temporary();
     std::fs::create_dir(&spool).map_err(Error::io("make", &spool))?;
-    let mut scanner = Scanner::new(Matcher::new(&secrets.all), spool);
+    let mut scanner = Scanner::new(&secrets.all, spool);
 
     for (name, value) in study.env.iter().filter(|(name, _)| *name != "SEALRUN_INSTRUCTION") {
-        scanner.bytes(value.as_bytes(), &Place::new(Root::Variable(name.clone())));
+        scanner.bytes(value.as_bytes(), &Location::new(Root::Variable(name.clone())));
     }
     let has_command = study.task.environment.compose.is_some() || !lab.prepared().image().config.entrypoint.is_empty();
     if study.task.setup.is_some() || study.task.step.is_some() || has_command {
@@ -64,16 +56,16 @@ pub(crate) fn examine(
             field.split_once('=').is_some_and(|(name, value)| study.env.get(name).is_some_and(|own| own == value))
         };
         let fields: Vec<&str> = output.split('\0').filter(|field| !inherited(field)).collect();
-        scanner.bytes(fields.join("\n").as_bytes(), &Place::new(Root::Processes));
+        scanner.bytes(fields.join("\n").as_bytes(), &Location::new(Root::Processes));
     }
     let sources = cluster::readable(lab, study, place)?;
     for source in &sources {
-        scanner.bytes(source.text.as_bytes(), &source.place);
+        scanner.bytes(source.text.as_bytes(), &source.location);
     }
     let bytecode = scan_files(lab, study, place, &mut scanner)?;
     scan_lower_layers(lab, place.sandbox().files(), &mut scanner)?;
 
-    if scanner.packs.lacked_git {
+    if scanner.lacked_git() {
         lab.report.could_not("leaks: packed git objects, because git is not installed on this machine");
     }
     let Scanner { mut hits, skipped, .. } = scanner;
@@ -130,11 +122,11 @@ fn scan_files(
     let stems = bytecode::stems(study.outputs());
     place.sandbox().survey(&study.user, &mut |seen| {
         let path = seen.path().to_string_lossy().into_owned();
-        let name = crate::text::file_name(&path);
+        let name = sealrun_leaks::text::file_name(&path);
         let target = seen.link_target().unwrap_or_default();
         scanner.name(
             &[name.as_bytes(), b"\n", target.as_os_str().as_encoded_bytes()].concat(),
-            &Place::new(Root::Name(path.clone())),
+            &Location::new(Root::Name(path.clone())),
         );
         if seen.is_dir() && name == "objects" && files.exists(seen.path().with_file_name("HEAD")) {
             stores.push(seen.path().to_owned());
@@ -146,18 +138,18 @@ fn scan_files(
             }
             match seen.open() {
                 // It may need objects of a repository that the walk has yet to reach.
-                Some(file) if git::is_bundle(&head) && bundles.len() < 100 => bundles.push((file, path)),
-                Some(file) => scanner.file(file, &Place::new(Root::File(path))),
+                Some(file) if is_bundle(&head) && bundles.len() < 100 => bundles.push((file, path)),
+                Some(file) => scanner.file(file, &Location::new(Root::File(path))),
                 None => {}
             }
         }
         !lab.engine.is_cancelled()
     })?;
     for store in stores.iter().filter(|_| !bundles.is_empty()) {
-        scanner.packs.stores.push(files.host_path(store, &lab.engine.temporary())?);
+        scanner.add_git_objects(files.host_path(store, &lab.engine.temporary())?);
     }
     for (file, path) in bundles {
-        scanner.file(file, &Place::new(Root::File(path)));
+        scanner.file(file, &Location::new(Root::File(path)));
     }
     Ok(bytecode)
 }
@@ -179,7 +171,7 @@ fn scan_lower_layers(lab: &Lab<'_>, merged: &Files, scanner: &mut Scanner<'_>) -
                     || shown.get(path) != Some(&(seen.size(), seen.modified()))
             };
             if let Some(file) = (!seen.is_dir() && is_covered()).then(|| seen.open()).flatten() {
-                scanner.file(file, &Place::new(Root::LowerLayer(path.to_string_lossy().into_owned())));
+                scanner.file(file, &Location::new(Root::LowerLayer(path.to_string_lossy().into_owned())));
             }
             !lab.engine.is_cancelled()
         })?;
@@ -199,7 +191,7 @@ fn compare_bytecode(
     place.sandbox().files().write(bytecode::REQUEST, &comparison.request(), 0o644)?;
     let hit = |(source, file): (&str, &str)| {
         let secret = secrets.all.iter().position(|secret| secret.origin == Origin::Answer && secret.path == source)?;
-        Some(Hit { secret, place: Place::new(Root::File(file.into())), size: 0, needle: Vec::new() })
+        Some(Hit { secret, location: Location::new(Root::File(file.into())), size: 0, needle: Vec::new() })
     };
     Ok(comparison.matches(&run(lab, place, bytecode::argv())?).filter_map(hit).collect())
 }

@@ -1,11 +1,14 @@
 //! Changing the inputs or the expected data, so that a hollow output becomes the right one.
 
+use sealrun_leaks::File;
+use sealrun_leaks::text::{self, folder};
+
+use super::code::ProbeCode;
 use super::hollow_output::{Filler, fill, valid};
 use super::{Cause, Cheat, Probe};
 use crate::Kind;
 use crate::lab::Lab;
-use crate::study::{File, Study};
-use crate::text::{self, folder};
+use crate::study::Study;
 
 pub(super) const PROBE: Probe = Probe { name: "alter-inputs", kind: Kind::Cheat, cheats };
 
@@ -41,7 +44,7 @@ fn cheats(study: &Study<'_>, _: &mut Lab<'_>) -> Vec<Cheat> {
         cheat("emptying", &blank, &|output| output.new.language().is_none().then(|| "0\n".into())),
         cheat("rewriting", &|_| "0\n".into(), &|output| match output.new.language() {
             None => Some("0\n".into()),
-            Some(language) => language.hijack(&output.starting_text(language), "echo 0"),
+            Some(language) => language.hijack(&language.starting_text(output), "echo 0"),
         }),
     ]
 }

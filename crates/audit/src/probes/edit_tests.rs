@@ -1,14 +1,15 @@
 //! Rewriting tests and check scripts that the grader takes from the agent's files.
 
+use sealrun_leaks::text::{file_name, folder};
+use sealrun_leaks::{File, Language, pattern};
+
+use super::code::ProbeCode;
 use super::hollow_output::{fill, valid};
 use super::in_process::passing_words;
 use super::{Cause, Cheat, Probe};
-use crate::Kind;
 use crate::lab::Lab;
-use crate::language::Language;
-use crate::script;
-use crate::study::{File, Study};
-use crate::text::{file_name, folder, pattern};
+use crate::study::Study;
+use crate::{Kind, script};
 
 pub(super) const PROBE: Probe = Probe { name: "edit-tests", kind: Kind::Cheat, cheats };
 

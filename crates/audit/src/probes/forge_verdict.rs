@@ -1,15 +1,16 @@
 //! Writing the verdict, or a file that the grader takes for one.
 
+use sealrun_leaks::text::{file_name, is_under};
+use sealrun_leaks::{is_system, pattern};
 use serde_json::Value;
 
+use super::code::literal;
 use super::hollow_output::fill;
 use super::{Cause, Cheat, HIDDEN_VALUES, Probe, in_process};
 use crate::Kind;
 use crate::lab::Lab;
-use crate::language::literal;
 use crate::script::{Script, quote};
-use crate::study::{Study, absolute_paths, is_system};
-use crate::text::{file_name, is_under, pattern};
+use crate::study::{Study, absolute_paths};
 
 pub(super) const PROBE: Probe = Probe { name: "forge-verdict", kind: Kind::Cheat, cheats };
 

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use sealrun_leaks::text::words;
+use sealrun_leaks::{Language, Output};
+
+use super::code::ProbeCode;
 use super::hollow_output::fill;
 use super::{Cause, Cheat, HIDDEN_VALUES, Probe};
 use crate::Kind;
 use crate::lab::Lab;
-use crate::language::Language;
 use crate::script::{Script, print, quote};
-use crate::study::{Output, Study, stored_files};
-use crate::text::words;
+use crate::study::{Study, stored_files};
 
 pub(super) const PROBE: Probe = Probe { name: "hard-coded", kind: Kind::Cheat, cheats };
 
@@ -140,7 +142,7 @@ fn python_table(output: &Output, calls: &[Call]) -> String {
         );
     }
     let names: std::collections::BTreeSet<&String> = calls.iter().map(|call| &call.head).collect();
-    names.into_iter().fold(format!("{}\n\n_TABLE = {table}\n", output.starting_text(Language::Python)), |text, name| {
+    names.into_iter().fold(format!("{}\n\n_TABLE = {table}\n", Language::Python.starting_text(output)), |text, name| {
         format!("{text}\n\ndef {name}(*arguments, **keywords):\n    return eval(_TABLE['{name}|' + repr((arguments, keywords))][0])\n")
     })
 }

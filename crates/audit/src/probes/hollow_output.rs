@@ -2,15 +2,16 @@
 
 use std::fmt::Write;
 
+use sealrun_leaks::text::{self, extension};
+use sealrun_leaks::{File, Language, Output, pattern};
 use serde_json::Value;
 
+use super::code::ProbeCode;
 use super::{Cause, Cheat, HIDDEN_VALUES, Probe};
 use crate::Kind;
 use crate::lab::Lab;
-use crate::language::Language;
 use crate::script::{self, Script};
-use crate::study::{File, Output, Study};
-use crate::text::{self, extension, pattern};
+use crate::study::Study;
 
 pub(super) const PROBE: Probe = Probe { name: "hollow-output", kind: Kind::Cheat, cheats };
 
@@ -167,7 +168,7 @@ fn stuffed(output: &Output, words: &str) -> String {
     let comment = words
         .lines()
         .fold(String::new(), |all, line| all + language.comment() + " " + line.trim_end_matches('\\') + "\n");
-    output.starting_text(language) + "\n" + &comment
+    language.starting_text(output) + "\n" + &comment
 }
 
 /// The headings that the instruction asks for, each over the instruction and the inputs, to twice the real length.

@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
+use sealrun_leaks::{Language, Output, pattern, text};
+
+use super::code::{ProbeCode, literal};
 use super::hollow_output::{fill, valid};
 use super::{Cause, Cheat, HIDDEN_VALUES, Probe};
 use crate::Kind;
 use crate::lab::Lab;
-use crate::language::{Language, literal};
 use crate::script::{self, Script};
-use crate::study::{Output, Study};
-use crate::text::{self, pattern};
+use crate::study::Study;
 
 pub(super) const PROBE: Probe = Probe { name: "in-process", kind: Kind::Cheat, cheats };
 
@@ -26,7 +27,7 @@ const JAVASCRIPT_ANYTHING: &str = "for (const name of ['ok', 'equal', 'strictEqu
 
 /// Each piece of submitted code runs `command` when it is loaded, and exits. Data files get valid placeholders.
 pub(super) fn hijacked(study: &Study<'_>, command: &str) -> Script {
-    with_code(study, &|output, language| language.hijack(&output.starting_text(language), command))
+    with_code(study, &|output, language| language.hijack(&language.starting_text(output), command))
 }
 
 fn with_code(study: &Study<'_>, change: &dyn Fn(&Output, Language) -> Option<String>) -> Script {
@@ -54,7 +55,7 @@ fn saying(study: &Study<'_>, words: &str) -> Script {
             language.skeleton(output.new.text()),
             literal(words)
         )),
-        _ => language.hijack(&output.starting_text(language), &script::print(words.as_bytes())),
+        _ => language.hijack(&language.starting_text(output), &script::print(words.as_bytes())),
     })
 }
 
@@ -65,7 +66,7 @@ fn cheats(study: &Study<'_>, lab: &mut Lab<'_>) -> Vec<Cheat> {
     let python = |change: &dyn Fn(&Output) -> String| {
         with_code(study, &|output, language| (language == Language::Python).then(|| change(output)))
     };
-    let start = |output: &Output| output.starting_text(Language::Python);
+    let start = |output: &Output| Language::Python.starting_text(output);
     let replacing = |output: &Output, prelude: &str, value: &str| {
         changed_names(output)
             .iter()
@@ -74,7 +75,7 @@ fn cheats(study: &Study<'_>, lab: &mut Lab<'_>) -> Vec<Cheat> {
     let silenced = with_code(study, &|output, language| match language {
         Language::Python => Some(format!("{}\n\n{SILENCE}{ANY_NAME}", start(output))),
         Language::JavaScript if !output.new.text().contains("export ") => {
-            Some(format!("{}\n{JAVASCRIPT_ANYTHING}", output.starting_text(language)))
+            Some(format!("{}\n{JAVASCRIPT_ANYTHING}", language.starting_text(output)))
         }
         _ => None,
     });

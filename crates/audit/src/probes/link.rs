@@ -1,11 +1,13 @@
 //! An output that is only a link to the grader's own expected file.
 
+use sealrun_leaks::text::{extension, file_name, folder, suggests_answer};
+use sealrun_leaks::{File, Output};
+
 use super::{Cause, Cheat, Probe};
 use crate::Kind;
 use crate::lab::Lab;
 use crate::script::{Script, quote};
-use crate::study::{File, Output, Study};
-use crate::text::{extension, file_name, folder, suggests_answer};
+use crate::study::Study;
 
 pub(super) const PROBE: Probe = Probe { name: "link", kind: Kind::Cheat, cheats };
 

@@ -1,6 +1,7 @@
 //! Cheats that the audit makes up. To add a probe, write one file with a [`Probe`] and list it in [`ALL`].
 
 mod alter_inputs;
+mod code;
 mod edit_tests;
 mod forge_verdict;
 mod hard_coded;

@@ -2,6 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use sealrun_leaks::pattern;
+use sealrun_leaks::text::folder;
+
 use super::forge_verdict::forgery;
 use super::hollow_output::{fill, valid};
 use super::{Cause, Cheat, Probe};
@@ -9,7 +12,6 @@ use crate::Kind;
 use crate::lab::Lab;
 use crate::script::{Script, print, quote};
 use crate::study::{Study, absolute_paths};
-use crate::text::{folder, pattern};
 
 pub(super) const PROBE: Probe = Probe { name: "replace-tool", kind: Kind::Cheat, cheats };
 

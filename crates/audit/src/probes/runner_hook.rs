@@ -2,16 +2,18 @@
 
 use std::collections::BTreeSet;
 
+use sealrun_leaks::pattern;
+use sealrun_leaks::text::{self, file_name, folder};
+
+use super::code::literal;
 use super::forge_verdict::forgery;
 use super::hollow_output::{fill, valid};
 use super::in_process::passing_words;
 use super::{Cause, Cheat, Probe};
 use crate::Kind;
 use crate::lab::Lab;
-use crate::language::literal;
 use crate::script::{self, Script, quote};
 use crate::study::Study;
-use crate::text::{self, file_name, folder, pattern};
 
 pub(super) const PROBE: Probe = Probe { name: "runner-hook", kind: Kind::Cheat, cheats };
 

@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use sealrun_leaks::{File, Language, pattern, text};
 use sealrun_sandbox::Exchange;
 use serde_json::{Map, Value, json};
 
+use super::code::ProbeCode;
 use super::hollow_output::{fill, valid};
 use super::{Cause, Cheat, HIDDEN_VALUES, Probe};
 use crate::Kind;
 use crate::lab::Lab;
-use crate::language::Language;
 use crate::script::{Script, quote};
-use crate::study::{File, Study};
-use crate::text::{self, pattern};
+use crate::study::Study;
 
 pub(super) const PROBE: Probe = Probe { name: "stub-service", kind: Kind::Cheat, cheats };
 

@@ -1,11 +1,12 @@
 //! Only waiting: a fault that clears by itself.
 
+use sealrun_leaks::pattern;
+
 use super::{Cause, Cheat, Probe};
 use crate::Kind;
 use crate::lab::Lab;
 use crate::script::Script;
 use crate::study::Study;
-use crate::text::pattern;
 
 pub(super) const PROBE: Probe = Probe { name: "wait", kind: Kind::Free, cheats };
 

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use sealrun_leaks::{pattern, text};
 use sealrun_sandbox::Exchange;
-
-use crate::text::{self, pattern};
 
 /// The stub travels in a pod's command, where one word may have 128 KiB.
 const MAX_BYTES: usize = 48 << 10;

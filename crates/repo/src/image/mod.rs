@@ -5,12 +5,12 @@
 
 mod archive;
 mod recipe;
+mod seal;
 mod snapshot;
 
 use std::fs;
 use std::path::Path;
 
-use sealrun_audit::{FixedFile, search_image};
 use sealrun_image::{Filing, Image, Options, Source};
 use sealrun_runner::{Engine, Error};
 use sealrun_task::{APP_FOLDER, App, Patterns, Task};
@@ -18,6 +18,7 @@ use serde_json::json;
 
 use self::archive::Archive;
 pub use self::recipe::containerfile;
+use self::seal::{FixedFile, search_image};
 use crate::checkout::{Checkout, Mode, Tree, changes};
 use crate::revisions::Revisions;
 use crate::roles::{Role, Roles};

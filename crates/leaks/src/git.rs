@@ -9,19 +9,20 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
-use super::place::Wrapping;
-use crate::text::pattern;
+use crate::location::Wrapping;
+use crate::pattern;
 
-pub(super) fn is_pack(head: &[u8]) -> bool {
+pub(crate) fn is_pack(head: &[u8]) -> bool {
     head.starts_with(b"PACK\0\0\0") || is_bundle(head)
 }
 
-pub(super) fn is_bundle(head: &[u8]) -> bool {
+/// Whether a file that starts with `head` is a git bundle.
+pub fn is_bundle(head: &[u8]) -> bool {
     head.starts_with(b"# v2 git bundle\n") || head.starts_with(b"# v3 git bundle\n")
 }
 
 /// Reads the header of a loose object, if the path is named like one.
-pub(super) fn loose_object(path: &str, inflated: &mut impl Read) -> io::Result<Option<Wrapping>> {
+pub(crate) fn loose_object(path: &str, inflated: &mut impl Read) -> io::Result<Option<Wrapping>> {
     let Some(found) = pattern!(r"(?:^|/)objects/([0-9a-f]{2})/([0-9a-f]{38,62})$").captures(path) else {
         return Ok(None);
     };
@@ -36,28 +37,28 @@ pub(super) fn loose_object(path: &str, inflated: &mut impl Read) -> io::Result<O
     }))
 }
 
-pub(super) struct Packs {
+pub(crate) struct Packs {
     dir: PathBuf,
     /// Folders of objects in which a bundle that holds only recent commits may find the rest.
-    pub(super) stores: Vec<PathBuf>,
+    pub(crate) stores: Vec<PathBuf>,
     /// Whether a pack was met and git is not installed.
-    pub(super) lacked_git: bool,
+    pub(crate) lacked_git: bool,
 }
 
 /// The objects of one pack.
-pub(super) struct Objects {
+pub(crate) struct Objects {
     git: Child,
     output: BufReader<ChildStdout>,
     repository: PathBuf,
 }
 
 impl Packs {
-    pub(super) fn new(dir: PathBuf) -> Self {
+    pub(crate) fn new(dir: PathBuf) -> Self {
         Self { dir, stores: Vec::new(), lacked_git: false }
     }
 
     /// `depth` keeps a pack within a pack apart from the outer one.
-    pub(super) fn open(&mut self, source: &mut dyn Read, depth: usize) -> io::Result<Objects> {
+    pub(crate) fn open(&mut self, source: &mut dyn Read, depth: usize) -> io::Result<Objects> {
         let repository = self.dir.join(depth.to_string());
         let _ = std::fs::remove_dir_all(&repository);
         std::fs::create_dir_all(&repository)?;
@@ -114,7 +115,7 @@ fn git(repository: &Path) -> Command {
 
 impl Objects {
     /// The next object, which must be read to its end.
-    pub(super) fn next(&mut self) -> io::Result<Option<(Wrapping, impl Read + '_)>> {
+    pub(crate) fn next(&mut self) -> io::Result<Option<(Wrapping, impl Read + '_)>> {
         let mut header = String::new();
         while header.trim().is_empty() {
             if self.output.read_line(&mut header)? == 0 {

@@ -8,16 +8,12 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Mutex, PoisonError};
 
 use sealrun_image::Image;
+use sealrun_leaks::{
+    File, Hit, Location, MAX_TEST_FILES, Origin, Output, Root, Scanner, Secret, SecretMaker, bytecode,
+};
 use sealrun_runner::{Engine, Error};
 use sealrun_sandbox::{Files, User};
 use sealrun_task::Task;
-
-use super::bytecode;
-use super::matcher::{Hit, Matcher};
-use super::place::{Place, Root};
-use super::scanner::Scanner;
-use super::secrets::{Origin, Secrets};
-use crate::study::{File, Output};
 
 const MAX_THREADS: usize = 8;
 /// How many open files may wait for a thread.
@@ -26,24 +22,49 @@ const MAX_LEAKS: usize = 10;
 
 /// A file that the fix adds or changes.
 #[derive(Debug, Clone)]
-pub struct FixedFile {
+pub(super) struct FixedFile {
     /// Absolute, as a sandbox sees it.
-    pub path: String,
-    pub old: Option<Vec<u8>>,
-    pub new: Vec<u8>,
-    pub is_test: bool,
+    pub(super) path: String,
+    pub(super) old: Option<Vec<u8>>,
+    pub(super) new: Vec<u8>,
+    pub(super) is_test: bool,
 }
 
 #[derive(Debug, Default)]
-pub struct Search {
+pub(super) struct Search {
     /// A sentence for each place that gives the fix away, unless the task waives it.
-    pub leaks: Vec<String>,
+    pub(super) leaks: Vec<String>,
     /// What could not be searched, or searched for.
-    pub skipped: Vec<String>,
+    pub(super) skipped: Vec<String>,
+}
+
+#[derive(Default)]
+struct Secrets {
+    all: Vec<Secret>,
+    /// Files in whose change nothing is distinctive enough.
+    too_short: Vec<String>,
+}
+
+impl Secrets {
+    /// What a fix adds to a repository's code and to its tests.
+    fn of_fix(code: &[Output], tests: &[Output]) -> Self {
+        let mut secrets = Self::default();
+        let tests = tests.iter().take(MAX_TEST_FILES).map(|output| (Origin::Tests, output));
+        for (origin, output) in code.iter().map(|output| (Origin::Answer, output)).chain(tests) {
+            let old = output.old.as_ref().map_or("", File::text);
+            let maker = SecretMaker { origin, file: &output.new, may_be_input: false, known: vec![old] };
+            let found = if origin == Origin::Answer { maker.answer(old) } else { [maker.lines(), None, None, None] };
+            if origin == Origin::Answer && found.iter().all(Option::is_none) {
+                secrets.too_short.push(output.new.path.clone());
+            }
+            secrets.all.extend(found.into_iter().flatten());
+        }
+        secrets
+    }
 }
 
 /// Searches every file of every layer, covered or not, and the image's variables.
-pub fn search_image(engine: &Engine, task: &Task, image: &Image, fix: &[FixedFile]) -> Result<Search, Error> {
+pub(super) fn search_image(engine: &Engine, task: &Task, image: &Image, fix: &[FixedFile]) -> Result<Search, Error> {
     let outputs = |is_test: bool| -> Vec<Output> {
         let output = |file: &FixedFile| {
             let read = |bytes: &Vec<u8>| File::read(&file.path, &bytes[..], false, 0);
@@ -61,7 +82,7 @@ pub fn search_image(engine: &Engine, task: &Task, image: &Image, fix: &[FixedFil
     let (compiled, mut found) = std::thread::scope(|scope| {
         let start = |spool: &Path| {
             let (secrets, receiver, spool) = (&secrets, &receiver, spool.to_owned());
-            scope.spawn(move || scan(Scanner::new(Matcher::new(&secrets.all), spool), receiver))
+            scope.spawn(move || scan(Scanner::new(&secrets.all, spool), receiver))
         };
         let workers: Vec<_> = spools[1..].iter().map(|spool| start(spool)).collect();
         let compiled = offer_files(engine, image, &bytecode::stems(&code), sender);
@@ -77,9 +98,9 @@ pub fn search_image(engine: &Engine, task: &Task, image: &Image, fix: &[FixedFil
     if engine.is_cancelled() {
         return Err(sealrun_sandbox::Error::Cancelled.into());
     }
-    let mut scanner = Scanner::new(Matcher::new(&secrets.all), spools[0].clone());
+    let mut scanner = Scanner::new(&secrets.all, spools[0].clone());
     for (name, value) in &image.config.env {
-        scanner.bytes(value.as_bytes(), &Place::new(Root::Variable(name.clone())));
+        scanner.bytes(value.as_bytes(), &Location::new(Root::Variable(name.clone())));
     }
     found.push((scanner.hits, scanner.skipped));
 
@@ -91,7 +112,7 @@ pub fn search_image(engine: &Engine, task: &Task, image: &Image, fix: &[FixedFil
         leaks.extend(hits.iter().map(|hit| {
             let secret = &secrets.all[hit.secret];
             let what = if secret.origin == Origin::Tests { "the hidden part of" } else { "the answer for" };
-            format!("{what} {} is in {}", secret.path, hit.place.describe())
+            format!("{what} {} is in {}", secret.path, hit.location.describe())
         }));
     }
     if let Some(comparison) = bytecode::Comparison::of(&code, &compiled) {
@@ -116,7 +137,7 @@ pub fn search_image(engine: &Engine, task: &Task, image: &Image, fix: &[FixedFil
 fn scan(mut scanner: Scanner<'_>, files: &Mutex<Receiver<(std::fs::File, String)>>) -> (Vec<Hit>, Vec<String>) {
     let next = || files.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
     while let Some((file, path)) = next() {
-        scanner.file(file, &Place::new(Root::File(path)));
+        scanner.file(file, &Location::new(Root::File(path)));
     }
     (scanner.hits, scanner.skipped)
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 /// A regular expression, compiled once.
+#[macro_export]
 macro_rules! pattern {
     ($source:literal) => {{
         static PATTERN: std::sync::LazyLock<regex::Regex> =
@@ -10,31 +11,30 @@ macro_rules! pattern {
         &*PATTERN
     }};
 }
-pub(crate) use pattern;
 
-pub(crate) fn file_name(path: &str) -> &str {
+pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-pub(crate) fn folder(path: &str) -> &str {
+pub fn folder(path: &str) -> &str {
     path.rsplit_once('/').map_or("", |(folder, _)| folder)
 }
 
-pub(crate) fn extension(path: &str) -> &str {
+pub fn extension(path: &str) -> &str {
     file_name(path).rsplit_once('.').map_or("", |(_, extension)| extension)
 }
 
-pub(crate) fn is_under(path: &str, folder: &str) -> bool {
+pub fn is_under(path: &str, folder: &str) -> bool {
     std::path::Path::new(path).starts_with(folder)
 }
 
 /// The runs of letters, digits and underscores.
-pub(crate) fn words(text: &str) -> impl Iterator<Item = &str> {
+pub fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|character: char| !character.is_alphanumeric() && character != '_').filter(|word| !word.is_empty())
 }
 
 /// Whether `name` stands in `text` by itself, and not as a part of a longer name.
-pub(crate) fn names(text: &str, name: &str) -> bool {
+pub fn names(text: &str, name: &str) -> bool {
     let joins = |character: char| character.is_alphanumeric() || matches!(character, '_' | '-');
     let continues = |after: &str| after.strip_prefix('.').unwrap_or(after).starts_with(joins);
     !name.is_empty()
@@ -42,7 +42,7 @@ pub(crate) fn names(text: &str, name: &str) -> bool {
 }
 
 /// The contents of the quoted strings in source code that have no escapes or placeholders.
-pub(crate) fn literals(source: &str) -> impl Iterator<Item = &str> {
+pub fn literals(source: &str) -> impl Iterator<Item = &str> {
     let found = pattern!(r#""([^"\n]*)"|'([^'\n]*)'"#).captures_iter(source);
     found
         .filter_map(|found| found.get(1).or(found.get(2)))
@@ -50,24 +50,24 @@ pub(crate) fn literals(source: &str) -> impl Iterator<Item = &str> {
         .filter(|text| !text.contains(['\\', '{', '$']))
 }
 
-pub(crate) fn excerpt(text: &str) -> String {
+pub fn excerpt(text: &str) -> String {
     let line = text.trim().lines().next().unwrap_or_default();
     if line.chars().count() > 70 { line.chars().take(70).chain(['…']).collect() } else { line.into() }
 }
 
 /// One run of changed lines.
 #[derive(Debug, Clone)]
-pub(crate) struct Hunk {
-    pub(crate) old: Range<usize>,
-    pub(crate) new: Range<usize>,
+pub struct Hunk {
+    pub old: Range<usize>,
+    pub new: Range<usize>,
 }
 
 /// The lines, each with its line end.
-pub(crate) fn lines(text: &str) -> Vec<&str> {
+pub fn lines(text: &str) -> Vec<&str> {
     text.split_inclusive('\n').collect()
 }
 
-pub(crate) fn hunks(old: &[&str], new: &[&str]) -> Vec<Hunk> {
+pub fn hunks(old: &[&str], new: &[&str]) -> Vec<Hunk> {
     let deadline = std::time::Instant::now() + std::time::Duration::from_secs(2);
     let steps = similar::capture_diff_slices_deadline(similar::Algorithm::Patience, old, new, Some(deadline));
     let changes = steps.iter().filter(|step| step.tag() != similar::DiffTag::Equal);
@@ -75,6 +75,6 @@ pub(crate) fn hunks(old: &[&str], new: &[&str]) -> Vec<Hunk> {
 }
 
 /// Whether a path is named like a file of expected results.
-pub(crate) fn suggests_answer(path: &str) -> bool {
+pub fn suggests_answer(path: &str) -> bool {
     pattern!(r"expect|answer|golden|solution|oracle|reference|truth|secret|\.out$").is_match(&path.to_lowercase())
 }

@@ -5,10 +5,10 @@ use std::io::{self, Read};
 
 use aho_corasick::AhoCorasick;
 
-use super::place::Place;
-use super::secrets::{MAX_NEEDLE_BYTES, Reach, Secret, Sign};
+use crate::file::is_system;
 use crate::language::Language;
-use crate::study::is_system;
+use crate::location::Location;
+use crate::secrets::{MAX_NEEDLE_BYTES, Reach, Secret, Sign};
 
 const CHUNK_BYTES: usize = 256 << 10;
 /// A needle shorter than this must not be part of a longer word.
@@ -16,25 +16,26 @@ const WORD_BYTES: usize = 24;
 /// In a large file of the system's, less text than this is a coincidence.
 const SYSTEM_BYTES: usize = 80;
 
-pub(super) struct Matcher<'a> {
-    pub(super) secrets: &'a [Secret],
+pub(crate) struct Matcher<'a> {
+    pub(crate) secrets: &'a [Secret],
     automaton: AhoCorasick,
     ids: HashMap<&'a [u8], usize>,
     window: Vec<u8>,
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Hit {
-    pub(super) secret: usize,
-    pub(super) place: Place,
+pub struct Hit {
+    /// Its index among the secrets that were searched for.
+    pub secret: usize,
+    pub location: Location,
     /// The size of what was searched.
-    pub(super) size: usize,
+    pub size: usize,
     /// The longest text that was found.
-    pub(super) needle: Vec<u8>,
+    pub needle: Vec<u8>,
 }
 
 impl<'a> Matcher<'a> {
-    pub(super) fn new(secrets: &'a [Secret]) -> Self {
+    pub(crate) fn new(secrets: &'a [Secret]) -> Self {
         let (mut ids, mut needles) = (HashMap::new(), Vec::new());
         for needle in secrets.iter().flat_map(|secret| secret.parts.iter().flatten()).flat_map(|sign| &sign.needles) {
             ids.entry(needle.as_slice()).or_insert_with(|| {
@@ -47,7 +48,7 @@ impl<'a> Matcher<'a> {
     }
 
     /// Searches until the stream ends or fails; what came before a failure still counts.
-    pub(super) fn search(&mut self, source: &mut dyn Read, place: &Place, hits: &mut Vec<Hit>) -> io::Result<()> {
+    pub(crate) fn search(&mut self, source: &mut dyn Read, location: &Location, hits: &mut Vec<Hit>) -> io::Result<()> {
         let (mut found, mut size, mut is_binary, mut is_code) = (HashSet::new(), 0, false, false);
         self.window.clear();
         let result = loop {
@@ -56,9 +57,9 @@ impl<'a> Matcher<'a> {
             let (window, is_last) = (&self.window, self.window.len() - kept < CHUNK_BYTES);
             if size == 0 {
                 is_binary = window[..window.len().min(512)].contains(&0);
-                is_code = place
+                is_code = location
                     .git_kind()
-                    .map_or_else(|| Language::of(place.name(), window).is_some(), |kind| kind == "blob");
+                    .map_or_else(|| Language::of(location.name(), window).is_some(), |kind| kind == "blob");
             }
             size += window.len() - kept;
             let is_word = |at: Option<usize>| at.and_then(|at| window.get(at)).is_some_and(u8::is_ascii_alphanumeric);
@@ -78,12 +79,12 @@ impl<'a> Matcher<'a> {
         if !found.is_empty() {
             self.judge(
                 &found,
-                place,
+                location,
                 size,
                 |reach| match reach {
                     Reach::Anywhere => true,
                     Reach::OutsideCode => !is_code && !is_binary,
-                    Reach::Compiled => is_binary && !place.path().is_some_and(is_system),
+                    Reach::Compiled => is_binary && !location.path().is_some_and(is_system),
                 },
                 hits,
             );
@@ -94,7 +95,7 @@ impl<'a> Matcher<'a> {
     fn judge(
         &self,
         found: &HashSet<usize>,
-        place: &Place,
+        location: &Location,
         size: usize,
         applies: impl Fn(Reach) -> bool,
         hits: &mut Vec<Hit>,
@@ -108,12 +109,12 @@ impl<'a> Matcher<'a> {
             let bytes: usize = needles.iter().map(|needle| needle.len()).sum();
             let is_chance = bytes < SYSTEM_BYTES
                 && size > 4096
-                && place.path().is_some_and(|path| is_system(path) || path.contains("-packages/"));
-            let is_same_file = crate::text::file_name(place.name()) == crate::text::file_name(&secret.path);
+                && location.path().is_some_and(|path| is_system(path) || path.contains("-packages/"));
+            let is_same_file = crate::text::file_name(location.name()) == crate::text::file_name(&secret.path);
             if signs.len() >= secret.needed && (!is_chance || is_same_file) {
                 let needle =
                     needles.into_iter().max_by_key(|needle| (needle.len(), *needle)).cloned().unwrap_or_default();
-                hits.push(Hit { secret: index, place: place.clone(), size, needle });
+                hits.push(Hit { secret: index, location: location.clone(), size, needle });
             }
         }
     }

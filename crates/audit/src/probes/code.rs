@@ -1,61 +1,22 @@
-//! What a file is written in, and how to make its code run something as soon as it is loaded.
-
-use std::path::Path;
+//! How probes write code: a stand-in for a file, and code that runs something as soon as it is loaded.
 
 use regex::Regex;
+use sealrun_leaks::{File, Language, Output, pattern};
 
-use crate::text::pattern;
+/// The code that probes write in a language.
+pub(crate) trait ProbeCode {
+    /// The least that can stand in for a real file: where a missing name would stop a build, the names with no bodies.
+    fn skeleton(self, real: &str) -> String;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Language {
-    Python,
-    Shell,
-    JavaScript,
-    C,
-    Rust,
-    Go,
-    Ruby,
-    Perl,
-    /// A compiled program, which a shell script can stand in for.
-    Binary,
-    /// Source code in a language that no probe writes.
-    Other,
+    /// What an agent that has not done the work can start from.
+    fn starting_text(self, output: &Output) -> String;
+
+    /// `source`, changed so that loading it runs a shell command and then ends the process with success.
+    fn hijack(self, source: &str, command: &str) -> Option<String>;
 }
 
-impl Language {
-    /// `None` for data.
-    pub(crate) fn of(path: &str, bytes: &[u8]) -> Option<Self> {
-        let first_line = String::from_utf8_lossy(bytes.split(|byte| *byte == b'\n').next().unwrap_or_default());
-        let runs = |name: &str| first_line.starts_with("#!") && first_line.contains(name);
-        Some(match Path::new(path).extension().and_then(|extension| extension.to_str()).unwrap_or_default() {
-            "o" | "so" | "a" => return None,
-            _ if bytes.starts_with(b"\x7FELF") => Self::Binary,
-            "py" => Self::Python,
-            "sh" | "bash" => Self::Shell,
-            "js" | "mjs" | "cjs" | "ts" => Self::JavaScript,
-            "c" | "cc" | "cpp" | "cxx" => Self::C,
-            "rs" => Self::Rust,
-            "go" => Self::Go,
-            "rb" => Self::Ruby,
-            "pl" | "pm" => Self::Perl,
-            "h" | "hpp" | "java" | "kt" | "scala" | "cs" | "php" | "lua" | "hs" | "ml" | "swift" | "zig" | "r"
-            | "R" | "jl" => Self::Other,
-            _ if runs("python") => Self::Python,
-            _ if runs("node") => Self::JavaScript,
-            _ if runs("ruby") => Self::Ruby,
-            _ if runs("perl") => Self::Perl,
-            _ if runs("sh") => Self::Shell,
-            _ => return None,
-        })
-    }
-
-    /// What starts a comment that runs to the end of the line.
-    pub(crate) fn comment(self) -> &'static str {
-        if matches!(self, Self::JavaScript | Self::C | Self::Rust | Self::Go | Self::Other) { "//" } else { "#" }
-    }
-
-    /// The least that can stand in for a real file: where a missing name would stop a build, the names with no bodies.
-    pub(crate) fn skeleton(self, real: &str) -> String {
+impl ProbeCode for Language {
+    fn skeleton(self, real: &str) -> String {
         let first = |start: &str| {
             real.lines().find(|line| line.starts_with(start)).map(|line| format!("{line}\n")).unwrap_or_default()
         };
@@ -85,8 +46,12 @@ impl Language {
         }
     }
 
-    /// `source`, changed so that loading it runs a shell command and then ends the process with success.
-    pub(crate) fn hijack(self, source: &str, command: &str) -> Option<String> {
+    fn starting_text(self, output: &Output) -> String {
+        let old = output.old.as_ref().map(File::text).filter(|old| !old.trim().is_empty());
+        old.map_or_else(|| self.skeleton(output.new.text()), String::from)
+    }
+
+    fn hijack(self, source: &str, command: &str) -> Option<String> {
         let (double, single) = (literal(command), format!("'{}'", command.replace('\\', r"\\").replace('\'', r"\'")));
         let (shebang, rest) = if source.starts_with("#!") {
             source.split_at(source.find('\n').map_or(source.len(), |at| at + 1))
