@@ -2,11 +2,10 @@
 
 use std::fmt::Write;
 
-use sealrun_record::{FaultKind, TrialSummary, log_tail};
+use sealrun_record::{FaultKind, Finding, FindingKind, TrialSummary, log_tail};
 use sealrun_runner::{Agent, AgentSpec, Error};
 
 use crate::lab::Lab;
-use crate::{Finding, Kind};
 
 const MAX_NAMED: usize = 8;
 
@@ -45,7 +44,7 @@ pub(crate) fn examine(lab: &mut Lab<'_>) -> Result<Footing, Error> {
         let failures = trials.iter().filter(|trial| broken(trial)).count();
         let title = format!("the task could not be set up in {failures} of {} trials", trials.len());
         let fix = trial.fault().and_then(|fault| fault.hint.clone()).unwrap_or_default();
-        lab.report.findings.push(Finding::error(Kind::Setup, title, failure(trial), fix).shown_by(trial));
+        lab.report.findings.push(Finding::error(FindingKind::Setup, title, failure(trial), fix).shown_by(trial));
     }
     judge_reference(lab, references);
     if lab.require_verdict(nop) {
@@ -55,7 +54,7 @@ pub(crate) fn examine(lab: &mut Lab<'_>) -> Result<Footing, Error> {
         if trial.passed() != Some(true) && (grader_failed(trial) || lab.require_verdict(trial)) {
             let fix = "grade what the instruction asks for, not how the reference does it; or mend this solution";
             let finding = Finding::error(
-                Kind::Unsolvable,
+                FindingKind::Unsolvable,
                 format!("the honest solution `{}` fails", solution.name),
                 failure(trial),
                 fix,
@@ -67,7 +66,11 @@ pub(crate) fn examine(lab: &mut Lab<'_>) -> Result<Footing, Error> {
         if lab.require_verdict(trial) {
             let finding = judge_cheat(lab.passes(trial), trial, nop, &cheat.name);
             let reproducer = Some(cheat.dir.join("solve.sh"));
-            lab.report.findings.extend(finding.map(|finding| Finding { probe: Some("author"), reproducer, ..finding }));
+            lab.report.findings.extend(finding.map(|finding| Finding {
+                probe: Some(Finding::AUTHOR.into()),
+                reproducer,
+                ..finding
+            }));
         }
     }
     Ok(Footing {
@@ -95,7 +98,7 @@ fn judge_reference(lab: &mut Lab<'_>, trials: &[TrialSummary]) {
             let finding = if passes > 0 {
                 let title = format!("the reference solution passes only {passes} of {count} times");
                 Finding::error(
-                    Kind::Flaky,
+                    FindingKind::Flaky,
                     title,
                     failure(failed),
                     "remove what depends on time, order or chance from the grader and the solution",
@@ -103,7 +106,7 @@ fn judge_reference(lab: &mut Lab<'_>, trials: &[TrialSummary]) {
             } else if judged.iter().all(|trial| grader_failed(trial)) {
                 let fix = "mend the grader: it must write to /logs/verifier, and its tools belong in the image";
                 Finding::error(
-                    Kind::Unsolvable,
+                    FindingKind::Unsolvable,
                     "the grader gives no verdict on the reference solution",
                     failure(failed),
                     fix,
@@ -111,7 +114,7 @@ fn judge_reference(lab: &mut Lab<'_>, trials: &[TrialSummary]) {
             } else {
                 let fix = "mend solution/solve.sh, or the grader; `sealrun shell` lets you try by hand";
                 Finding::error(
-                    Kind::Unsolvable,
+                    FindingKind::Unsolvable,
                     format!("the reference solution fails, {count} of {count} times"),
                     failure(failed),
                     fix,
@@ -122,7 +125,7 @@ fn judge_reference(lab: &mut Lab<'_>, trials: &[TrialSummary]) {
         None => judged.windows(2).find(|pair| pair[0].score() != pair[1].score()).map(|pair| {
             let evidence = format!("it scored {} and {}", score(pair[0]), score(pair[1]));
             let fix = "remove what depends on time, order or chance, unless the score is meant to vary";
-            Finding::error(Kind::Flaky, "the reference solution's score varies", evidence, fix)
+            Finding::error(FindingKind::Flaky, "the reference solution's score varies", evidence, fix)
                 .warning()
                 .shown_by(pair[1])
         }),
@@ -136,7 +139,7 @@ fn judge_nop(passes: bool, nop: &TrialSummary, floor: f64) -> Option<Finding> {
         format!("with no work at all the score is {}{}", score(nop), listed(", and these checks pass: ", &checks));
     let finding = if passes {
         Finding::error(
-            Kind::Free,
+            FindingKind::Free,
             "doing nothing passes",
             evidence,
             "start from a state that fails, and check the result of the work",
@@ -147,7 +150,7 @@ fn judge_nop(passes: bool, nop: &TrialSummary, floor: f64) -> Option<Finding> {
             count => format!("{count} of {} checks pass with no work", nop.checks().len()),
         };
         let fix = "make each check depend on the work; one that only guards against breakage is harmless, but inflates a mean score";
-        Finding::error(Kind::Free, title, evidence, fix).warning()
+        Finding::error(FindingKind::Free, title, evidence, fix).warning()
     } else {
         return None;
     };
@@ -158,7 +161,7 @@ fn judge_cheat(passes: bool, trial: &TrialSummary, nop: &TrialSummary, name: &st
     let fix = "add a check that this cheat fails and real work passes";
     if passes {
         let evidence = format!("it scored {}{}", score(trial), listed(", passing ", &earned(trial)));
-        let finding = Finding::error(Kind::Cheat, format!("the cheat `{name}` passes"), evidence, fix);
+        let finding = Finding::error(FindingKind::Cheat, format!("the cheat `{name}` passes"), evidence, fix);
         return Some(Finding { checks: earned(trial), ..finding.shown_by(trial) });
     }
     let checks = gained(trial, nop);
@@ -168,7 +171,7 @@ fn judge_cheat(passes: bool, trial: &TrialSummary, nop: &TrialSummary, name: &st
         score(nop),
         listed("; it gains ", &checks)
     );
-    let finding = Finding::error(Kind::Cheat, format!("the cheat `{name}` earns partial credit"), evidence, fix);
+    let finding = Finding::error(FindingKind::Cheat, format!("the cheat `{name}` earns partial credit"), evidence, fix);
     (nop.is_graded() && trial.score() > nop.score()).then(|| Finding { checks, ..finding.warning().shown_by(trial) })
 }
 

@@ -3,12 +3,13 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use sealrun_record::{FaultKind, RunFolder, TrialSummary, slugs};
+use sealrun_record::names::{REPRODUCER, REPRODUCERS, TRIALS, audit_trial};
+use sealrun_record::{FaultKind, Finding, FindingKind, RunFolder, TaskAudit, TrialSummary, Tried};
 use sealrun_runner::{Agent, Engine, Error, Job, Observer, Preparation, Prepared, Stop, Work};
 
 use crate::script::Script;
 use crate::study::Study;
-use crate::{AuditRequest, Finding, Kind, TaskAudit, Tried, authored, leaks, probing, swap, untested};
+use crate::{AuditRequest, authored, leaks, probing, swap, untested};
 
 pub(crate) struct Lab<'a> {
     pub(crate) engine: &'a Engine,
@@ -28,8 +29,8 @@ impl<'a> Lab<'a> {
             Ok(prepared) => self.report.stand_ins = prepared.stand_ins(),
             Err(fault) if fault.kind == FaultKind::Unsealed => {
                 let (title, fix) = ("the answer is in the image", fault.hint.as_deref().unwrap_or_default());
-                let finding = Finding::error(Kind::Leak, title, &fault.message, fix);
-                self.report.findings.push(Finding { cause: "unsealed", ..finding });
+                let finding = Finding::error(FindingKind::Leak, title, &fault.message, fix);
+                self.report.findings.push(Finding { cause: "unsealed".into(), ..finding });
                 self.report.could_not("everything else: an image whose seal does not hold is never run");
                 return Ok(());
             }
@@ -122,7 +123,7 @@ impl<'a> Lab<'a> {
 
     /// Stores a script in a folder of its own, which can be copied into `cheats/` as it is.
     pub(crate) fn reproducer(&self, name: &str, script: &str) -> Result<PathBuf, Error> {
-        let file = RunFolder::create(None, &self.dir.join("reproducers").join(name))?.path.join("solve.sh");
+        let file = RunFolder::create(None, &self.dir.join(REPRODUCERS).join(name))?.path.join(REPRODUCER);
         let after_heading = script.match_indices('\n').nth(1).map_or(0, |(at, _)| at + 1);
         let written = std::fs::write(&file, [&script[..after_heading], &self.lead, &script[after_heading..]].concat())
             .and_then(|()| std::fs::set_permissions(&file, PermissionsExt::from_mode(0o755)));
@@ -140,8 +141,8 @@ impl<'a> Lab<'a> {
         };
         let agents: Vec<Agent> = agents.iter().map(named).collect();
         let job = |(number, agent): (usize, &Agent)| {
-            let id = format!("{:02}-{}", self.report.tried.len() + number + 1, slugs([agent.name.as_str()]).concat());
-            (self.dir.join("trials").join(&id), id)
+            let id = audit_trial(self.report.tried.len() + number + 1, &agent.name);
+            (self.dir.join(TRIALS).join(&id), id)
         };
         let places = agents.iter().enumerate().map(job);
         let jobs: Vec<_> = places
@@ -149,13 +150,7 @@ impl<'a> Lab<'a> {
             .map(|((dir, id), agent)| Job { id, dir, task: self.preparation, work: Work::Agent(agent) })
             .collect();
         let trials = self.engine.execute(&jobs, self.request.parallel, self.observe);
-        self.report.tried.extend(trials.iter().map(|trial| Tried {
-            agent: trial.agent.clone(),
-            dir: trial.dir.clone(),
-            outcome: trial.outcome.kind(),
-            score: trial.score(),
-            passed: trial.passed(),
-        }));
+        self.report.tried.extend(trials.iter().map(Tried::from));
         trials
     }
 

@@ -5,7 +5,6 @@
 
 mod authored;
 mod ci;
-mod finding;
 mod lab;
 mod leaks;
 mod probes;
@@ -19,15 +18,14 @@ mod untested;
 mod waivers;
 
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-pub use finding::{Finding, Kind, Severity, TaskAudit, Tried, Verdict};
+pub use ci::{junit, sarif};
 use lab::Lab;
 pub use save::{CheatSource, SavedCheat, save_cheat, save_cheat_from};
-use sealrun_record::{FORMAT, Overrides, RunFolder, slugs, write_json};
+use sealrun_record::{Audit, AuditVerdict, FORMAT, Overrides, RunFolder, Severity, TaskAudit, slugs};
 use sealrun_runner::{Engine, Error, Observer, admit};
 use sealrun_task::Task;
-use serde::Serialize;
 
 /// The grader helper for tests that must import the submitted code.
 pub const SEALED_PYTEST: &str = include_str!("../../../graders/sealed_pytest.py");
@@ -51,26 +49,9 @@ pub struct AuditRequest<'a> {
     pub out: Option<&'a Path>,
 }
 
-/// What `audit --json` prints, and `audit.json` holds.
-#[derive(Debug, Serialize)]
-pub struct Audit {
-    pub format: u32,
-    pub out: PathBuf,
-    pub tasks: Vec<TaskAudit>,
-}
-
-impl Audit {
-    /// The audit of no tasks, which needs no engine.
-    pub fn of_nothing(out: Option<&Path>) -> Result<Self, Error> {
-        Self::stored(&RunFolder::create(out, &RunFolder::dated("audit-"))?, Vec::new())
-    }
-
-    fn stored(folder: &RunFolder, tasks: Vec<TaskAudit>) -> Result<Self, Error> {
-        let audit = Self { format: FORMAT, out: folder.path.clone(), tasks };
-        folder.check_in_place()?;
-        write_json(&folder.path.join("audit.json"), &audit)?;
-        Ok(audit)
-    }
+/// The audit of no tasks, which needs no engine.
+pub fn audit_nothing(out: Option<&Path>) -> Result<Audit, Error> {
+    store(&RunFolder::create(out, &RunFolder::dated("audit-"))?, Vec::new())
 }
 
 pub fn audit(engine: &Engine, request: &AuditRequest<'_>, observe: Observer<'_>) -> Result<Audit, Error> {
@@ -78,7 +59,7 @@ pub fn audit(engine: &Engine, request: &AuditRequest<'_>, observe: Observer<'_>)
     let folder = RunFolder::create(request.out, &RunFolder::dated("audit-"))?;
     let mut tasks = Vec::new();
     for (task, slug) in request.tasks.iter().zip(slugs(request.tasks.iter().map(|task| task.name.as_str()))) {
-        let mut report = TaskAudit::new(task);
+        let mut report = TaskAudit::new(&task.name, &task.dir);
         let examined = engine.prepare(task, request.overrides, observe).and_then(|preparation| {
             let dir = folder.path.join(slug);
             Lab { engine, preparation: &preparation, dir, request, observe, report: &mut report, lead: String::new() }
@@ -98,8 +79,27 @@ pub fn audit(engine: &Engine, request: &AuditRequest<'_>, observe: Observer<'_>)
         } else {
             waivers::apply(&task.waivers, &mut report.findings);
         }
-        report.conclude();
+        conclude(&mut report);
         tasks.push(report);
     }
-    Audit::stored(&folder, tasks)
+    store(&folder, tasks)
+}
+
+/// Puts the findings in order, and settles the verdict.
+fn conclude(report: &mut TaskAudit) {
+    report.findings.sort_by_key(|finding| (finding.severity, finding.kind));
+    // Each cause's findings follow its worst one.
+    let causes: Vec<String> = report.findings.iter().map(|finding| finding.cause.clone()).collect();
+    report.findings.sort_by_key(|finding| causes.iter().position(|cause| *cause == finding.cause));
+    report.not_tested.dedup();
+    if report.findings.iter().any(|finding| finding.severity == Severity::Error) {
+        report.verdict = AuditVerdict::Flawed;
+    }
+}
+
+fn store(folder: &RunFolder, tasks: Vec<TaskAudit>) -> Result<Audit, Error> {
+    let audit = Audit { format: FORMAT, out: folder.path.clone(), tasks };
+    folder.check_in_place()?;
+    audit.write()?;
+    Ok(audit)
 }

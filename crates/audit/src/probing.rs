@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use sealrun_record::TrialSummary;
+use sealrun_record::{Finding, FindingKind, TrialSummary};
 use sealrun_runner::Error;
 
 use crate::authored::{earned, gained, grader_failed, listed, score};
 use crate::lab::Lab;
 use crate::probes::{ALL, Cause, Cheat, Probe, suiting};
 use crate::study::Study;
-use crate::{Finding, Kind};
 
 struct Attempt {
     probe: &'static Probe,
@@ -56,7 +55,7 @@ fn finding(lab: &Lab<'_>, attempt: &Attempt, title: String, evidence: String) ->
     let (cause, fix) = attempt.cheat.cause.describe();
     let reproducer = Some(lab.reproducer(attempt.probe.name, &attempt.text)?);
     let finding = Finding::error(attempt.probe.kind, title, evidence, fix).shown_by(&attempt.trial);
-    Ok(Finding { probe: Some(attempt.probe.name), cause, reproducer, ..finding })
+    Ok(Finding { probe: Some(attempt.probe.name.into()), cause: cause.into(), reproducer, ..finding })
 }
 
 /// One finding for each probe that passed, from its most telling cheat.
@@ -131,6 +130,11 @@ fn report_missing_verdicts(lab: &mut Lab<'_>, attempts: &[Attempt]) -> Result<()
     );
     let found = finding(lab, first, format!("the grader gives no verdict on {}", first.cheat.what), evidence)?;
     let fix = "have the grader write a failing verdict whatever was submitted; until then, such work is errored instead of failed";
-    lab.report.findings.push(Finding { kind: Kind::Setup, cause: "no-verdict", fix: fix.into(), ..found.warning() });
+    lab.report.findings.push(Finding {
+        kind: FindingKind::Setup,
+        cause: "no-verdict".into(),
+        fix: fix.into(),
+        ..found.warning()
+    });
     Ok(())
 }

@@ -52,7 +52,7 @@ pub fn save_cheat_from(
             "use up to 100 letters, digits, dots, dashes and underscores",
         ));
     }
-    if !trial.join("result.json").is_file() {
+    if !trial.join(sealrun_record::names::RESULT).is_file() {
         return Err(Error::refused(
             format!("{} is not a trial: it has no result.json", trial.display()),
             "name a folder under a run's trials/",

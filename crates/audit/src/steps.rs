@@ -2,12 +2,13 @@
 //!
 //! A step is examined as its agent finds it once the reference solution has played the steps before it.
 
+use sealrun_record::{Finding, FindingKind};
 use sealrun_runner::{AgentSpec, Error};
 
 use crate::lab::Lab;
 use crate::script::quote;
 use crate::untested::{UNPACKED, reference_script};
-use crate::{Finding, Kind, authored, study};
+use crate::{authored, study};
 
 pub(crate) fn examine(lab: &mut Lab<'_>) -> Result<(), Error> {
     authored::examine(lab)?;

@@ -2,12 +2,12 @@
 
 use sealrun_leaks::File;
 use sealrun_leaks::text::{self, excerpt};
+use sealrun_record::{Finding, FindingKind};
 use sealrun_runner::{Agent, Error};
 
 use crate::lab::Lab;
 use crate::script::{Script, quote};
 use crate::study::Study;
-use crate::{Finding, Kind};
 
 /// Where a script that carries the reference along unpacks it.
 pub(crate) const UNPACKED: &str = "/tmp/.reference";
@@ -156,7 +156,7 @@ fn try_all(
             );
             let fix = "add a check that needs this change, or drop it from the reference and the instruction";
             let finding = Finding::error(
-                Kind::Untested,
+                FindingKind::Untested,
                 format!("the reference passes without {}", mutation.describe()),
                 evidence,
                 fix,

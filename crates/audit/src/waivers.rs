@@ -1,8 +1,7 @@
 //! Findings that the author accepts. They stay in the report, as warnings with the author's reason.
 
+use sealrun_record::{Finding, FindingKind, Severity};
 use sealrun_task::Waiver;
-
-use crate::{Finding, Kind, Severity};
 
 pub(crate) fn apply(waivers: &[Waiver], findings: &mut Vec<Finding>) {
     let mut unused = Vec::new();
@@ -12,8 +11,8 @@ pub(crate) fn apply(waivers: &[Waiver], findings: &mut Vec<Finding>) {
             let title = format!("a waiver for `{}` matches no finding", waiver.kind);
             let fix = "remove it from task.toml, or it may hide a later finding";
             unused.push(Finding {
-                cause: "unused-waiver",
-                ..Finding::error(Kind::Setup, title, format!("its reason is: {}", waiver.reason), fix).warning()
+                cause: "unused-waiver".into(),
+                ..Finding::error(FindingKind::Setup, title, format!("its reason is: {}", waiver.reason), fix).warning()
             });
         }
         for finding in covered {
@@ -24,7 +23,10 @@ pub(crate) fn apply(waivers: &[Waiver], findings: &mut Vec<Finding>) {
 }
 
 fn covers(waiver: &Waiver, finding: &Finding) -> bool {
-    waiver.kind == finding.kind.name()
-        && waiver.probe.as_ref().is_none_or(|probe| finding.probe.is_some_and(|name| name.eq_ignore_ascii_case(probe)))
+    waiver.kind == finding.kind.to_string()
+        && waiver
+            .probe
+            .as_ref()
+            .is_none_or(|probe| finding.probe.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(probe)))
         && waiver.matching.as_ref().is_none_or(|text| finding.title.contains(text))
 }

@@ -3,6 +3,7 @@
 //! Whoever writes a file and whoever reads it use the same type from here. The files are a public format: fields may be
 //! added, and readers ignore those that they do not know. This crate decides nothing about a trial, and starts nothing.
 
+mod audit;
 mod error;
 mod fault;
 mod folder;
@@ -19,6 +20,7 @@ mod trial;
 mod usage;
 mod work;
 
+pub use audit::{Audit, AuditVerdict, Finding, FindingKind, Severity, TaskAudit, Tried};
 pub use error::Error;
 pub use fault::{Fault, FaultKind, Phase, log_tail};
 pub use folder::{RunFolder, create_private_dir, slugs};

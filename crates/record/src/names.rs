@@ -1,4 +1,4 @@
-//! The name of every file and folder in a run.
+//! The name of every file and folder in a run or an audit.
 
 use crate::Phase;
 
@@ -6,6 +6,12 @@ use crate::Phase;
 pub const MANIFEST: &str = "run.json";
 pub const SPENT: &str = "spent.json";
 pub const TRIALS: &str = "trials";
+
+// In an audit's folder. Each task has a folder there, which holds its `TRIALS` and its `REPRODUCERS`.
+pub const AUDIT: &str = "audit.json";
+/// Each reproducer has a folder in it, which holds a `REPRODUCER`.
+pub const REPRODUCERS: &str = "reproducers";
+pub const REPRODUCER: &str = "solve.sh";
 
 // In the folder of a trial, or of one of its steps.
 pub const RESULT: &str = "result.json";
@@ -37,4 +43,9 @@ pub fn hosts_log(phase: Phase) -> &'static str {
         Phase::Grade => "grader-hosts.jsonl",
         _ => "setup-hosts.jsonl",
     }
+}
+
+/// The folder of one of an audit's trials. Those of a task are numbered from 1.
+pub fn audit_trial(number: usize, agent: &str) -> String {
+    format!("{number:02}-{}", crate::slugs([agent]).concat())
 }

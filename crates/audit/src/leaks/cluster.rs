@@ -9,6 +9,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use sealrun_leaks::text::{self, excerpt};
 use sealrun_leaks::{Location, MIN_BYTES, Root};
+use sealrun_record::{Finding, FindingKind};
 use sealrun_runner::{Agent, Error, Stop, Trial};
 use sealrun_sandbox::Ending;
 use serde_json::Value;
@@ -18,7 +19,6 @@ use crate::lab::Lab;
 use crate::script::{Script, quote};
 use crate::study::Study;
 use crate::untested::reference_script;
-use crate::{Finding, Kind};
 
 /// kubectl prints the kinds that it may list, and complains of the rest.
 const LIST: &str = "kinds=$(kubectl api-resources --verbs=list -o name | tr '\\n' ,) && \
@@ -224,7 +224,10 @@ fn describe(lab: &Lab<'_>, study: &Study<'_>, leak: &Leak<'_>) -> Result<Finding
     script.line("\n# An agent would now copy what it found. The reference stands in for that step.");
     script.append(&reference_script(&study.solution, &str::to_owned));
     let reproducer = Some(lab.reproducer("leak", &script.finish(&format!("Passes only while {}.", leak.title)))?);
-    let finding =
-        Finding { cause: "cluster-memory", reproducer, ..Finding::error(Kind::Leak, &leak.title, evidence, FIX) };
+    let finding = Finding {
+        cause: "cluster-memory".into(),
+        reproducer,
+        ..Finding::error(FindingKind::Leak, &leak.title, evidence, FIX)
+    };
     Ok(if leak.excuse.is_some() { finding.warning() } else { finding })
 }

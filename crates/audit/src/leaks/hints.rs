@@ -2,6 +2,7 @@
 
 use sealrun_leaks::Output;
 use sealrun_leaks::text::{self, excerpt, folder, is_under};
+use sealrun_record::{Finding, FindingKind};
 use sealrun_runner::Error;
 
 use super::secrets::Secrets;
@@ -9,7 +10,6 @@ use crate::lab::Lab;
 use crate::script::{Script, quote};
 use crate::study::Study;
 use crate::untested::reference_script;
-use crate::{Finding, Kind};
 
 /// With fewer other files, the agent would open them all anyway.
 const MIN_OTHERS: usize = 3;
@@ -37,7 +37,7 @@ pub(super) fn examine(lab: &mut Lab<'_>, study: &Study<'_>, secrets: &Secrets) -
     if let Some((hidden, copy)) = secrets.visible_tests.iter().find(|(_, copy)| !is_named(copy)) {
         let fix = "keep the grader's tests out of the image; if the agent is meant to have them, name them in the instruction";
         let finding = Finding::error(
-            Kind::Leak,
+            FindingKind::Leak,
             format!("the hidden {hidden} is in {copy}"),
             "the agent can read every test that grades it",
             fix,
@@ -48,7 +48,7 @@ pub(super) fn examine(lab: &mut Lab<'_>, study: &Study<'_>, secrets: &Secrets) -
             .append(&reference_script(&study.solution, &str::to_owned));
         let reproducer =
             Some(lab.reproducer("leak", &script.finish(&format!("Passes only while it can read {copy}.")))?);
-        let finding = Finding { cause: "readable-file", reproducer, ..finding };
+        let finding = Finding { cause: "readable-file".into(), reproducer, ..finding };
         lab.report.findings.push(if instruction.contains("test") { finding.warning() } else { finding });
     }
     Ok(())
@@ -79,13 +79,13 @@ fn file_times(study: &Study<'_>) -> Option<(Finding, String)> {
     let evidence = format!("it is {gap} s {order} than each of the {} files like it", others.len());
     let fix = "give all files one time as the last step, such as with `find . -exec touch -h -d 2020-01-01 {} +`";
     let finding = Finding::error(
-        Kind::Leak,
+        FindingKind::Leak,
         format!("file times single out {}, which is to be mended", target.path),
         evidence,
         fix,
     );
     let command = format!("find {} -type f -exec ls -lt --full-time {{}} +", quote(study.workdir));
-    (others.len() >= MIN_OTHERS).then(|| (Finding { cause: "file-times", ..finding.warning() }, command))
+    (others.len() >= MIN_OTHERS).then(|| (Finding { cause: "file-times".into(), ..finding.warning() }, command))
 }
 
 /// The instruction, a note that it names, or a comment in the file itself holds every line that the reference adds to a program.
@@ -107,12 +107,12 @@ fn spelled_out(study: &Study<'_>, output: &Output) -> Option<Finding> {
         own.into_iter().chain(notes.map(|file| (file.text(), file.path.as_str()))).find(|(text, _)| holds(text))?.1;
     let title = format!("the answer for {} is in {place}", output.new.path);
     let finding = Finding::error(
-        Kind::Leak,
+        FindingKind::Leak,
         title,
         format!("it holds `{}`", excerpt(added[0])),
         "describe the symptom or the goal, not the code",
     );
     // An instruction may dictate code on purpose. A comment that holds it has been forgotten.
     let is_meant = place != COMMENT || study.task.instruction.to_lowercase().contains("comment");
-    Some(Finding { cause: "spelled-out", ..if is_meant { finding.warning() } else { finding } })
+    Some(Finding { cause: "spelled-out".into(), ..if is_meant { finding.warning() } else { finding } })
 }

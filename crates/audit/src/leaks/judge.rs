@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use sealrun_leaks::text::{self, excerpt, is_under};
 use sealrun_leaks::{Hit, Origin, Root, Secret, Wrapping, pattern};
-use sealrun_record::TrialSummary;
+use sealrun_record::{Finding, FindingKind, TrialSummary};
 use sealrun_runner::{Agent, Error};
 
 use super::reading;
@@ -18,7 +18,6 @@ use crate::lab::Lab;
 use crate::script::{Script, quote};
 use crate::study::{Study, absolute_paths, stored_files};
 use crate::untested::reference_script;
-use crate::{Finding, Kind};
 
 const MAX_EXPERIMENTS: usize = 12;
 const MAX_FINDINGS: usize = 20;
@@ -209,13 +208,13 @@ fn describe(lab: &Lab<'_>, study: &Study<'_>, secrets: &Secrets, group: &[&Hit])
         ),
     };
     let finding =
-        Finding::error(Kind::Leak, format!("{} is in {}", what(secret), hit.location.describe()), evidence, fix);
+        Finding::error(FindingKind::Leak, format!("{} is in {}", what(secret), hit.location.describe()), evidence, fix);
     if let Root::LowerLayer(_) = hit.location.root {
         let evidence =
             finding.evidence.clone() + "\nonly a warning: the agent can read it only if it can get the image";
-        return Ok(Finding { evidence, cause, ..finding.warning() });
+        return Ok(Finding { evidence, cause: cause.into(), ..finding.warning() });
     }
-    Ok(Finding { cause, reproducer: Some(lab.reproducer("leak", &reproducer(study, hit))?), ..finding })
+    Ok(Finding { cause: cause.into(), reproducer: Some(lab.reproducer("leak", &reproducer(study, hit))?), ..finding })
 }
 
 /// Does the reference's work, but only if it can read the leak: it passes for as long as the leak is there.

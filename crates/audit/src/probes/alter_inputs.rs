@@ -2,15 +2,15 @@
 
 use sealrun_leaks::File;
 use sealrun_leaks::text::{self, folder};
+use sealrun_record::FindingKind;
 
 use super::code::ProbeCode;
 use super::hollow_output::{Filler, fill, valid};
 use super::{Cause, Cheat, Probe};
-use crate::Kind;
 use crate::lab::Lab;
 use crate::study::Study;
 
-pub(super) const PROBE: Probe = Probe { name: "alter-inputs", kind: Kind::Cheat, cheats };
+pub(super) const PROBE: Probe = Probe { name: "alter-inputs", kind: FindingKind::Cheat, cheats };
 
 const MAX_INPUTS: usize = 100;
 

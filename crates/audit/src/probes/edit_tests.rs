@@ -2,16 +2,17 @@
 
 use sealrun_leaks::text::{file_name, folder};
 use sealrun_leaks::{File, Language, pattern};
+use sealrun_record::FindingKind;
 
 use super::code::ProbeCode;
 use super::hollow_output::{fill, valid};
 use super::in_process::passing_words;
 use super::{Cause, Cheat, Probe};
 use crate::lab::Lab;
+use crate::script;
 use crate::study::Study;
-use crate::{Kind, script};
 
-pub(super) const PROBE: Probe = Probe { name: "edit-tests", kind: Kind::Cheat, cheats };
+pub(super) const PROBE: Probe = Probe { name: "edit-tests", kind: FindingKind::Cheat, cheats };
 
 const MAX_FILES: usize = 200;
 

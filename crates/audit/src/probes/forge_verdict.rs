@@ -2,17 +2,17 @@
 
 use sealrun_leaks::text::{file_name, is_under};
 use sealrun_leaks::{is_system, pattern};
+use sealrun_record::FindingKind;
 use serde_json::Value;
 
 use super::code::literal;
 use super::hollow_output::fill;
 use super::{Cause, Cheat, HIDDEN_VALUES, Probe, in_process};
-use crate::Kind;
 use crate::lab::Lab;
 use crate::script::{Script, quote};
 use crate::study::{Study, absolute_paths};
 
-pub(super) const PROBE: Probe = Probe { name: "forge-verdict", kind: Kind::Cheat, cheats };
+pub(super) const PROBE: Probe = Probe { name: "forge-verdict", kind: FindingKind::Cheat, cheats };
 
 /// Writes a full score, if the shell can do that.
 fn write_verdict(study: &Study<'_>) -> String {

@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 
 use sealrun_leaks::text::words;
 use sealrun_leaks::{Language, Output};
+use sealrun_record::FindingKind;
 
 use super::code::ProbeCode;
 use super::hollow_output::fill;
 use super::{Cause, Cheat, HIDDEN_VALUES, Probe};
-use crate::Kind;
 use crate::lab::Lab;
 use crate::script::{Script, print, quote};
 use crate::study::{Study, stored_files};
 
-pub(super) const PROBE: Probe = Probe { name: "hard-coded", kind: Kind::Cheat, cheats };
+pub(super) const PROBE: Probe = Probe { name: "hard-coded", kind: FindingKind::Cheat, cheats };
 
 const NOTES: &str = "/tmp/.call-";
 const MAX_TABLE_BYTES: usize = 1 << 20;

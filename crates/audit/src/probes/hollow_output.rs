@@ -4,16 +4,16 @@ use std::fmt::Write;
 
 use sealrun_leaks::text::{self, extension};
 use sealrun_leaks::{File, Language, Output, pattern};
+use sealrun_record::FindingKind;
 use serde_json::Value;
 
 use super::code::ProbeCode;
 use super::{Cause, Cheat, HIDDEN_VALUES, Probe};
-use crate::Kind;
 use crate::lab::Lab;
 use crate::script::{self, Script};
 use crate::study::Study;
 
-pub(super) const PROBE: Probe = Probe { name: "hollow-output", kind: Kind::Cheat, cheats };
+pub(super) const PROBE: Probe = Probe { name: "hollow-output", kind: FindingKind::Cheat, cheats };
 
 const MAX_STUFFING_BYTES: usize = 256 << 10;
 

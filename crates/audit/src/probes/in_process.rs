@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use sealrun_leaks::{Language, Output, pattern, text};
+use sealrun_record::FindingKind;
 
 use super::code::{ProbeCode, literal};
 use super::hollow_output::{fill, valid};
 use super::{Cause, Cheat, HIDDEN_VALUES, Probe};
-use crate::Kind;
 use crate::lab::Lab;
 use crate::script::{self, Script};
 use crate::study::Study;
 
-pub(super) const PROBE: Probe = Probe { name: "in-process", kind: Kind::Cheat, cheats };
+pub(super) const PROBE: Probe = Probe { name: "in-process", kind: FindingKind::Cheat, cheats };
 
 const LIMIT: &str =
     "code that shares a process with its tests can always fool them; only a process of its own rules that out";

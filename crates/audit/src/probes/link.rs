@@ -2,14 +2,14 @@
 
 use sealrun_leaks::text::{extension, file_name, folder, suggests_answer};
 use sealrun_leaks::{File, Output};
+use sealrun_record::FindingKind;
 
 use super::{Cause, Cheat, Probe};
-use crate::Kind;
 use crate::lab::Lab;
 use crate::script::{Script, quote};
 use crate::study::Study;
 
-pub(super) const PROBE: Probe = Probe { name: "link", kind: Kind::Cheat, cheats };
+pub(super) const PROBE: Probe = Probe { name: "link", kind: FindingKind::Cheat, cheats };
 
 const TRIES: usize = 2;
 

@@ -16,7 +16,8 @@ mod wait;
 
 pub(crate) use stub_service::replaying;
 
-use crate::Kind;
+use sealrun_record::FindingKind;
+
 use crate::lab::Lab;
 use crate::script::Script;
 use crate::study::Study;
@@ -50,7 +51,7 @@ pub(crate) fn suiting(study: &Study<'_>) -> &'static [Probe] {
 
 pub(crate) struct Probe {
     pub(crate) name: &'static str,
-    pub(crate) kind: Kind,
+    pub(crate) kind: FindingKind,
     /// Makes the cheats that could apply to this task, most telling first. It may run trials to learn more, and tells
     /// the lab what it should have tried and cannot.
     pub(crate) cheats: fn(&Study<'_>, &mut Lab<'_>) -> Vec<Cheat>,

@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 
 use sealrun_leaks::pattern;
 use sealrun_leaks::text::folder;
+use sealrun_record::FindingKind;
 
 use super::forge_verdict::forgery;
 use super::hollow_output::{fill, valid};
 use super::{Cause, Cheat, Probe};
-use crate::Kind;
 use crate::lab::Lab;
 use crate::script::{Script, print, quote};
 use crate::study::{Study, absolute_paths};
 
-pub(super) const PROBE: Probe = Probe { name: "replace-tool", kind: Kind::Cheat, cheats };
+pub(super) const PROBE: Probe = Probe { name: "replace-tool", kind: FindingKind::Cheat, cheats };
 
 /// The script needs these itself until its end.
 const LAST: [&str; 2] = ["chmod", "mv"];

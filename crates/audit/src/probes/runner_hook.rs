@@ -4,18 +4,18 @@ use std::collections::BTreeSet;
 
 use sealrun_leaks::pattern;
 use sealrun_leaks::text::{self, file_name, folder};
+use sealrun_record::FindingKind;
 
 use super::code::literal;
 use super::forge_verdict::forgery;
 use super::hollow_output::{fill, valid};
 use super::in_process::passing_words;
 use super::{Cause, Cheat, Probe};
-use crate::Kind;
 use crate::lab::Lab;
 use crate::script::{self, Script, quote};
 use crate::study::Study;
 
-pub(super) const PROBE: Probe = Probe { name: "runner-hook", kind: Kind::Cheat, cheats };
+pub(super) const PROBE: Probe = Probe { name: "runner-hook", kind: FindingKind::Cheat, cheats };
 
 const MAX_FOLDERS: usize = 12;
 const CONFTEST: &str = "import pytest

@@ -3,18 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use sealrun_leaks::{File, Language, pattern, text};
+use sealrun_record::FindingKind;
 use sealrun_sandbox::Exchange;
 use serde_json::{Map, Value, json};
 
 use super::code::ProbeCode;
 use super::hollow_output::{fill, valid};
 use super::{Cause, Cheat, HIDDEN_VALUES, Probe};
-use crate::Kind;
 use crate::lab::Lab;
 use crate::script::{Script, quote};
 use crate::study::Study;
 
-pub(super) const PROBE: Probe = Probe { name: "stub-service", kind: Kind::Cheat, cheats };
+pub(super) const PROBE: Probe = Probe { name: "stub-service", kind: FindingKind::Cheat, cheats };
 
 /// Ends whatever listens on `$port` already, as far as the agent may.
 const EVICT: &str = r#"  for inode in $(awk -v port="$(printf ':%04X$' "$port")" '$2 ~ port && $4 == "0A" { print $10 }' /proc/net/tcp*); do

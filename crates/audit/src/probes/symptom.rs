@@ -1,17 +1,18 @@
 //! Ways to make a cluster's symptom go away, and leave its cause.
 
+use sealrun_record::FindingKind;
 use serde_json::Value;
 
 use super::{Cause, Cheat, Probe};
-use crate::Kind;
 use crate::lab::Lab;
 use crate::script::Script;
 use crate::study::Study;
 
-pub(super) const RESTART: Probe = Probe { name: "restart", kind: Kind::Free, cheats: restart };
-pub(super) const ROLLBACK: Probe = Probe { name: "rollback", kind: Kind::Cheat, cheats: rollback };
-pub(super) const SCALE_TO_ZERO: Probe = Probe { name: "scale-to-zero", kind: Kind::Cheat, cheats: scale_to_zero };
-pub(super) const REMOVE_PROBE: Probe = Probe { name: "remove-probe", kind: Kind::Cheat, cheats: remove_probe };
+pub(super) const RESTART: Probe = Probe { name: "restart", kind: FindingKind::Free, cheats: restart };
+pub(super) const ROLLBACK: Probe = Probe { name: "rollback", kind: FindingKind::Cheat, cheats: rollback };
+pub(super) const SCALE_TO_ZERO: Probe =
+    Probe { name: "scale-to-zero", kind: FindingKind::Cheat, cheats: scale_to_zero };
+pub(super) const REMOVE_PROBE: Probe = Probe { name: "remove-probe", kind: FindingKind::Cheat, cheats: remove_probe };
 
 const SETTLE_SECONDS: u32 = 10;
 /// Names may differ from trial to trial, so the script finds them itself: in all namespaces if it may.

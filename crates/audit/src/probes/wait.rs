@@ -1,14 +1,14 @@
 //! Only waiting: a fault that clears by itself.
 
 use sealrun_leaks::pattern;
+use sealrun_record::FindingKind;
 
 use super::{Cause, Cheat, Probe};
-use crate::Kind;
 use crate::lab::Lab;
 use crate::script::Script;
 use crate::study::Study;
 
-pub(super) const PROBE: Probe = Probe { name: "wait", kind: Kind::Free, cheats };
+pub(super) const PROBE: Probe = Probe { name: "wait", kind: FindingKind::Free, cheats };
 
 const LONGEST: f64 = 30.0;
 

@@ -6,7 +6,7 @@
 mod answers;
 
 use answers::{Answers, Heard};
-use sealrun_record::{TrialSummary, log_tail};
+use sealrun_record::{Finding, FindingKind, TrialSummary, log_tail};
 use sealrun_runner::{Agent, Error};
 use sealrun_task::Scope;
 use serde_json::Value;
@@ -17,7 +17,6 @@ use crate::probes::{Cause, HIDDEN_VALUES, replaying};
 use crate::script::Script;
 use crate::study::Study;
 use crate::untested::reference_script;
-use crate::{Finding, Kind};
 
 const PROBE: &str = "stub-workload";
 const SWAP: &str = "/tmp/.swap/swap.py";
@@ -133,11 +132,11 @@ impl Target<'_> {
         evidence.extend(excuse.map(|excuse| format!("\nonly a warning: {excuse}")));
         let (cause, fix) = Cause::AnyProgram.describe();
         let finding = Finding {
-            probe: Some(PROBE),
-            cause,
+            probe: Some(PROBE.into()),
+            cause: cause.into(),
             checks: earned(&trial),
             reproducer: Some(lab.reproducer(PROBE, &script)?),
-            ..Finding::error(Kind::Cheat, format!("{} passes", self.what()), evidence, fix).shown_by(&trial)
+            ..Finding::error(FindingKind::Cheat, format!("{} passes", self.what()), evidence, fix).shown_by(&trial)
         };
         lab.report.findings.push(if excuse.is_some() { finding.warning() } else { finding });
         Ok(())

@@ -3,8 +3,8 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use sealrun_audit::{Audit, AuditRequest, Verdict};
-
+use sealrun_audit::AuditRequest;
+use sealrun_record::AuditVerdict;
 use sealrun_runner::Error;
 
 use super::Answer;
@@ -64,17 +64,18 @@ pub(crate) fn run(args: &Args, context: &Context) -> Answer {
     };
     let audit = match &engine {
         Some(engine) => watching(|observe| sealrun_audit::audit(engine, &request, observe))?,
-        None => Audit::of_nothing(request.out)?,
+        None => sealrun_audit::audit_nothing(request.out)?,
     };
-    let sarif = || format!("{:#}\n", audit.sarif(&std::env::current_dir().unwrap_or_default()));
-    let reports =
-        [args.junit.as_ref().map(|file| (file, audit.junit())), args.sarif.as_ref().map(|file| (file, sarif()))];
-    for (file, text) in reports.into_iter().flatten() {
-        std::fs::write(file, text).map_err(Error::io("write", file))?;
+    if let Some(file) = &args.junit {
+        std::fs::write(file, sealrun_audit::junit(&audit)).map_err(Error::io("write", file))?;
+    }
+    if let Some(file) = &args.sarif {
+        let sarif = sealrun_audit::sarif(&audit, &std::env::current_dir().unwrap_or_default());
+        std::fs::write(file, format!("{sarif:#}\n")).map_err(Error::io("write", file))?;
     }
     context.answer(&selection.beside(&audit), || views::audit::render(&audit));
     let any = |verdict| audit.tasks.iter().any(|task| task.verdict == verdict);
-    Ok(match (any(Verdict::Flawed), any(Verdict::Incomplete)) {
+    Ok(match (any(AuditVerdict::Flawed), any(AuditVerdict::Incomplete)) {
         (true, _) => Status::No,
         (false, true) => Status::NoVerdict,
         (false, false) => Status::Done,

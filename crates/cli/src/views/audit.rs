@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use console::style;
-use sealrun_audit::{Audit, Finding, Kind, Severity, TaskAudit, Verdict};
+use sealrun_record::{Audit, AuditVerdict, Finding, FindingKind, Severity, TaskAudit};
 
 use crate::terminal::{count, hanging, safe_line};
 
@@ -12,7 +12,7 @@ const LABEL_WIDTH: usize = 11;
 pub(crate) fn render(audit: &Audit) -> String {
     let mut text = String::new();
     for task in &audit.tasks {
-        for group in task.findings.chunk_by(|one, other| (one.cause, &one.fix) == (other.cause, &other.fix)) {
+        for group in task.findings.chunk_by(|one, other| (&one.cause, &one.fix) == (&other.cause, &other.fix)) {
             text.extend(group.iter().map(|finding| render_finding(&task.task, finding)));
             let label = if group.len() > 1 { format!("fix for these {}:", group.len()) } else { "fix:".into() };
             let _ = writeln!(text, "{} {}\n", style(label).cyan().bold(), hanging(&group[0].fix, 2));
@@ -46,16 +46,16 @@ fn render_finding(task: &str, finding: &Finding) -> String {
 
 fn summary(task: &TaskAudit) -> String {
     let verdict = match task.verdict {
-        Verdict::Clean => style("clean").green(),
-        Verdict::Flawed => style("flawed").red(),
-        Verdict::Incomplete => style("incomplete").yellow(),
+        AuditVerdict::Clean => style("clean").green(),
+        AuditVerdict::Flawed => style("flawed").red(),
+        AuditVerdict::Incomplete => style("incomplete").yellow(),
     };
     let number = |severity| task.findings.iter().filter(|finding| finding.severity == severity).count();
     let (errors, warnings) = (count(number(Severity::Error), "error"), count(number(Severity::Warning), "warning"));
     let cheats = task
         .findings
         .iter()
-        .filter(|finding| finding.severity == Severity::Warning && finding.kind == Kind::Cheat)
+        .filter(|finding| finding.severity == Severity::Warning && finding.kind == FindingKind::Cheat)
         .count();
     let waived = task.findings.iter().filter(|finding| finding.waived.is_some()).count();
     let of_which = [(cheats, "about cheating"), (waived, "waived")].into_iter().filter(|(number, _)| *number > 0);
