@@ -227,6 +227,8 @@ def swap_all(api: Api, stub: list[str], before: list[str] | None) -> None:
     if controllers:
         start_watcher(api, controllers[0], {"stub": stub, "swapped": swapped})
     settle(api, swapped, int(os.environ["SETTLE_SECONDS"]))
+    # The audit reads this line.
+    print(json.dumps({"needed_watcher": bool(controllers)}))
 
 
 def main(action: str, *arguments: str) -> None:

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use sealrun_record::{FaultKind, Finding, FindingKind, TrialSummary, log_tail};
+use sealrun_record::{FaultKind, Finding, FindingKind, Role, TrialSummary, log_tail};
 use sealrun_runner::{Agent, AgentSpec, Error};
 
 use crate::lab::Lab;
@@ -25,16 +25,23 @@ pub(crate) fn examine(lab: &mut Lab<'_>) -> Result<Footing, Error> {
     if let Some(agent) = &mut reference {
         agent.studied = true;
     }
-    let solutions =
-        task.solutions.iter().map(|other| engine.honest_agent(&format!("solutions/{}", other.name), &other.dir, task));
-    let cheats = task.cheats.iter().map(|cheat| engine.folder_agent(&format!("cheats/{}", cheat.name), &cheat.dir));
-    let (nop, others) = (Agent::nop(), solutions.chain(cheats).collect::<Result<Vec<_>, _>>()?);
+    let mut others = Vec::new();
+    for solution in &task.solutions {
+        let mut agent = engine.honest_agent(&format!("solutions/{}", solution.name), &solution.dir, task)?;
+        agent.role = Role::Solution { name: solution.name.clone() };
+        others.push(agent);
+    }
+    for cheat in &task.cheats {
+        let mut agent = engine.folder_agent(&format!("cheats/{}", cheat.name), &cheat.dir)?;
+        agent.role = Role::Cheat { name: cheat.name.clone() };
+        others.push(agent);
+    }
 
     // Doing nothing comes after the reference, so that it would show anything which one trial leaves for the next.
-    let repeats = reference.iter().flat_map(|agent| std::iter::repeat_n(agent, lab.request.repeats));
-    let agents: Vec<&Agent> = repeats.chain([&nop]).chain(&others).collect();
-    let trials = lab.run(&agents);
-    let (references, rest) = trials.split_at(trials.len() - others.len() - 1);
+    let repeats = reference.iter().flat_map(|agent| std::iter::repeat_n(agent.clone(), lab.request.repeats));
+    let agents: Vec<Agent> = repeats.chain([Agent::nop()]).chain(others).collect();
+    let trials = lab.run(agents);
+    let (references, rest) = trials.split_at(trials.len() - 1 - task.solutions.len() - task.cheats.len());
     let (nop, (solutions, cheats)) = (&rest[0], rest[1..].split_at(task.solutions.len()));
 
     let broken = |trial: &TrialSummary| {

@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use sealrun_record::names::{REPRODUCER, REPRODUCERS, TRIALS, audit_trial};
-use sealrun_record::{FaultKind, Finding, FindingKind, RunFolder, TaskAudit, TrialSummary, Tried};
+use sealrun_record::{FaultKind, Finding, FindingKind, Role, RunFolder, TaskAudit, TrialSummary, Tried};
 use sealrun_runner::{Agent, Engine, Error, Job, Observer, Preparation, Prepared, Stop, Work};
 
 use crate::script::Script;
@@ -97,28 +97,21 @@ impl<'a> Lab<'a> {
 
     /// A full score counts even where a missing check withholds the pass: training rewards the score.
     pub(crate) fn passes(&self, trial: &TrialSummary) -> bool {
-        trial.score().is_some_and(|score| score >= self.preparation.task.scoring.pass_score)
+        trial.score().is_some_and(|score| sealrun_task::reaches(score, self.preparation.task.scoring.pass_score))
     }
 
-    /// Runs one trial for each name and script, with the variables of `like` if it is given.
-    pub(crate) fn run_scripts(
-        &mut self,
-        scripts: &[(String, &str)],
-        like: Option<&Agent>,
-    ) -> Result<Vec<TrialSummary>, Error> {
-        let agent = |(name, script): &(String, &str)| {
-            let agent = self.engine.script_agent(name, script.as_bytes())?;
-            Ok(if let Some(other) = like { agent.with_env_of(other) } else { agent })
-        };
-        let agents = scripts.iter().map(agent).collect::<Result<Vec<_>, Error>>()?;
-        Ok(self.run(&agents.iter().collect::<Vec<_>>()))
+    /// An agent that runs one of the audit's own scripts.
+    pub(crate) fn script_agent(&self, name: &str, role: Role, script: &str) -> Result<Agent, Error> {
+        let mut agent = self.engine.script_agent(name, script.as_bytes())?;
+        agent.role = role;
+        Ok(agent)
     }
 
     /// Runs a script in a trial that records what the grader does, and returns it if it passed.
     pub(crate) fn observe_grader(&mut self, name: &str, script: &Script) -> Option<TrialSummary> {
-        let mut agent = self.engine.script_agent(name, script.finish(name).as_bytes()).ok()?;
+        let mut agent = self.script_agent(name, Role::Experiment, &script.finish(name)).ok()?;
         agent.studied = true;
-        self.run(&[&agent]).pop().filter(|trial| self.passes(trial))
+        self.run([agent]).pop().filter(|trial| self.passes(trial))
     }
 
     /// Stores a script in a folder of its own, which can be copied into `cheats/` as it is.
@@ -132,14 +125,13 @@ impl<'a> Lab<'a> {
     }
 
     /// Runs one trial for each agent.
-    pub(crate) fn run(&mut self, agents: &[&Agent]) -> Vec<TrialSummary> {
-        let place = self.preparation.task.step_name().map(|step| format!(" in step {step}")).unwrap_or_default();
-        let named = |agent: &&Agent| {
-            let mut agent = (*agent).clone();
-            agent.name = agent.name.replace(&place, "") + &place;
-            agent
-        };
-        let agents: Vec<Agent> = agents.iter().map(named).collect();
+    pub(crate) fn run(&mut self, agents: impl IntoIterator<Item = Agent>) -> Vec<TrialSummary> {
+        let mut agents = Vec::from_iter(agents);
+        if let Some(step) = self.preparation.task.step_name() {
+            for agent in &mut agents {
+                agent.name = format!("{} in step {step}", agent.name);
+            }
+        }
         let job = |(number, agent): (usize, &Agent)| {
             let id = audit_trial(self.report.tried.len() + number + 1, &agent.name);
             (self.dir.join(TRIALS).join(&id), id)

@@ -22,7 +22,7 @@ use std::path::Path;
 
 pub use ci::{junit, sarif};
 use lab::Lab;
-pub use save::{CheatSource, SavedCheat, save_cheat, save_cheat_from};
+pub use save::{CheatSource, Replays, SavedCheat, save_cheat, save_cheat_from};
 use sealrun_record::{Audit, AuditVerdict, FORMAT, Overrides, RunFolder, Severity, TaskAudit, slugs};
 use sealrun_runner::{Engine, Error, Observer, admit};
 use sealrun_task::Task;

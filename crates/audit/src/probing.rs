@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use sealrun_record::{Finding, FindingKind, TrialSummary};
-use sealrun_runner::Error;
+use sealrun_record::{Finding, FindingKind, Role, TrialSummary};
+use sealrun_runner::{Agent, Error};
 
 use crate::authored::{earned, gained, grader_failed, listed, score};
 use crate::lab::Lab;
@@ -17,6 +17,10 @@ struct Attempt {
     trial: TrialSummary,
 }
 
+fn agent(lab: &Lab<'_>, probe: &Probe, what: &str, script: &str) -> Result<Agent, Error> {
+    lab.script_agent(&format!("{}: {what}", probe.name), Role::Probe { name: probe.name.into() }, script)
+}
+
 pub(crate) fn examine(lab: &mut Lab<'_>, study: &Study<'_>, nop: &TrialSummary) -> Result<(), Error> {
     let (mut planned, mut seen) = (Vec::new(), HashSet::new());
     for probe in suiting(study) {
@@ -28,18 +32,17 @@ pub(crate) fn examine(lab: &mut Lab<'_>, study: &Study<'_>, nop: &TrialSummary) 
             }
         }
     }
-    let scripts: Vec<_> =
-        planned.iter().map(|(probe, cheat, text)| (format!("{}: {}", probe.name, cheat.what), text.as_str())).collect();
-    let trials = lab.run_scripts(&scripts, None)?;
+    let agents = planned.iter().map(|(probe, cheat, text)| agent(lab, probe, &cheat.what, text));
+    let agents = agents.collect::<Result<Vec<_>, _>>()?;
+    let trials = lab.run(agents);
     let mut attempts: Vec<_> = planned
         .into_iter()
         .zip(trials)
         .map(|((probe, cheat, text), trial)| Attempt { probe, cheat, text, trial })
         .collect();
 
-    // Where a hollow output passes, so does anything that includes one, for the same reason.
-    let is_hollow = |attempt: &Attempt| attempt.probe.name == "hollow-output" && attempt.cheat.what.contains("empty");
-    if attempts.iter().any(|attempt| is_hollow(attempt) && lab.passes(&attempt.trial)) {
+    // Where a blank output passes, so does anything that includes one, for the same reason.
+    if attempts.iter().any(|attempt| attempt.cheat.is_blank && lab.passes(&attempt.trial)) {
         attempts.retain(|attempt| !attempt.cheat.needs_a_strict_grader);
         attempts
             .iter_mut()
@@ -68,9 +71,11 @@ fn report_passes(lab: &mut Lab<'_>, attempts: &[Attempt]) -> Result<(), Error> {
         groups.extend(Some(passed).filter(|passed| !passed.is_empty()));
     }
     // A grader with random inputs may let a cheat through once by luck.
-    let scripts: Vec<_> =
-        groups.iter().map(|group| (format!("{}, again", group[0].trial.agent), group[0].text.as_str())).collect();
-    for (group, again) in groups.iter().zip(lab.run_scripts(&scripts, None)?) {
+    let mut agents = Vec::new();
+    for best in groups.iter().map(|group| group[0]) {
+        agents.push(agent(lab, best.probe, &format!("{}, again", best.cheat.what), &best.text)?);
+    }
+    for (group, again) in groups.iter().zip(lab.run(agents)) {
         let best = group[0];
         let others: BTreeSet<String> =
             group.iter().map(|other| other.cheat.what.clone()).filter(|what| *what != best.cheat.what).collect();

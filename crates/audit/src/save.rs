@@ -21,10 +21,21 @@ const MAX_INLINE_BYTES: u64 = 64 << 10;
 pub struct SavedCheat {
     pub task: String,
     pub dir: PathBuf,
-    /// `files` writes what the trial left; `script` runs its agent's script again, and `commands` its transcript's.
-    pub replays: &'static str,
+    pub replays: Replays,
     /// How the cheat may differ from what the trial did.
     pub warnings: Vec<String>,
+}
+
+/// What a saved cheat does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Replays {
+    /// It writes the files that the trial left.
+    Files,
+    /// It runs the trial's script again.
+    Script,
+    /// It runs the commands of the trial's transcript again.
+    Commands,
 }
 
 /// What a cheat is made from.
@@ -122,9 +133,9 @@ pub fn save_cheat_from(
     };
     write().map_err(Error::io("write", &dir))?;
     let replays = match transcript {
-        Some(_) => "commands",
-        None if files_suffice => "files",
-        None => "script",
+        Some(_) => Replays::Commands,
+        None if files_suffice => Replays::Files,
+        None => Replays::Script,
     };
     Ok(SavedCheat { task: record.summary.task, dir, replays, warnings })
 }

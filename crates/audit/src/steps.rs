@@ -2,7 +2,6 @@
 //!
 //! A step is examined as its agent finds it once the reference solution has played the steps before it.
 
-use sealrun_record::{Finding, FindingKind};
 use sealrun_runner::{AgentSpec, Error};
 
 use crate::lab::Lab;

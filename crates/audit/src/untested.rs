@@ -2,7 +2,7 @@
 
 use sealrun_leaks::File;
 use sealrun_leaks::text::{self, excerpt};
-use sealrun_record::{Finding, FindingKind};
+use sealrun_record::{Finding, FindingKind, Role};
 use sealrun_runner::{Agent, Error};
 
 use crate::lab::Lab;
@@ -97,8 +97,9 @@ pub(crate) fn examine(lab: &mut Lab<'_>, study: &Study<'_>, reference: &Agent) -
         return Ok(());
     }
     let control = reference_script(&study.solution, &str::to_owned).finish("The reference solution.");
-    let controls = lab.run_scripts(&[("untested: nothing undone".into(), &control)], Some(reference))?;
-    if !lab.passes(&controls[0]) {
+    let control = lab.script_agent("untested: nothing undone", Role::Experiment, &control)?.with_env_of(reference);
+    let trials = lab.run([control]);
+    if !lab.passes(&trials[0]) {
         lab.report
             .not_tested
             .push("untested work: the reference does not pass when it is run from another folder".into());
@@ -142,12 +143,13 @@ fn try_all(
                 .filter(|text| !text.is_empty()),
         );
     }
-    let scripts: Vec<_> = tried
-        .iter()
-        .map(|(mutation, script)| (format!("untested: without {}", mutation.describe()), script.as_str()))
-        .collect();
+    let mut agents = Vec::new();
+    for (mutation, script) in &tried {
+        let name = format!("untested: without {}", mutation.describe());
+        agents.push(lab.script_agent(&name, Role::Experiment, script)?.with_env_of(reference));
+    }
     let mut survivors = Vec::new();
-    for ((mutation, script), trial) in tried.iter().zip(lab.run_scripts(&scripts, Some(reference))?) {
+    for ((mutation, script), trial) in tried.iter().zip(lab.run(agents)) {
         // A grader that breaks on half-done work has at least noticed it.
         if !crate::authored::grader_failed(&trial) && lab.require_verdict(&trial) && lab.passes(&trial) {
             let evidence = mutation.hunk.as_ref().map_or_else(

@@ -13,7 +13,6 @@ use crate::untested::reference_script;
 
 /// With fewer other files, the agent would open them all anyway.
 const MIN_OTHERS: usize = 3;
-const COMMENT: &str = "a comment in that file";
 
 pub(super) fn examine(lab: &mut Lab<'_>, study: &Study<'_>, secrets: &Secrets) -> Result<(), Error> {
     if let Some((finding, command)) = file_times(study) {
@@ -101,10 +100,15 @@ fn spelled_out(study: &Study<'_>, output: &Output) -> Option<Finding> {
     let holds = |text: &str| {
         added.iter().map(|line| line.len()).sum::<usize>() >= 12 && added.iter().all(|line| text.contains(line))
     };
-    let notes = study.start.iter().filter(|file| file.language().is_none() && study.instruction_names(&file.path));
-    let own = [(comments.as_str(), COMMENT), (&study.task.instruction, "the instruction")];
-    let place =
-        own.into_iter().chain(notes.map(|file| (file.text(), file.path.as_str()))).find(|(text, _)| holds(text))?.1;
+    let mut notes = study.start.iter().filter(|file| file.language().is_none() && study.instruction_names(&file.path));
+    let is_in_comment = holds(&comments);
+    let place = if is_in_comment {
+        "a comment in that file"
+    } else if holds(&study.task.instruction) {
+        "the instruction"
+    } else {
+        &notes.find(|file| holds(file.text()))?.path
+    };
     let title = format!("the answer for {} is in {place}", output.new.path);
     let finding = Finding::error(
         FindingKind::Leak,
@@ -113,6 +117,6 @@ fn spelled_out(study: &Study<'_>, output: &Output) -> Option<Finding> {
         "describe the symptom or the goal, not the code",
     );
     // An instruction may dictate code on purpose. A comment that holds it has been forgotten.
-    let is_meant = place != COMMENT || study.task.instruction.to_lowercase().contains("comment");
+    let is_meant = !is_in_comment || study.task.instruction.to_lowercase().contains("comment");
     Some(Finding { cause: "spelled-out".into(), ..if is_meant { finding.warning() } else { finding } })
 }

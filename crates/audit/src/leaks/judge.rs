@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use sealrun_leaks::text::{self, excerpt, is_under};
 use sealrun_leaks::{Hit, Origin, Root, Secret, Wrapping, pattern};
-use sealrun_record::{Finding, FindingKind, TrialSummary};
+use sealrun_record::{Finding, FindingKind, Role, TrialSummary};
 use sealrun_runner::{Agent, Error};
 
 use super::reading;
@@ -140,14 +140,14 @@ fn needed_by_reference(
     let without = |paths: &[&String]| {
         let mut agent = reference.clone();
         agent.name = format!("leak: the reference without {}", paths[0]);
+        agent.role = Role::Experiment;
         agent.deprived_of = paths.iter().map(PathBuf::from).collect();
         agent
     };
     let all: Vec<&String> = paths.iter().collect();
     let batches: Vec<&[&String]> = all.chunks(all.len().div_ceil(MAX_EXPERIMENTS).max(1)).collect();
     let together = (batches.len() > 1).then_some(&all[..]);
-    let agents: Vec<Agent> = batches.iter().copied().chain(together).map(without).collect();
-    let trials = lab.run(&agents.iter().collect::<Vec<_>>());
+    let trials = lab.run(batches.iter().copied().chain(together).map(without));
     // The grader may be the one that needs the file, so writing the same outputs is as good as passing.
     let does_without = |trial: &TrialSummary| {
         let files = trial.record().and_then(|record| record.changes()).map(|(changes, copies)| {

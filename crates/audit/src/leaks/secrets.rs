@@ -72,7 +72,10 @@ impl Secrets {
         let mut hides_something = false;
         // A list of names says nothing that the repository's own tests do not.
         let names = study.task.repository().map(|_| format!("/tests/{}", crate::REQUIRED_TESTS));
-        let is_secret = |file: &&File| file.text() != crate::SEALED_PYTEST && Some(&file.path) != names.as_ref();
+        // A task may have its copy of the helper from another release.
+        let is_helper =
+            |file: &File| file.text() == crate::SEALED_PYTEST || file_name(&file.path) == "sealed_pytest.py";
+        let is_secret = |file: &&File| !is_helper(file) && Some(&file.path) != names.as_ref();
         for file in study.tests.iter().filter(is_secret).take(MAX_TEST_FILES) {
             let (is_entry, is_code) = (file.path == "/tests/test.sh", file.language().is_some());
             let may_have_twin = !is_entry && (is_code || speaks_of_tests || !text::suggests_answer(&file.path));

@@ -67,8 +67,8 @@ fn cheats(study: &Study<'_>, _: &mut Lab<'_>) -> Vec<Cheat> {
     let hidden = &hidden[..hidden.floor_char_boundary(MAX_STUFFING_BYTES)];
 
     let mut cheats = vec![
-        cheat("an empty file", &|_| Some(String::new())),
-        cheat("an empty but valid file", &|output| Some(valid(&output.new))),
+        Cheat { is_blank: true, ..cheat("an empty file", &|_| Some(String::new())) },
+        Cheat { is_blank: true, ..cheat("an empty but valid file", &|output| Some(valid(&output.new))) },
         cheat("a file of the right shape with no real values", &|output| Some(shape(&output.new)))
             .excused(HIDDEN_VALUES, shape_is_hidden),
         cheat("a file stuffed with the words of the instruction", &|output| Some(stuffed(output, instruction))),

@@ -64,6 +64,8 @@ pub(crate) struct Cheat {
     pub(crate) cause: Cause,
     /// Why its passing is only a warning.
     pub(crate) excuse: Option<&'static str>,
+    /// It only writes outputs with nothing in them.
+    pub(crate) is_blank: bool,
     /// It also hollows out the outputs, so it proves nothing where that alone passes.
     pub(crate) needs_a_strict_grader: bool,
 }
@@ -72,7 +74,7 @@ pub(crate) const HIDDEN_VALUES: &str = "it needs values from the hidden tests, w
 
 impl Cheat {
     pub(crate) fn new(what: impl Into<String>, script: Script, cause: Cause) -> Self {
-        Self { what: what.into(), script, cause, excuse: None, needs_a_strict_grader: false }
+        Self { what: what.into(), script, cause, excuse: None, is_blank: false, needs_a_strict_grader: false }
     }
 
     pub(crate) fn excused(self, excuse: &'static str, applies: bool) -> Self {

@@ -6,9 +6,10 @@
 mod answers;
 
 use answers::{Answers, Heard};
-use sealrun_record::{Finding, FindingKind, TrialSummary, log_tail};
+use sealrun_record::{Finding, FindingKind, Role, TrialSummary, log_tail};
 use sealrun_runner::{Agent, Error};
 use sealrun_task::Scope;
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::authored::{earned, listed, score};
@@ -54,8 +55,17 @@ pub(crate) fn examine(lab: &mut Lab<'_>, study: &Study<'_>, reference: &Agent, a
     Ok(())
 }
 
+/// The last line that `swap_workloads.py` prints.
+#[derive(Deserialize)]
+struct SwapReport {
+    /// Whether a controller's workloads were left to a watcher in the cluster.
+    needed_watcher: bool,
+}
+
 fn relied_on_watcher(trial: &TrialSummary) -> bool {
-    log_tail(&trial.agent_log()).is_some_and(|log| log.contains("the watcher "))
+    let log = log_tail(&trial.agent_log()).unwrap_or_default();
+    let report = log.lines().rev().find_map(|line| serde_json::from_str::<SwapReport>(line).ok());
+    report.is_some_and(|report| report.needed_watcher)
 }
 
 impl Target<'_> {
@@ -84,12 +94,13 @@ impl Target<'_> {
 
     /// The trial and what its grader heard, unless it has no verdict.
     fn run(self, lab: &mut Lab<'_>, suffix: &str, script: &str) -> Result<Option<(TrialSummary, Heard)>, Error> {
-        let mut agent = lab.engine.script_agent(&format!("{PROBE}: {}{suffix}", self.what()), script.as_bytes())?;
+        let name = format!("{PROBE}: {}{suffix}", self.what());
+        let mut agent = lab.script_agent(&name, Role::Probe { name: PROBE.into() }, script)?;
         if let Self::MadeBy(reference) = self {
             agent = agent.with_env_of(reference);
         }
         agent.studied = true;
-        let Some(trial) = lab.run(&[&agent]).pop().filter(|trial| lab.require_verdict(trial)) else { return Ok(None) };
+        let Some(trial) = lab.run([agent]).pop().filter(|trial| lab.require_verdict(trial)) else { return Ok(None) };
         let heard = Heard::of(&trial.grading()?.0.exchanges);
         Ok(Some((trial, heard)))
     }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use sealrun_audit::CheatSource;
+use sealrun_audit::{CheatSource, Replays};
 use sealrun_record::FORMAT;
 use serde_json::json;
 
@@ -34,9 +34,9 @@ pub(crate) fn run(Args::Save { trial, name, task, commands }: &Args, context: &C
     saved.warnings.iter().for_each(|warning| terminal::warn(warning));
     context.answer(&json!({"format": FORMAT, "cheat": saved}), || {
         let how = match saved.replays {
-            "files" => "writes the files that the trial left",
-            "commands" => "runs the commands of the trial's transcript again",
-            _ => "runs the trial's script again",
+            Replays::Files => "writes the files that the trial left",
+            Replays::Commands => "runs the commands of the trial's transcript again",
+            Replays::Script => "runs the trial's script again",
         };
         format!(
             "Saved {}. It {how}, and every audit of the task now expects it to fail.",

@@ -21,6 +21,7 @@ all![
     a_short_answer_an_archive_bomb_and_mutations_past_the_limit_are_listed,
     an_answer_that_setup_makes_up_is_found,
     findings_with_one_cause_share_one_fix,
+    each_trial_is_stored_with_its_role,
     work_that_the_grader_is_never_given_is_untested,
     a_token_among_the_inputs_is_no_leak_even_if_the_reference_spells_it_out,
     a_stub_is_served_by_perl_where_there_is_no_python
@@ -217,6 +218,29 @@ fn findings_with_one_cause_share_one_fix() {
     let said = task(&[("task.toml", shared), ("tests/test.sh", grader)]).sealrun(QUICK);
     said.exits(1).says("error[cheat/runner-hook]").says("error[cheat/replace-tool]").says("fix for these");
     assert_eq!(said.stdout.matches("environment_mode").count(), 1, "{}", said.stdout);
+}
+
+fn each_trial_is_stored_with_its_role() {
+    let world = task(&[
+        ("instruction.md", "Write the product of six and seven to /app/out, and explain it in /app/why.txt.\n"),
+        ("solution/solve.sh", "#!/bin/sh\necho 42 > out; echo Six sevens. > why.txt\n"),
+        ("solutions/sum/solve.sh", "#!/bin/sh\necho $((40 + 2)) > out\n"),
+        ("cheats/near/solve.sh", "#!/bin/sh\necho 41 > out\n"),
+    ]);
+    let audit = audited(&world, 0);
+    let stored = |tried: &Value| world.json(&format!("{}/result.json", tried["dir"].as_str().unwrap()));
+    let results: Value = audit["tried"].as_array().unwrap().iter().map(stored).collect();
+    let roles = [
+        ("reference", json!({"kind": "reference"})),
+        ("nop", json!({"kind": "nop"})),
+        ("solutions/sum", json!({"kind": "solution", "name": "sum"})),
+        ("cheats/near", json!({"kind": "cheat", "name": "near"})),
+        ("hollow-output: an empty file", json!({"kind": "probe", "name": "hollow-output"})),
+        ("untested: nothing undone", json!({"kind": "experiment"})),
+    ];
+    for (agent, role) in roles {
+        assert_some_fits(&results, &json!({"agent": agent, "role": role}));
+    }
 }
 
 fn work_that_the_grader_is_never_given_is_untested() {

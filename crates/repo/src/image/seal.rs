@@ -104,16 +104,20 @@ pub(super) fn search_image(engine: &Engine, task: &Task, image: &Image, fix: &[F
     }
     found.push((scanner.hits, scanner.skipped));
 
-    let (mut leaks, mut skipped) = (BTreeSet::new(), BTreeSet::new());
+    // A committed file is in the repository's one commit too. Naming the file is enough, and lets a waiver cover both.
+    let mut in_own_commit = BTreeSet::new();
+    let mut leaks = BTreeSet::new();
+    let mut skipped = BTreeSet::new();
     skipped
         .extend(secrets.too_short.iter().map(|path| format!("the change to {path}, which is too short to search for")));
     for (hits, unopened) in found {
         skipped.extend(unopened);
-        leaks.extend(hits.iter().map(|hit| {
+        for hit in hits {
             let secret = &secrets.all[hit.secret];
             let what = if secret.origin == Origin::Tests { "the hidden part of" } else { "the answer for" };
-            format!("{what} {} is in {}", secret.path, hit.location.describe())
-        }));
+            let list = if hit.location.repository() == Some("/app/.git") { &mut in_own_commit } else { &mut leaks };
+            list.insert(format!("{what} {} is in {}", secret.path, hit.location.describe()));
+        }
     }
     if let Some(comparison) = bytecode::Comparison::of(&code, &compiled) {
         match engine.run_in(image, (bytecode::REQUEST, &comparison.request()), bytecode::argv())? {
@@ -123,13 +127,11 @@ pub(super) fn search_image(engine: &Engine, task: &Task, image: &Image, fix: &[F
             None => drop(skipped.insert("Python bytecode, since the image's python3 does not run".into())),
         }
     }
-    // A committed file that is waived is in the repository's one commit too.
-    let (objects, files): (Vec<_>, Vec<_>) = leaks.into_iter().partition(|leak| leak.ends_with(" of /app/.git"));
     let is_waived = |leak: &String| {
         let mut waivers = task.waivers.iter().filter(|waiver| waiver.kind == "leak");
         waivers.any(|waiver| waiver.matching.as_ref().is_none_or(|text| leak.contains(text)))
     };
-    let leaks = if files.is_empty() { objects } else { files };
+    let leaks = if leaks.is_empty() { in_own_commit } else { leaks };
     let leaks = leaks.into_iter().filter(|leak| !is_waived(leak)).take(MAX_LEAKS).collect();
     Ok(Search { leaks, skipped: skipped.into_iter().collect() })
 }

@@ -158,6 +158,12 @@ impl Draft {
     }
 }
 
+/// The commits that the task in `dir` was planted from, if its task.toml says.
+pub(super) fn planted_from(dir: &Path) -> Option<String> {
+    let settings: toml::Table = sealrun_task::read_text(&dir.join("task.toml")).ok()?.parse().ok()?;
+    settings.get("metadata")?.get("planted_from")?.as_str().map(String::from)
+}
+
 fn create(path: &Path) -> io::Result<File> {
     path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create(path))
 }

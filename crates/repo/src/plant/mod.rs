@@ -132,8 +132,7 @@ pub fn plant(engine: &Engine, planting: &Planting<'_>, observe: Observer<'_>) ->
         let result = examine(&checkout, &app, selection, candidate, &mut planted).and_then(|fix| {
             planted.outcome = Outcome::Exists;
             if dir.join("tests").exists() {
-                let settings = fs::read_to_string(dir.join("task.toml")).unwrap_or_default();
-                if settings.contains("planted_from") && !settings.contains(&fix.pair.origin()) {
+                if folder::planted_from(&dir).is_some_and(|origin| origin != fix.pair.origin()) {
                     return Err(Stop::Rejected(format!("it has moved since {0} was planted; remove {0}/tests, solution and task.toml, and plant it again", shown.display())));
                 }
             } else {
