@@ -110,6 +110,9 @@ impl Tree {
         walked?;
 
         let mut exported = Exported { entries: recorder.entries, skipped, complete: !recorder.overflowed };
+        for entry in &mut exported.entries {
+            self.shift.entry_to_sandbox(entry);
+        }
         exported.disarm();
         Ok(exported)
     }

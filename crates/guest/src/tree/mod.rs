@@ -1,6 +1,7 @@
 //! A sandbox's files. Every path, and every link on the way, is resolved within its root.
 
 mod export;
+mod shift;
 mod snapshot;
 mod survey;
 pub mod walk;
@@ -16,6 +17,7 @@ use std::path::{Path, PathBuf};
 pub use export::{Exported, Selection, Skipped};
 use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, Stat, Uid};
 use rustix::io::Errno;
+pub use shift::IdShift;
 pub use snapshot::{
     Budget, ChangeKind, Copies, CopyFolder, Entry, EntryKind, RawPath, Recorder, copy_of, copy_sparse, extents, kind_of,
 };
@@ -36,24 +38,50 @@ pub enum Upload<'a> {
     File(&'a File, u32),
 }
 
+/// The ids that its methods take and give are the sandbox's own, but for those in a raw [`Stat`].
 #[derive(Debug)]
-pub struct Tree(OwnedFd);
+pub struct Tree {
+    root: OwnedFd,
+    shift: IdShift,
+}
 
 impl From<File> for Tree {
     fn from(root: File) -> Self {
-        Self(root.into())
+        Self { root: root.into(), shift: IdShift::default() }
     }
 }
 
 impl AsFd for Tree {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.root.as_fd()
     }
 }
 
 impl Tree {
     pub fn open(root: &Path) -> io::Result<Self> {
         File::open(root).map(Self::from)
+    }
+
+    /// The same files, for a sandbox that is in another user namespace than this process.
+    #[must_use]
+    pub fn shifted(self, shift: IdShift) -> Self {
+        Self { shift, ..self }
+    }
+
+    pub fn shift(&self) -> IdShift {
+        self.shift
+    }
+
+    /// Gives what this process has just made to the sandbox's root, as if that had made it.
+    fn give_to_root(&self, dir: &OwnedFd, name: &OsStr) -> io::Result<()> {
+        if self.shift == IdShift::default() {
+            return Ok(());
+        }
+        let IdShift(root) = self.shift;
+        // A setgid folder has passed on its group, which is one of the sandbox's.
+        let group = rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW)?.st_gid.max(root);
+        let uid = Some(Uid::from_raw(root));
+        Ok(rustix::fs::chownat(dir, name, uid, Some(Gid::from_raw(group)), AtFlags::SYMLINK_NOFOLLOW)?)
     }
 
     fn resolve(&self, path: &Path, flags: OFlags, follow: bool) -> Result<OwnedFd, Errno> {
@@ -107,6 +135,7 @@ impl Tree {
             Err(Errno::NOENT) => {
                 let (above, missing) = self.place(parent)?;
                 rustix::fs::mkdirat(&above, missing, Mode::RWXU)?;
+                self.give_to_root(&above, missing)?;
                 let dir = walk::open_dir(&above, missing)?;
                 rustix::fs::fchmod(&dir, Mode::from(0o755))?;
                 Ok((dir, name))
@@ -162,6 +191,7 @@ impl Tree {
             removed => removed.map(|()| OFlags::CREATE | OFlags::EXCL)?,
         };
         let file = rustix::fs::openat(&dir, name, how | OFlags::WRONLY | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR)?;
+        self.give_to_root(&dir, name)?;
         rustix::fs::fchmod(&file, walk::permissions(mode))?;
         Ok(file.into())
     }
@@ -183,7 +213,8 @@ impl Tree {
     pub fn link(&self, path: &Path, target: &Path) -> io::Result<()> {
         let (dir, name) = self.place(path)?;
         walk::remove(dir.as_fd(), name)?;
-        Ok(rustix::fs::symlinkat(target, &dir, name)?)
+        rustix::fs::symlinkat(target, &dir, name)?;
+        self.give_to_root(&dir, name)
     }
 
     /// Removes a file or a tree, but for the paths that `keep` picks and the folders that lead to them.
@@ -195,7 +226,8 @@ impl Tree {
 
     /// Makes a file or a folder, but not what is in it, this user's.
     pub fn give(&self, path: &Path, user: &User) -> io::Result<()> {
-        let (uid, gid) = (Some(Uid::from_raw(user.uid)), Some(Gid::from_raw(user.gid)));
+        let uid = Some(Uid::from_raw(self.shift.to_host(user.uid)?));
+        let gid = Some(Gid::from_raw(self.shift.to_host(user.gid)?));
         if path == Path::new("/") {
             return Ok(rustix::fs::fchown(self, uid, gid)?);
         }

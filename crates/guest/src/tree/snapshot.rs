@@ -301,8 +301,10 @@ impl Tree {
 
     /// Comes last and deepest first, since filling a folder changes its time.
     pub fn restore_attributes(&self, entry: &Entry) -> io::Result<()> {
+        let entry = self.shift.entry_to_host(entry)?;
         let (dir, name) = self.place(&entry.path.0)?;
-        let (uid, gid) = (Some(Uid::from_raw_unchecked(entry.uid)), Some(Gid::from_raw_unchecked(entry.gid)));
+        let uid = Some(Uid::from_raw(entry.uid));
+        let gid = Some(Gid::from_raw(entry.gid));
         rustix::fs::chownat(&dir, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)?;
         // Judged by what is there, not by the entry: chmod would follow a link out of the sandbox.
         let is_link =

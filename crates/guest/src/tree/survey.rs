@@ -36,22 +36,24 @@ impl User {
     pub fn root() -> Self {
         Self { uid: 0, gid: 0, groups: vec![0], home: "/root".into() }
     }
-
-    /// An owner can change the mode, and root needs none.
-    fn may(&self, stat: &Stat, wanted: u32) -> bool {
-        let shift = if self.groups.contains(&stat.st_gid) { 3 } else { 0 };
-        self.uid == 0 || self.uid == stat.st_uid || (walk::mode_of(stat) >> shift) & wanted == wanted
-    }
 }
 
 /// Gets each name, parents first, with a way to open it, and says where to go next.
 pub type Surveyor<'a> = dyn FnMut(Sight, &dyn Fn() -> Option<File>) -> io::Result<Next> + 'a;
 
 impl Tree {
+    /// An owner can change the mode, and root needs none.
+    fn allows(&self, user: &User, stat: &Stat, wanted: u32) -> bool {
+        let is_owner = user.uid == self.shift.to_sandbox(stat.st_uid);
+        let is_in_group = user.groups.contains(&self.shift.to_sandbox(stat.st_gid));
+        let granted = if is_in_group { walk::mode_of(stat) >> 3 } else { walk::mode_of(stat) };
+        user.uid == 0 || is_owner || granted & wanted == wanted
+    }
+
     /// Visits `from` and all below it that the user can reach, calling it `shown`.
     pub fn survey(&self, from: &Path, shown: &Path, user: &User, visit: &mut Surveyor<'_>) -> io::Result<Next> {
         let mut each = |node: &Node<'_>| {
-            let readable = node.kind() == FileType::RegularFile && user.may(&node.stat, 0o4);
+            let readable = node.kind() == FileType::RegularFile && self.allows(user, &node.stat, 0o4);
             let sight = Sight {
                 path: node.path.into(),
                 is_dir: node.kind() == FileType::Directory,
@@ -61,9 +63,10 @@ impl Tree {
                 readable,
             };
             let next = visit(sight, &|| readable.then(|| node.open()).flatten())?;
-            Ok(if next == Next::Enter && !user.may(&node.stat, 0o5) { Next::Skip } else { next })
+            Ok(if next == Next::Enter && !self.allows(user, &node.stat, 0o5) { Next::Skip } else { next })
         };
-        let passable = |dir: &Path| self.dir(dir).and_then(rustix::fs::fstat).is_ok_and(|stat| user.may(&stat, 0o1));
+        let passable =
+            |dir: &Path| self.dir(dir).and_then(rustix::fs::fstat).is_ok_and(|stat| self.allows(user, &stat, 0o1));
         match from.parent().zip(from.file_name()) {
             None => walk::contents(self.as_fd(), shown, &mut each),
             Some((parent, name)) => match self.dir(parent) {

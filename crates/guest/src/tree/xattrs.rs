@@ -10,6 +10,7 @@ use rustix::fs::{FileType, Mode, OFlags, XattrFlags};
 use super::walk::Node;
 
 pub(super) const CAPABILITY: &str = "security.capability";
+pub(super) const ACL_PREFIX: &str = "system.posix_acl_";
 /// What ext4 holds for one file.
 const MAX_BYTES: usize = 4096;
 
@@ -24,7 +25,7 @@ fn open(parent: BorrowedFd<'_>, name: &OsStr) -> rustix::io::Result<OwnedFd> {
 
 fn is_the_sandboxes(name: &str) -> bool {
     (name.starts_with("user.") && !name.starts_with("user.overlay."))
-        || name.starts_with("system.posix_acl_")
+        || name.starts_with(ACL_PREFIX)
         || name == CAPABILITY
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{FileType, Stat};
 use rustix::time::ClockId;
-use sealrun_guest::tree::{CopyFolder, Recorder, Tree, kind_of};
+use sealrun_guest::tree::{CopyFolder, IdShift, Recorder, Tree, kind_of};
 
 use super::overlay::{Overlay, is_opaque};
 use crate::error::{Doing, Error};
@@ -34,11 +34,15 @@ enum Stamp {
 }
 
 impl Stamp {
-    fn of(stat: &Stat) -> Self {
+    fn of(stat: &Stat, shift: IdShift) -> Self {
         match FileType::from_raw_mode(stat.st_mode) {
             // Nothing in a sandbox can make a device, so this is the overlay's mark for a deleted name.
             FileType::CharacterDevice => Self::Deleted,
-            FileType::Directory => Self::Directory { mode: stat.st_mode, uid: stat.st_uid, gid: stat.st_gid },
+            FileType::Directory => Self::Directory {
+                mode: stat.st_mode,
+                uid: shift.to_sandbox(stat.st_uid),
+                gid: shift.to_sandbox(stat.st_gid),
+            },
             _ => Self::Other { inode: stat.st_ino, changed: (stat.st_ctime, stat.st_ctime_nsec) },
         }
     }
@@ -47,7 +51,7 @@ impl Stamp {
 pub(crate) fn baseline(overlay: &Overlay) -> Result<Stamps, Error> {
     let mut stamps = BTreeMap::new();
     let mut note = |node: &Node<'_>| {
-        stamps.insert(node.path.to_owned(), Stamp::of(&node.stat));
+        stamps.insert(node.path.to_owned(), Stamp::of(&node.stat, overlay.upper.shift()));
         Ok(Next::Enter)
     };
     walk::contents(overlay.upper.as_fd(), Path::new("/"), &mut note).doing("list the sandbox's files")?;
@@ -83,7 +87,7 @@ pub(crate) fn record(
     let mut recorder = Recorder::new(&mut budget, &mut copies);
     let (mut changed, mut seen) = (BTreeMap::new(), HashSet::new());
     let mut note = |node: &Node<'_>| {
-        let stamp = Stamp::of(&node.stat);
+        let stamp = Stamp::of(&node.stat, overlay.upper.shift());
         let change = match (before(node.path), stamp) {
             (None, Stamp::Deleted) => None,
             (None, _) => Some(ChangeKind::Added),
@@ -117,10 +121,13 @@ pub(crate) fn record(
         changed.extend(gone.map(|(path, _)| (path.clone(), ChangeKind::Deleted)));
     }
     let changed = changed.into_iter().map(|(path, change)| Change { path: RawPath(path), change }).collect();
+    for entry in &mut recorder.entries {
+        overlay.upper.shift().entry_to_sandbox(entry);
+    }
     Ok(Changes { changed, complete: !recorder.overflowed, entries: recorder.entries })
 }
 
-/// The lower layers, top first.
+/// The lower layers, top first. On disk their files have the sandbox's own ids.
 struct Image(Vec<Tree>);
 
 impl Image {
@@ -136,7 +143,7 @@ impl Image {
         };
         let (depth, stat) = self.0.iter().enumerate().find_map(|(depth, layer)| Some((depth, layer.literal(path)?)))?;
         let hidden = self.0[..depth].iter().any(|layer| path.ancestors().skip(1).any(|above| hides(layer, above)));
-        Some(Stamp::of(&stat)).filter(|stamp| !hidden && *stamp != Stamp::Deleted)
+        Some(Stamp::of(&stat, IdShift::default())).filter(|stamp| !hidden && *stamp != Stamp::Deleted)
     }
 
     fn names(&self, dir: &Path) -> Vec<PathBuf> {

@@ -19,6 +19,7 @@ use sealrun_init::protocol::{Event, Request};
 
 use super::Shared;
 use super::first_process::{Condition, FirstProcess};
+use super::overlay::MountPoint;
 use super::runtime::{Invocation, Runtime};
 use super::spec::{self, Blueprint};
 use crate::command::TICK;
@@ -44,6 +45,8 @@ pub(crate) struct Container {
     /// The count of memory kills when the first process was last seen unharmed.
     kills_survived: AtomicU64,
     cancel: Cancel,
+    /// The id-mapped mounts of the host's files that it shows.
+    _views: Vec<MountPoint>,
     pub(crate) folder: Folder,
     shared: Arc<Shared>,
 }
@@ -66,8 +69,9 @@ impl Container {
         cancel: &Cancel,
     ) -> Result<Self, Error> {
         let action = "start a container";
-        std::fs::write(folder.0.join("config.json"), spec::config(blueprint, &shared.host).to_string())
-            .doing(action)?;
+        let mut config = spec::config(blueprint, &shared.host);
+        let views = shared.ids.apply(&mut config);
+        std::fs::write(folder.0.join("config.json"), config.to_string()).doing(action)?;
         let (control, inner) =
             net::socketpair(net::AddressFamily::UNIX, net::SocketType::SEQPACKET, net::SocketFlags::CLOEXEC, None)
                 .doing(action)?;
@@ -97,6 +101,7 @@ impl Container {
             memory_kills: AtomicU64::new(0),
             kills_survived: AtomicU64::new(0),
             cancel: cancel.clone(),
+            _views: views,
             folder,
             shared: shared.clone(),
         })

@@ -2,6 +2,7 @@
 //!
 //! In a private mount namespace, every mount vanishes with the process. An ordinary user also gets a user namespace in
 //! which they are root, so that one code path serves both and every result belongs to the invoking user.
+//! For root, only the containers enter a user namespace: see `userns`.
 
 use std::io::{self, Write};
 use std::process::{Command, Stdio};
@@ -11,7 +12,7 @@ use rustix::process::{Resource, getegid, geteuid, getrlimit, setrlimit};
 use rustix::thread::UnshareFlags;
 
 use super::cgroup::Cgroups;
-use super::sys;
+use super::{sys, userns};
 use crate::{Error, Privilege};
 
 /// Proof that the process is ready to make sandboxes.
@@ -19,6 +20,8 @@ use crate::{Error, Privilege};
 pub struct Host {
     pub privilege: Privilege,
     pub(crate) cgroups: Cgroups,
+    /// A sandbox's groups from 0 to this one may open the ICMP sockets that `ping` uses.
+    pub(crate) last_ping_group: u32,
 }
 
 impl Host {
@@ -38,7 +41,25 @@ impl Host {
         let mut files = getrlimit(Resource::Nofile);
         files.current = files.maximum;
         let _ = setrlimit(Resource::Nofile, files);
-        Ok(Self { privilege: mapped_ids().map_err(Error::Namespaces)?, cgroups })
+
+        let users = IdMap::read("/proc/self/uid_map").map_err(Error::Namespaces)?;
+        let groups = IdMap::read("/proc/self/gid_map").map_err(Error::Namespaces)?;
+        let privilege = match users.count().min(groups.count()) {
+            u32::MAX => Privilege::Root,
+            0 | 1 => Privilege::SingleId,
+            count => Privilege::Mapped(count),
+        };
+        let last_ping_group = groups.last_ascending().min(userns::ID_COUNT - 1);
+        Ok(Self { privilege, cgroups, last_ping_group })
+    }
+
+    /// How many user and group ids a sandbox has, from 0 up.
+    pub(crate) fn id_count(&self) -> u32 {
+        match self.privilege {
+            Privilege::Root => userns::ID_COUNT,
+            Privilege::Mapped(count) => count,
+            Privilege::SingleId => 1,
+        }
     }
 
     /// Such as `cgroup v2`.
@@ -87,12 +108,59 @@ fn subordinate_ranges(uid: u32) -> Option<(String, String)> {
     Some((range("/etc/subuid")?, range("/etc/subgid")?))
 }
 
-fn mapped_ids() -> io::Result<Privilege> {
-    let map = std::fs::read_to_string("/proc/self/uid_map")?;
-    let counts = map.lines().filter_map(|line| line.split_whitespace().nth(2)?.parse::<u32>().ok());
-    Ok(match counts.fold(0, u32::saturating_add) {
-        u32::MAX => Privilege::Root,
-        0 | 1 => Privilege::SingleId,
-        count => Privilege::Mapped(count),
-    })
+/// The lines of a `uid_map` or a `gid_map`, in the order of the ids inside. See `user_namespaces(7)`.
+struct IdMap(Vec<IdRange>);
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct IdRange {
+    inside: u32,
+    outside: u32,
+    count: u32,
+}
+
+impl IdMap {
+    fn read(path: &str) -> io::Result<Self> {
+        Ok(Self::parse(&std::fs::read_to_string(path)?))
+    }
+
+    fn parse(text: &str) -> Self {
+        let range = |line: &str| {
+            let mut numbers = line.split_whitespace().map(|number| number.parse().ok());
+            Some(IdRange { inside: numbers.next()??, outside: numbers.next()??, count: numbers.next()?? })
+        };
+        let mut ranges: Vec<_> = text.lines().filter_map(range).collect();
+        ranges.sort();
+        Self(ranges)
+    }
+
+    fn count(&self) -> u32 {
+        self.0.iter().map(|range| range.count).fold(0, u32::saturating_add)
+    }
+
+    /// The last id up to which the ids outside rise with those inside. The kernel compares `ping_group_range` with the
+    /// ids outside, so a range that went further would hold no group at all.
+    fn last_ascending(&self) -> u32 {
+        let rising = self.0.windows(2).take_while(|pair| pair[0].outside < pair[1].outside).count();
+        self.0.get(rising).map_or(0, |range| range.inside + (range.count - 1))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::IdMap;
+
+    #[test]
+    fn an_id_map_gives_its_size_and_the_groups_that_can_ping() {
+        let cases = [
+            ("0 0 4294967295", u32::MAX, u32::MAX - 1),
+            ("0 1000 1\n1 100000 65536", 65537, 65536),
+            ("0 500000 1\n1 100000 65536", 65537, 0),
+            ("0 1000 1", 1, 0),
+            ("", 0, 0),
+        ];
+        for (text, count, last_ascending) in cases {
+            let map = IdMap::parse(text);
+            assert_eq!((map.count(), map.last_ascending()), (count, last_ascending), "{text}");
+        }
+    }
 }

@@ -16,6 +16,7 @@ mod storage;
 mod sys;
 mod terminal;
 mod traffic;
+mod userns;
 
 use std::fs::File;
 use std::io::Write;
@@ -34,9 +35,10 @@ pub(crate) use sandbox::Sandbox;
 use sandbox::{Grading, MemoryFiles, Watched};
 use sealrun_init::protocol::Request;
 use spec::{Blueprint, HOSTNAME, Role};
+use userns::Ids;
 
 use crate::error::{Doing, Error, SUBUID_HINT};
-use crate::files::{MOUNTED_FILES, open_tree};
+use crate::files::MOUNTED_FILES;
 use crate::remote::{GUARDED, Tools};
 use crate::scratch::{self, Scratch};
 use crate::{AgentSpec, Cancel, Gap, GraderSpec, Joiner, Limits, Needs, Placement, Privilege, find_program};
@@ -46,6 +48,7 @@ const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
 #[derive(Debug)]
 pub(crate) struct Shared {
     pub(crate) host: Host,
+    pub(crate) ids: Ids,
     pub(crate) runtime: PathBuf,
     pub(crate) init: OwnedFd,
     pub(crate) scratch: Scratch,
@@ -67,7 +70,11 @@ impl Local {
         let scratch = Scratch::create(home, Some(&runtime))?;
         write_fixtures(&scratch.dir.0).doing(format_args!("write in {}", scratch.dir.0.display()))?;
         let init = sealed_init().doing("load the sandbox's first process")?;
-        Ok(Self { shared: Arc::new(Shared { host: host.clone(), runtime, init, scratch }), cancel: Cancel::default() })
+        let ids = Ids::choose(host, &scratch)?;
+        Ok(Self {
+            shared: Arc::new(Shared { host: host.clone(), ids, runtime, init, scratch }),
+            cancel: Cancel::default(),
+        })
     }
 
     pub(crate) fn runtime(&self) -> &Path {
@@ -83,7 +90,7 @@ impl Local {
     }
 
     pub(crate) fn gaps(&self, needs: &Needs) -> Vec<Gap> {
-        let Host { privilege, cgroups } = &self.shared.host;
+        let Host { privilege, cgroups, .. } = &self.shared.host;
         let gap = Gap::new;
         let cgroup_fix = match (cgroups.unified, privilege) {
             (_, Privilege::Root) => "mount /sys/fs/cgroup writable, with this controller",
@@ -103,6 +110,7 @@ impl Local {
         if *privilege == Privilege::SingleId {
             gaps.push(gap("users", "every file and process in a sandbox belongs to root", SUBUID_HINT));
         }
+        gaps.extend(self.shared.ids.gap());
         if needs.shared_grader && !sealrun_init::can_scope() {
             gaps.push(Gap::grader_signals());
         }
@@ -189,13 +197,15 @@ impl Local {
         let mut layers = image.to_vec();
         layers.push(self.shared.scratch.dir.0.join(if graded { "graded" } else { "plain" }));
         layers.extend(logs_layer(image, &folder.0).doing("give /logs the image's owner")?);
-        let root = Overlay::mount(folder, layers)?;
+        let root = Overlay::mount(folder, layers, &self.shared.ids)?;
         storage::free_bytes(&root)?;
         Ok(Arc::new(root))
     }
 
     fn memory_files(&self) -> Result<Arc<MemoryFiles>, Error> {
-        MemoryFiles::mount(self.shared.scratch.folder()?.0).map(Arc::new)
+        let files = MemoryFiles::mount(self.shared.scratch.folder()?.0)?;
+        self.shared.ids.adopt_folder(&files.path())?;
+        Ok(Arc::new(files))
     }
 
     #[expect(clippy::option_option, reason = "only a grader has the outer, and its image may bring the tests")]
@@ -212,10 +222,10 @@ impl Local {
             let verdict = folder.0.join("verdict");
             make_dir(&verdict, 0o700).doing("make the grader's folder")?;
             let mut layers = parts.root.image_folder("tests");
-            layers.extend(tests.map(Path::to_owned));
-            let tests = Overlay::mount(self.shared.scratch.folder()?.0, layers)?;
+            layers.extend(tests.map(|tests| self.shared.ids.layer_from(tests, &folder.0.join("tests"))).transpose()?);
+            let tests = Overlay::mount(self.shared.scratch.folder()?.0, layers, &self.shared.ids)?;
             parts.binds.extend([(verdict.clone(), "/logs/verifier"), (tests.mount_point.clone(), "/tests")]);
-            grading = Some(Grading { verdict: open_tree(&verdict)?, tests });
+            grading = Some(Grading { verdict: self.shared.ids.adopt_folder(&verdict)?, tests });
         }
         let Parts { role, root, memory_files, binds, joins, uplink, watched } = parts;
         let mut runtime_root = root.clone();

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use rustix::mount::{MountFlags, UnmountFlags};
 
+use super::userns::Ids;
 use crate::error::{Doing, Error};
 use crate::files::open_tree;
 use crate::scratch::Folder;
@@ -23,32 +24,48 @@ pub(crate) struct Overlay {
     pub(crate) mount_point: PathBuf,
     /// Bottom first.
     pub(crate) layers: Vec<PathBuf>,
-    _folder: Folder,
+    // It is unmounted before its folder is removed.
+    _mount: MountPoint,
+    pub(crate) folder: Folder,
 }
 
 impl Overlay {
-    pub(crate) fn mount(folder: Folder, layers: Vec<PathBuf>) -> Result<Self, Error> {
+    pub(crate) fn mount(folder: Folder, layers: Vec<PathBuf>, ids: &Ids) -> Result<Self, Error> {
         let make = |name: &str| {
             let dir = folder.0.join(name);
-            make_dir(&dir, 0o755).and_then(|()| File::open(&dir)).doing(format_args!("make {}", dir.display()))
+            make_dir(&dir, 0o755).doing(format_args!("make {}", dir.display())).map(|()| dir)
         };
-        let (upper, work, _) = (make("upper")?, make("work")?, make("root")?);
-        let open = |layer: &PathBuf| File::open(layer).doing(format_args!("open the layer {}", layer.display()));
-        let lower = layers.iter().rev().map(open).collect::<Result<Vec<_>, _>>()?;
+        let upper = ids.adopt_folder(&make("upper")?)?;
+        let work = open_tree(&make("work")?)?;
+        let mount = match ids.namespace() {
+            Some(namespace) => namespace.mount_point(),
+            None => MountPoint::folder(folder.0.join("root")),
+        };
+        let mount = mount.doing("make a mount point")?;
+
+        // The overlay makes its own copies of these mounts, so they are needed only until it is mounted.
+        let mut views = Vec::new();
+        let mut lower = Vec::new();
+        for layer in layers.iter().rev() {
+            let view = ids.namespace().map(|namespace| namespace.view(layer)).transpose();
+            let view = view.doing(format_args!("map the ids of the layer {}", layer.display()))?;
+            let opened = Tree::open(view.as_ref().map_or(layer.as_path(), MountPoint::path));
+            lower.push(opened.doing(format_args!("open the layer {}", layer.display()))?);
+            views.extend(view);
+        }
 
         // Naming folders by descriptor fits 200 layers into the options' one page, and needs no escaping.
-        let name = |dir: &File| format!("/proc/self/fd/{}", dir.as_raw_fd());
+        let name = |dir: &Tree| format!("/proc/self/fd/{}", dir.as_fd().as_raw_fd());
         let lower = lower.iter().map(name).collect::<Vec<_>>().join(":");
         // `userxattr` works with and without a user namespace, and turns off `metacopy` and `redirect_dir`, so the
         // upper layer holds whole files. `volatile` skips syncing data that is about to be thrown away.
         let options =
             format!("userxattr,volatile,index=off,lowerdir={lower},upperdir={},workdir={}", name(&upper), name(&work));
         let options = CString::new(options).doing("name the layers")?;
-        let mount_point = folder.0.join("root");
-        rustix::mount::mount("overlay", &mount_point, "overlay", MountFlags::NODEV, options.as_c_str())
+        rustix::mount::mount("overlay", mount.path(), "overlay", MountFlags::NODEV, options.as_c_str())
             .map_err(|errno| Error::Overlay { dir: folder.0.clone(), source: errno.into() })?;
-        let files = open_tree(&mount_point).inspect_err(|_| unmount(&mount_point))?;
-        Ok(Self { files: Arc::new(files), upper: Tree::from(upper), mount_point, layers, _folder: folder })
+        let files = Arc::new(ids.open_tree(mount.path())?);
+        Ok(Self { files, upper, mount_point: mount.path().into(), layers, _mount: mount, folder })
     }
 
     /// The layers' parts of one top-level folder, bottom first: together they show it as the image has it.
@@ -68,9 +85,28 @@ impl Overlay {
     }
 }
 
-impl Drop for Overlay {
+/// An empty folder or file. Dropping it unmounts what is on it and removes it, but never anything in the mount.
+#[derive(Debug)]
+pub(crate) struct MountPoint(PathBuf);
+
+impl MountPoint {
+    pub(crate) fn folder(path: PathBuf) -> io::Result<Self> {
+        make_dir(&path, 0o755).map(|()| Self(path))
+    }
+
+    pub(crate) fn file(path: PathBuf) -> io::Result<Self> {
+        File::create_new(&path).map(|_| Self(path))
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for MountPoint {
     fn drop(&mut self) {
-        unmount(&self.mount_point);
+        unmount(&self.0);
+        let _ = std::fs::remove_dir(&self.0).or_else(|_| std::fs::remove_file(&self.0));
     }
 }
 

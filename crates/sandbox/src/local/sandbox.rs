@@ -13,7 +13,7 @@ use super::overlay::{self, Overlay};
 use super::{Shared, changes};
 use crate::error::{Doing, Error};
 use crate::scratch::Folder;
-use crate::{Baseline, Budget, Changes, Export, Exported, Files, Limits, Privilege, Surveyor, User};
+use crate::{Baseline, Budget, Changes, Export, Exported, Files, Limits, Surveyor, User};
 
 /// Dropping it ends its processes and removes its files, and waits for both.
 #[derive(Debug)]
@@ -105,11 +105,7 @@ impl Sandbox {
 
     /// The user with only those groups that this machine can map.
     pub(crate) fn admit(&self, mut user: User) -> Result<User, Error> {
-        let mapped = match self.shared.host.privilege {
-            Privilege::Root => u32::MAX,
-            Privilege::Mapped(count) => count,
-            Privilege::SingleId => 1,
-        };
+        let mapped = self.shared.host.id_count();
         if user.uid.max(user.gid) >= mapped {
             return Err(Error::UnmappedUser(user.uid.max(user.gid)));
         }
@@ -195,7 +191,7 @@ impl Sandbox {
     }
 
     pub(crate) fn survey_memory_files(&self, user: &User, visit: &mut Surveyor<'_>) -> Result<(), Error> {
-        let tree = crate::files::open_tree(&self.memory_files.path())?;
+        let tree = self.shared.ids.open_tree(&self.memory_files.path())?;
         crate::files::survey(&tree, Path::new("/"), Path::new("/dev/shm"), user, visit)
     }
 

@@ -97,7 +97,7 @@ pub(crate) fn config(blueprint: &Blueprint<'_>, host: &Host) -> Value {
         config["hostname"] = HOSTNAME.into();
     }
     if joined("network").is_none() {
-        let last_group = if let Privilege::Root = host.privilege { i32::MAX } else { 0 };
+        let last_group = host.last_ping_group;
         config["linux"]["sysctl"] =
             json!({"net.ipv4.ip_unprivileged_port_start": "0", "net.ipv4.ping_group_range": format!("0 {last_group}")});
     }

@@ -82,6 +82,9 @@ impl Sandbox {
             max_file_bytes: self.limits.storage_bytes,
             terminal,
         };
+        // A command that opens /dev/stdin or /dev/stdout must own what is behind it.
+        self.shared.ids.adopt(input)?;
+        self.shared.ids.adopt(output)?;
         let action = "describe a command";
         let mut description = File::from(rustix::fs::memfd_create("launch", MemfdFlags::CLOEXEC).doing(action)?);
         description.write_all(&launch.encode()).and_then(|()| description.rewind()).doing(action)?;

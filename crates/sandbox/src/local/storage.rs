@@ -45,6 +45,6 @@ impl<'a> Watch<'a> {
 }
 
 pub(crate) fn free_bytes(overlay: &Overlay) -> Result<u64, Error> {
-    let home = overlay.mount_point.ancestors().nth(4).unwrap_or(&overlay.mount_point);
+    let home = overlay.folder.0.ancestors().nth(3).unwrap_or(&overlay.folder.0);
     tree::free_bytes(&overlay.upper).ok_or_else(|| Error::DiskFull(home.into()))
 }

@@ -6,6 +6,7 @@ mod commands;
 mod damage;
 mod files;
 mod grading;
+mod ids;
 mod isolation;
 mod kubernetes;
 mod limits;
@@ -35,9 +36,17 @@ fn main() -> ExitCode {
     let chosen = backends::chosen();
     let world = Arc::new(World::enter(&chosen));
     let is_root = world.privilege == Some(Privilege::Root);
-    let all =
-        [commands::CASES, damage::CASES, files::CASES, grading::CASES, isolation::CASES, limits::CASES, link::CASES]
-            .concat();
+    let all = [
+        commands::CASES,
+        damage::CASES,
+        files::CASES,
+        grading::CASES,
+        ids::CASES,
+        isolation::CASES,
+        limits::CASES,
+        link::CASES,
+    ]
+    .concat();
     let mut trials = Vec::new();
     for (name, case) in all {
         let world = world.clone();
