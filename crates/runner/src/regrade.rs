@@ -4,7 +4,7 @@ use sealrun_record::names::{AGENT_LOG, ARTIFACTS, ARTIFACTS_INDEX, CHANGES, CHAN
 use sealrun_record::{Digests, NoteKind, Outcome, Phase, ProcessRecord, TrialRecord, names};
 
 use crate::stop::During;
-use crate::trial::{SavedWork, Trial, refusal};
+use crate::trial::{SavedWork, Trial};
 use crate::{Error, blame, copy};
 
 impl Trial<'_> {
@@ -24,7 +24,7 @@ impl Trial<'_> {
                 self.forfeit();
                 Outcome::Graded(blame::lowest(cause, &self.task.scoring))
             }
-            (None, None) => refusal("it ended before the agent's work was stored").into(),
+            (None, None) => self.refusal("it ended before the agent's work was stored").into(),
         };
         // A later regrade of this one may do better, and the earlier run may be gone by then.
         if !self.recording.dir.join(ARTIFACTS_INDEX).exists() {

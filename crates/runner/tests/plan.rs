@@ -1,12 +1,13 @@
-//! Plans whose trials differ, and stopping them from outside, in real sandboxes.
+//! The library in real sandboxes: plans whose trials differ, stopping them from outside, and driving a trial by hand.
 
 use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::process::{Command, ExitCode};
+use std::time::Duration;
 
 use libtest_mimic::{Arguments, Completion, Trial};
-use sealrun_record::TrialSummary;
+use sealrun_record::{Outcome, Overrides, TrialSummary};
 use sealrun_runner::{AgentSpec, Engine, Plan, PlannedTrial, Resume, RunResult};
 use sealrun_sandbox::{Cancel, Host, find_program};
 use sealrun_task::Task;
@@ -23,9 +24,10 @@ type Case = fn(&Engine, &Task, &Path);
 
 fn main() -> ExitCode {
     let (arguments, host) = (Arguments::from_args(), Host::enter().ok());
-    let cases: [(&str, Case); 2] = [
+    let cases: [(&str, Case); 3] = [
         ("each_trial_has_its_own_arm_and_keeps_it_when_resumed", arms_are_kept),
         ("a_steered_run_stops_and_stays_stopped_but_fills_its_holes", steering_stops),
+        ("any_number_of_trials_start_or_are_graded_from_saved_work", saved_work_is_copied),
     ];
     let trial = |(name, case): (&str, Case)| {
         let host = host.clone().filter(|_| ["runc", "busybox"].into_iter().all(|name| find_program(name).is_some()));
@@ -97,4 +99,24 @@ fn steering_stops(engine: &Engine, task: &Task, run: &Path) {
     std::fs::remove_dir_all(run.join("trials/task-2")).unwrap();
     assert_eq!(until(1, false), [0, 2, 1]);
     assert_eq!(until(5, false), [0, 1, 2, 3, 4]);
+}
+
+fn saved_work_is_copied(engine: &Engine, task: &Task, _: &Path) {
+    let preparation = engine.prepare(task, Overrides::default(), &|_| {}).unwrap();
+    let run = |trial: &mut sealrun_runner::Trial<'_>, script: &str| {
+        let output = engine.temporary();
+        trial.run(["sh", "-c", script].map(String::from).into(), Duration::from_secs(60), &output).unwrap();
+        std::fs::read_to_string(output).unwrap()
+    };
+    let score = |outcome: Outcome| outcome.grade().unwrap_or_else(|| panic!("{outcome:?}")).score.to_string();
+
+    let mut trial = engine.start(&preparation).unwrap();
+    run(&mut trial, "echo 0.5 > /answer");
+    let saved = trial.save().unwrap();
+    run(&mut trial, "echo 0.25 > /answer");
+    let mut copies = [(); 2].map(|()| engine.start_from(&preparation, &saved).unwrap());
+    assert_eq!(run(&mut copies[0], "cat /answer; echo 1 > /answer"), "0.5\n");
+    assert_eq!(copies.map(|mut copy| score(copy.grade())), ["1", "0.5"]);
+    assert_eq!(score(trial.grade()), "0.25");
+    assert_eq!([(); 2].map(|()| score(engine.grade_saved(&preparation, &saved))), ["0.5", "0.5"]);
 }

@@ -1,71 +1,13 @@
 //! Runs that are stopped, killed, or live at the same time.
 
 use std::fs;
-use std::process::Child;
-use std::sync::atomic::{AtomicU32, Ordering};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::json;
 
-use crate::case::{Case, Mode, SERVE, task};
-use crate::world::{Said, World, wait_until};
-
-/// Waits when the host sets `HOLD`. A value from the host is no part of a task's version, so `resume` can go without.
-const HOLD: &str = "sleep $HOLD";
-
-fn holding() -> Case {
-    task().set("environment.env.HOLD = '${HOLD:-0}'").agent(&format!("{HOLD}; echo 42 > /app/answer"))
-}
-
-/// A sealrun whose sandbox waits in a `sleep` that no other process on the machine has.
-struct Held {
-    child: Option<Child>,
-    seconds: String,
-}
-
-impl Held {
-    fn start(world: &World, arguments: &str) -> Self {
-        static NEXT: AtomicU32 = AtomicU32::new(0);
-        let seconds = format!("900.{}{:03}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
-        let held = Self { child: Some(world.command(arguments).env("HOLD", &seconds).spawn().unwrap()), seconds };
-        wait_until("the sandbox waits", || held.sleeper().is_some());
-        held
-    }
-
-    fn sleeper(&self) -> Option<Pid> {
-        process_with(&format!("sleep\0{}\0", self.seconds))
-    }
-
-    fn signal(&mut self, signal: Signal) -> Said {
-        kill_process(Pid::from_child(self.child.as_ref().unwrap()), signal).unwrap();
-        self.end()
-    }
-
-    fn release(&mut self) -> Said {
-        kill_process(self.sleeper().expect("it still waits"), Signal::KILL).unwrap();
-        self.end()
-    }
-
-    fn end(&mut self) -> Said {
-        self.child.take().unwrap().wait_with_output().unwrap().into()
-    }
-}
-
-impl Drop for Held {
-    fn drop(&mut self) {
-        if let Some(mut child) = self.child.take() {
-            let _ = child.kill().and_then(|()| child.wait());
-        }
-    }
-}
-
-fn process_with(text: &str) -> Option<Pid> {
-    fs::read_dir("/proc").unwrap().flatten().find_map(|entry| {
-        let line = fs::read(entry.path().join("cmdline")).ok()?;
-        Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)
-            .filter(|_| String::from_utf8_lossy(&line).contains(text))
-    })
-}
+use crate::case::{Mode, SERVE, task};
+use crate::held::{HOLD, Held, holding, process_with};
+use crate::world::{World, wait_until};
 
 /// The name of each working folder, which is also in the names of its containers and cgroups.
 fn scratch_ids(world: &World) -> Vec<String> {
@@ -145,10 +87,14 @@ fn two_trials_use_the_same_port_and_temporary_path() {
 }
 
 #[test]
-fn resume_runs_an_errored_trial_again_only_when_asked() {
+fn resume_runs_an_errored_trial_again_only_when_asked_and_keeps_each_attempt() {
     let world = world!();
     task().set("environment.env.CODE = '${CODE:-0}'").setup("exit $CODE").write(&world, "task");
     world.sh("CODE=1 $SEALRUN run task -a reference --out run").exits(3);
     world.sealrun("resume run").exits(3);
-    world.sealrun("resume run --retry-errored --json").exits(0).shows(json!({"trials": [{"score": 1}]}));
+    world.sh("CODE=2 $SEALRUN resume run --retry-errored").exits(3);
+    let kept = json!({"trials": [{"score": 1, "replaced": ["setup", "setup"]}]});
+    world.sealrun("resume run --retry-errored --json").exits(0).shows(kept.clone());
+    assert!(world.read("run/trials/task-1/attempts/2/result.json").contains("exited with code 2"));
+    world.sealrun("regrade run --json").exits(0).shows(kept);
 }

@@ -21,7 +21,7 @@ impl Case {
         self.file(&format!("steps/{step}/solution/solve.sh"), &script(body))
     }
 
-    fn step_wants(self, step: &str, condition: &str) -> Self {
+    pub(crate) fn step_wants(self, step: &str, condition: &str) -> Self {
         self.file(&format!("steps/{step}/tests/test.sh"), &wanting(condition))
     }
 

@@ -11,7 +11,7 @@ use sealrun_record::{Cause, Fault, Grade, NoteKind, Outcome, Phase, StepSummary,
 use sealrun_task::{Task, Verdict};
 
 use crate::stop::During;
-use crate::trial::{Recording, Trial, refusal};
+use crate::trial::{Recording, Trial};
 use crate::{Agent, Preparation, blame};
 
 /// How one step is played, given its index: by the agent, or from what an earlier trial stored.
@@ -27,14 +27,14 @@ impl<'a> Trial<'a> {
     pub(crate) fn regrade_steps(&mut self, earlier: &TrialRecord) -> Outcome {
         let steps = &earlier.summary.steps;
         if steps.is_empty() {
-            return refusal("it began none of the task's steps").into();
+            return self.refusal("it began none of the task's steps").into();
         }
         if !steps.iter().map(|step| Some(step.name.as_str())).eq(self.task.steps.iter().map(Task::step_name)) {
-            return refusal("the task's steps have changed").into();
+            return self.refusal("the task's steps have changed").into();
         }
         self.each_step(&mut |trial, index| {
             if steps[index].outcome.is_none() {
-                return refusal("it ended before this step, and would now go on to it").into();
+                return trial.refusal("it ended before this step, and would now go on to it").into();
             }
             let stored = match TrialRecord::read(&earlier.summary.step_dir(&steps[index].name)).during(Phase::Start) {
                 Ok(stored) => stored,

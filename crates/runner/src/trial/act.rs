@@ -37,8 +37,7 @@ impl Trial<'_> {
         if agent.folder.is_some() || agent.driver.is_some() {
             place.set_network(&self.task.agent.network, Phase::Agent).during(Phase::Agent)?;
         }
-        // The sandbox cannot tell this step's kills from an earlier one's.
-        let had_run_out = self.task.step.is_some() && place.sandbox.ran_out_of_memory();
+        let kills_before = place.sandbox.memory_kills();
         let away_before = place.sandbox.time_out_of_reach();
         let script = format!("{SOLUTION}/solve.sh");
         let argv = place.script_argv(place.sandbox.files(), &script, &script);
@@ -54,7 +53,7 @@ impl Trial<'_> {
             (Ending::Exited(0), None)
         };
 
-        let process = process_record(ending, !had_run_out && place.sandbox.ran_out_of_memory());
+        let process = process_record(ending, place.sandbox.memory_kills() > kills_before);
         let out_of_reach = place.sandbox.time_out_of_reach().saturating_sub(away_before);
         let turn = Turn { process: &process, time_limit: self.task.agent.timeout, out_of_reach, model: model.as_ref() };
         if let Some(fault) = turn.fault() {

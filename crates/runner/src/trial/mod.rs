@@ -23,7 +23,6 @@ pub(crate) use grade::sees_processes;
 pub(crate) use recording::{Log, Recording};
 pub(crate) use sandbox::{MAX_VARIABLE_BYTES, TaskSandbox, agent_outbound, process_record};
 pub use save::SavedWork;
-pub(crate) use save::refusal;
 use sealrun_record::{NoteKind, Outcome, Spent, TrialSummary};
 use sealrun_sandbox::{Baseline, Sandbox, User};
 use sealrun_task::Task;

@@ -77,8 +77,9 @@ impl Recording {
 
     /// A recording in a folder that goes with the engine.
     pub(crate) fn temporary(engine: &Engine, preparation: &Preparation) -> Self {
+        let name = &preparation.task.name;
         let summary =
-            TrialSummary { task: preparation.task.name.clone(), dir: engine.temporary(), ..Default::default() };
+            TrialSummary { id: name.clone(), task: name.clone(), dir: engine.temporary(), ..Default::default() };
         Self::new(engine, summary, preparation, &Secrets::default())
     }
 

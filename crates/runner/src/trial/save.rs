@@ -82,16 +82,11 @@ impl SavedWork {
 
 const TOO_LARGE: &str = "its changed files were too large to store";
 
-pub(crate) fn refusal(why: &str) -> Stop {
-    let message = format!("the trial cannot be regraded: {why}");
-    Fault::new(Phase::Start, FaultKind::NotRegradable, message, "run the agent again with `sealrun run`").into()
-}
-
 /// A grader that missed a file which was lost from the result would fail work that had it.
-fn require_copies(entries: &[Entry], from: &Path, copies: &Path) -> Result<(), Stop> {
+fn require_copies(entries: &[Entry], from: &Path, copies: &Path) -> Result<(), String> {
     for entry in entries {
         if let EntryKind::File { size } = entry.kind {
-            let lost = |error| refusal(&format!("the copy of {} is damaged: {error}", entry.path.0.display()));
+            let lost = |error| format!("the copy of {} is damaged: {error}", entry.path.0.display());
             entry.open_copy(size, from, copies).map_err(lost)?;
         }
     }
@@ -126,6 +121,12 @@ impl Trial<'_> {
         place.store_changes(self.baseline.as_ref(), &dir)?;
         place.store_artifacts(self.task, &dir)?;
         Ok(SavedWork { dir, image: self.recording.record.digests.image.clone(), left })
+    }
+
+    /// Says why saved work cannot be graded.
+    pub(crate) fn refusal(&self, why: &str) -> Stop {
+        let message = format!("trial {} cannot be regraded: {why}", self.recording.record.summary.id);
+        Fault::new(Phase::Start, FaultKind::NotRegradable, message, "run the agent again with `sealrun run`").into()
     }
 
     /// What this trial has stored for its grader.
@@ -175,12 +176,12 @@ impl Trial<'_> {
     /// Does for saved work what [`Trial::collect`] does for a running agent's.
     pub(super) fn collect_saved(&mut self, saved: &SavedWork) -> Result<(), Stop> {
         if let Some(why) = saved.obstacle(self.task, self.prepared) {
-            return Err(refusal(why));
+            return Err(self.refusal(why));
         }
         if saved.has_artifacts_for(self.task) {
             for stored in Artifacts::read(&saved.dir).during(Phase::Start)?.artifacts {
                 let copies = saved.dir.join(ARTIFACTS).join(&stored.destination);
-                require_copies(&stored.exported.entries, &stored.source, &copies)?;
+                require_copies(&stored.exported.entries, &stored.source, &copies).map_err(|why| self.refusal(&why))?;
             }
             self.forget_artifacts();
             self.recording.adopt(&saved.dir, &[ARTIFACTS, ARTIFACTS_INDEX, COLLECT_LOG]).during(Phase::Start)?;
@@ -198,16 +199,16 @@ impl Trial<'_> {
     pub(super) fn restore(&mut self, saved: &SavedWork, limits: Limits) -> Result<(), Stop> {
         let changes = Changes::read(&saved.dir).during(Phase::Start)?;
         if !changes.complete {
-            return Err(refusal(TOO_LARGE));
+            return Err(self.refusal(TOO_LARGE));
         }
         let copies = saved.dir.join(CHANGES);
-        require_copies(&changes.entries, Path::new("/"), &copies)?;
+        require_copies(&changes.entries, Path::new("/"), &copies).map_err(|why| self.refusal(&why))?;
         let id = saved.image.as_deref().unwrap_or_default();
         let mut spec = AgentSpec { limits, services: None, ..agent_spec(self.task, self.prepared, self.program) };
         let earlier;
         if id != self.prepared.image().id {
             let image = self.engine.depot.by_id(&self.engine.images, id).during(Phase::Image)?;
-            let image = image.ok_or_else(|| refusal("the image that it ran on is no longer stored"))?;
+            let image = image.ok_or_else(|| self.refusal("the image that it ran on is no longer stored"))?;
             earlier = (self.engine.deliver(&image).during(Phase::Image)?, image);
             spec.root = Root { layers: &earlier.1.layers, name: &earlier.0 };
             if self.prepared.grader.is_none() {
