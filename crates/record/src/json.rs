@@ -46,6 +46,10 @@ pub fn write_json(path: &Path, value: &impl Serialize) -> Result<(), Error> {
 
 /// Reads a plain file of at most 256 MiB, and refuses one from a later release.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
+    read_json_within(path, MAX_MEBIBYTES)
+}
+
+pub(crate) fn read_json_within<T: DeserializeOwned>(path: &Path, mebibytes: u64) -> Result<T, Error> {
     #[derive(Deserialize)]
     struct Header {
         format: u32,
@@ -56,8 +60,8 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
     if !found.is_file() {
         return Err(damaged("it is not a plain file".into()));
     }
-    if found.len() > MAX_MEBIBYTES << 20 {
-        return Err(damaged(format!("it is larger than the limit of {MAX_MEBIBYTES} MiB")));
+    if found.len() > mebibytes.saturating_mul(1 << 20) {
+        return Err(damaged(format!("it is larger than the limit of {mebibytes} MiB")));
     }
     let bytes = std::fs::read(path).map_err(Error::io("read", path))?;
     let bytes = bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&bytes);

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::json::write_versioned;
+use crate::json::{read_json_within, write_versioned};
 use crate::names::{ARTIFACTS_INDEX, CHANGES_INDEX, STUDY_INDEX};
-use crate::{ChangeKind, Entry, Error, Exported, RawPath, read_json};
+use crate::{ChangeKind, Entry, Error, Exported, RawPath};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
@@ -69,7 +69,8 @@ macro_rules! stored_as {
     ($index:ty, $name:expr) => {
         impl $index {
             pub fn read(trial: &Path) -> Result<Self, Error> {
-                read_json(&trial.join($name))
+                // An agent decides how large it is, and could make its trial errored by passing a limit here.
+                read_json_within(&trial.join($name), u64::MAX)
             }
 
             pub fn write(&self, trial: &Path) -> Result<(), Error> {
