@@ -267,7 +267,10 @@ mod tests {
         let notes = ["the agent timed out", "the agent spent its budget: limit of 3 model calls"];
         let summary = read(&json!({"outcome": "cancelled", "lost_attempts": 2, "notes": notes})).unwrap();
         assert_eq!(summary.replaced.0, [FaultKind::Lost; 2]);
-        assert_eq!(Vec::from_iter(summary.notes.0.iter().map(|note| note.kind)), [NoteKind::Other, NoteKind::Budget]);
+        assert_eq!(
+            summary.notes.0.iter().map(|note| note.kind).collect::<Vec<_>>(),
+            [NoteKind::Other, NoteKind::Budget]
+        );
     }
 
     #[test]

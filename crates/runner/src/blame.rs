@@ -41,11 +41,11 @@ impl From<Stop> for Grading {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Moment {
     /// No agent had touched the sandbox yet.
-    BeforeWork,
+    Untouched,
     /// The agent was at work. That cannot be repeated without giving it a second try.
-    DuringWork,
+    AgentsTurn,
     /// Work had been done, and what failed can be tried again: grading, or beginning a later step.
-    AfterWork,
+    Afterwards,
 }
 
 /// What can be done to find out more.
@@ -80,11 +80,11 @@ pub(crate) fn judge(first: &Grading, moment: Moment, scoring: &Scoring, lab: &mu
         Err(Stop::Fault(fault)) => fault,
     };
     let errored = || Ruling::from(Stop::Fault(fault.clone()));
-    let Some(cause) = suspected_cause(fault, first).filter(|_| moment != Moment::BeforeWork) else { return errored() };
+    let Some(cause) = suspected_cause(fault, first).filter(|_| moment != Moment::Untouched) else { return errored() };
     if let Err(stop) = lab.check_surroundings(fault.phase) {
         return stop.into();
     }
-    if moment == Moment::DuringWork {
+    if moment == Moment::AgentsTurn {
         let why = format!("the agent left nothing to grade: {}", fault.message);
         return if cause == Cause::OverLimit { forfeit(cause, why, scoring) } else { errored() };
     }

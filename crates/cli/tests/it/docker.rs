@@ -204,7 +204,7 @@ fn what_a_killed_run_left_goes_at_the_next_start_and_a_live_run_is_untouched() {
 }
 
 #[test]
-#[ignore = "needs Docker: make test-docker"]
+#[ignore = "needs `make test-docker`"]
 fn no_damage_hangs_or_errors_a_grader() {
     for mode in EVERY_MODE.chunks(1) {
         crate::damage::assert_damage_is_graded(&World::with_docker(), "--backend docker", mode, 60);

@@ -78,4 +78,3 @@ pub(crate) fn process_with(text: &str) -> Option<Pid> {
             .filter(|_| String::from_utf8_lossy(&line).contains(text))
     })
 }
-

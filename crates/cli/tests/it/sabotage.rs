@@ -128,7 +128,11 @@ fn no_blow_from_outside_scores_zero_with_a_live_grader() {
 #[test]
 fn a_first_process_that_is_killed_under_a_memory_limit_is_not_taken_for_a_memory_kill() {
     let world = world!();
-    task().set("environment.memory_mb = 64").set("environment.env.HOLD = '${HOLD:-0}'").agent(HOLD).write(&world, "task");
+    task()
+        .set("environment.memory_mb = 64")
+        .set("environment.env.HOLD = '${HOLD:-0}'")
+        .agent(HOLD)
+        .write(&world, "task");
     let mut held = Held::start(&world, "run task -a reference --out run --json");
     strike(Blow::FirstProcess, &held, &mut fastrand::Rng::with_seed(SEED));
     crate::world::wait_until("the attempt is shelved", || world.path("run/trials/task-1/attempts/1").exists());

@@ -40,7 +40,9 @@ impl Engine {
         whole.gaps.extend(own.into_iter().chain(steps.iter().flat_map(|step| step.gaps.clone())));
         whole.gaps.sort();
         whole.gaps.dedup();
-        steps.iter().for_each(|step| prepared.secrets.add_all(&ready(step).secrets));
+        for step in &steps {
+            prepared.secrets.add_all(&ready(step).secrets);
+        }
         prepared.steps = steps;
         Ok(())
     }

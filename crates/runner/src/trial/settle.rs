@@ -9,12 +9,12 @@ use crate::blame::{self, Experiments, Grading, Moment};
 use crate::stop::{During, Stop};
 use crate::{Agent, Error};
 
-impl<'a> Trial<'a> {
+impl Trial<'_> {
     /// Ends the agent's turn, and grades what it left. No command can run in the trial afterwards.
     pub fn grade(&mut self) -> Outcome {
         self.end_turn();
         let first = self.collect_and_grade();
-        self.settle(&first, Moment::AfterWork, &mut Self::grade_again)
+        self.settle(&first, Moment::Afterwards, &mut Self::grade_again)
     }
 
     /// Grades saved work in place of an agent's.
@@ -22,7 +22,7 @@ impl<'a> Trial<'a> {
         let mut grade =
             |trial: &mut Self| trial.collect_saved(saved).map_or_else(Grading::from, |()| trial.run_grader());
         let first = grade(self);
-        self.settle(&first, Moment::AfterWork, &mut grade)
+        self.settle(&first, Moment::Afterwards, &mut grade)
     }
 
     /// Has an agent play the task, or the present step of it, and grades that.
@@ -33,9 +33,9 @@ impl<'a> Trial<'a> {
         let has_asked = self.recording.record.summary.usage.as_ref().is_some_and(|usage| usage.calls != Some(0));
         let has_begun = has_asked || self.progress.has_run_script;
         let moment = match (self.progress.steps_played > 0, has_begun, &stop) {
-            (true, false, _) => Moment::AfterWork,
-            (_, _, Stop::Fault(fault)) if fault.phase == Phase::Agent => Moment::DuringWork,
-            _ => Moment::BeforeWork,
+            (true, false, _) => Moment::Afterwards,
+            (_, _, Stop::Fault(fault)) if fault.phase == Phase::Agent => Moment::AgentsTurn,
+            _ => Moment::Untouched,
         };
         self.settle(&stop.into(), moment, &mut |trial| {
             // A copy of the last step's files lacks whatever the failed try at this one has left.
