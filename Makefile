@@ -3,7 +3,7 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Builds inside the tests and the demo need the caller's way to the package mirrors.
-KEPT := CI,SSL_CERT_FILE,SEALRUN_CA_BUNDLE,SEALRUN_APT_MIRROR,PIP_INDEX_URL,http_proxy,https_proxy,no_proxy,NODE_EXTRA_CA_CERTS,PIP_CERT,npm_config_registry,SEALRUN_KEEP_TRAJECTORIES,SEALRUN_KEEP_JOBS
+KEPT := CI,SSL_CERT_FILE,SEALRUN_CA_BUNDLE,SEALRUN_APT_MIRROR,SEALRUN_ALLOW_PRIVATE,PIP_INDEX_URL,http_proxy,https_proxy,no_proxy,NODE_EXTRA_CA_CERTS,PIP_CERT,npm_config_registry,SEALRUN_KEEP_TRAJECTORIES,SEALRUN_KEEP_JOBS
 AS_ROOT := $(if $(SUDO),sudo --preserve-env=$(KEPT))
 RUNNER := $(if $(SUDO),--config 'target."cfg(unix)".runner="$(AS_ROOT)"')
 FILES = git ls-files --cached --others --exclude-standard

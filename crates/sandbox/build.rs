@@ -9,7 +9,7 @@ fn variable(name: &str) -> String {
 }
 
 fn main() {
-    for input in ["../init/src", "../guest/src", "../guest/Cargo.toml"] {
+    for input in ["../init/src", "../guest/src", "../guest/Cargo.toml", "../net/src"] {
         println!("cargo::rerun-if-changed={input}");
     }
     let out = PathBuf::from(variable("OUT_DIR"));

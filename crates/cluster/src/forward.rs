@@ -9,11 +9,13 @@ use std::sync::{Mutex, PoisonError, mpsc};
 use std::thread::Builder;
 use std::time::Duration;
 
+use sealrun_net::in_namespace;
+
 use crate::environment::Cluster;
 use crate::error::Result;
 use crate::kubectl::Kubectl;
 use crate::relay::Relay;
-use crate::{netns, services};
+use crate::services;
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 
@@ -61,7 +63,7 @@ pub(crate) fn start(listener: TcpListener, cluster: &Cluster, namespace: &str, n
             if let Some(address) = remembered.or_else(|| services::address(&kubectl, &name).ok()?) {
                 // After a failure the address is asked for again, since the Service may have been replaced.
                 let connected =
-                    netns::within(network, || TcpStream::connect_timeout(&(address, port).into(), CONNECT_WITHIN));
+                    in_namespace(network, || TcpStream::connect_timeout(&(address, port).into(), CONNECT_WITHIN));
                 *known() = connected.is_ok().then_some(address);
                 return connected;
             }

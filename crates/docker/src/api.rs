@@ -15,7 +15,7 @@ const OLDEST: u32 = 41;
 const NEWEST: u32 = 47;
 const GREETING: Duration = Duration::from_secs(20);
 /// The longest that the engine may be silent, in an ordinary call and while it moves an image.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 const LONG_PATIENCE: Duration = Duration::from_secs(900);
 const MAX_ANSWER: u64 = 64 << 20;
 
@@ -74,6 +74,18 @@ impl Api {
 
     pub(crate) fn download(&self, action: &str, path: &str) -> Result<Answer> {
         self.send(action, "GET", path, &Value::Null, &[("Connection", "close")], LONG_PATIENCE)
+    }
+
+    /// An answer that never ends, and its connection, which has no deadline. Shutting that down ends the answer.
+    pub(crate) fn follow(&self, path: &str) -> Result<(Answer, UnixStream)> {
+        let request = Request { method: "GET", target: &format!("/v1.{}{path}", self.version), headers: &[] };
+        let mut connection = None;
+        let answer = self.exchange("report its events", PATIENCE, |stream| {
+            let handle = connection.insert(stream.try_clone()?);
+            let answer = request.send(stream, b"")?;
+            set_deadline(handle, None).map(|()| answer)
+        })?;
+        Ok((answer, connection.expect("an answer came on it")))
     }
 
     /// Sends the tar that `fill` writes.

@@ -96,10 +96,12 @@ impl Engine {
         self.api.post("start a container", &format!("/containers/{name}/start"), &Value::Null).map(drop)
     }
 
-    /// The input and output of its first process. Attach before starting it, and no byte is lost.
-    pub(crate) fn attach(&self, name: &str) -> Result<UnixStream> {
+    /// Starts it, and returns the input and output of its first process. Attaching comes first, so no byte is lost.
+    pub(crate) fn start_attached(&self, name: &str) -> Result<UnixStream> {
         let path = format!("/containers/{name}/attach?stream=1&stdin=1&stdout=1");
-        self.api.hijack("attach to a container", &path, &Value::Null)
+        let stream = self.api.hijack("attach to a container", &path, &Value::Null)?;
+        self.start(name)?;
+        Ok(stream)
     }
 
     pub(crate) fn exec(&self, name: &str, argv: &[String]) -> Result<UnixStream> {

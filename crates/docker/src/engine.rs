@@ -1,9 +1,11 @@
 //! One process's use of one engine.
 
 use std::collections::HashSet;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use sealrun_net::{BadEntry, ClosedRanges};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
@@ -25,6 +27,9 @@ pub(crate) struct Engine {
     swept: usize,
     /// The volume that holds the guest program.
     pub(crate) guest: Mutex<Option<String>>,
+    pub(crate) closed_ranges: ClosedRanges,
+    /// The connection to the container that has closed those ranges.
+    pub(crate) firewall: Mutex<Option<UnixStream>>,
     /// Networks with a way out that no sandbox is on.
     pub(crate) idle_uplinks: Mutex<Vec<String>>,
     /// The images that the engine is known to have.
@@ -62,6 +67,8 @@ impl Facts {
 impl Docker {
     /// Finds the engine as the `docker` program does, and removes what this home's killed processes left on it.
     pub fn connect(home: &Path) -> Result<Self, Error> {
+        let closed_ranges =
+            ClosedRanges::from_environment().map_err(|error| Error::unusable(error.to_string(), BadEntry::HINT))?;
         let api = Api::negotiate(Endpoint::find(&|name| std::env::var(name).ok())?)?;
         let facts: Facts = serde_json::from_value(api.get("describe itself", "/info")?).unwrap_or_default();
         if facts.os_type != "linux" {
@@ -72,8 +79,19 @@ impl Docker {
         let swept = owner::sweep(&api, &folder);
         let owner = Owner::register(&folder)?;
         let home_id = home_id(&home.join("docker/id"))?;
-        let (guest, idle_uplinks, loaded, has_buildkit) = Default::default();
-        Ok(Self(Arc::new(Engine { api, facts, owner, home_id, swept, guest, idle_uplinks, loaded, has_buildkit })))
+        Ok(Self(Arc::new(Engine {
+            api,
+            facts,
+            owner,
+            home_id,
+            swept,
+            closed_ranges,
+            guest: Mutex::default(),
+            firewall: Mutex::default(),
+            idle_uplinks: Mutex::default(),
+            loaded: Mutex::default(),
+            has_buildkit: OnceLock::new(),
+        })))
     }
 
     /// Whether this home has ever used Docker. It contacts no engine.

@@ -9,8 +9,9 @@ use sealrun_sandbox::{Cancel, Error as SandboxError};
 use serde_json::{Value, json};
 
 use crate::compose::{MAIN, Plan};
-use crate::engine::{Engine, lock};
+use crate::engine::{Docker, Engine, lock};
 use crate::error::{Error, Result};
+use crate::service_health::History;
 use crate::stream;
 
 #[derive(Debug)]
@@ -20,6 +21,8 @@ pub(crate) struct Containers {
     prefix: String,
     pub(crate) guest: String,
     plan: Option<Plan>,
+    /// Of the services, if there are any.
+    history: Option<History>,
     /// Until it is started.
     grader: Mutex<Option<Container>>,
     /// Each thing is written here before it is made, and they are removed in the opposite order.
@@ -42,10 +45,22 @@ struct WayOut {
 impl Containers {
     pub(crate) fn start(engine: Arc<Engine>, request: &GroupRequest, cancel: &Cancel) -> Result<Self> {
         let plan = request.services.as_ref().map(Plan::from_value).transpose()?;
-        let (made, first_stream, entered_services, way_out) = Default::default();
-        let (prefix, guest) = (engine.owner.name(), engine.guest_volume(&request.main.image)?);
-        let grader = Mutex::new(request.grader.clone());
-        let this = Self { engine, prefix, guest, plan, grader, made, first_stream, entered_services, way_out };
+        let mut this = Self {
+            prefix: engine.owner.name(),
+            guest: engine.guest_volume(&request.main.image)?,
+            engine,
+            plan,
+            history: None,
+            grader: Mutex::new(request.grader.clone()),
+            made: Mutex::default(),
+            first_stream: Mutex::default(),
+            entered_services: Mutex::default(),
+            way_out: Mutex::default(),
+        };
+        let services: Vec<_> = this.plan.iter().flat_map(Plan::sidecars).map(|name| this.container(name)).collect();
+        if !services.is_empty() {
+            this.history = Some(History::follow(&this.engine.api, &services)?);
+        }
         let mut main = this.engine.settings(&request.main, &this.guest, None);
         if let Some(plan) = &this.plan {
             plan.start(&this, &main, cancel)?;
@@ -54,13 +69,13 @@ impl Containers {
             }
         } else {
             if request.outbound == Outbound::Always {
-                let network = this.engine.take_uplink()?;
+                let network = this.take_uplink()?;
                 main["HostConfig"]["NetworkMode"] = network.as_str().into();
                 *lock(&this.way_out) =
                     WayOut { network: Some(network), joined: vec![this.container(MAIN)], has_left_none: true };
             }
             this.create(&this.container(MAIN), main)?;
-            *lock(&this.first_stream) = Some(this.start_attached(&this.container(MAIN))?);
+            *lock(&this.first_stream) = Some(this.engine.start_attached(&this.container(MAIN))?);
         }
         Ok(this)
     }
@@ -84,9 +99,8 @@ impl Containers {
         self.engine.create(name, settings)
     }
 
-    pub(crate) fn start_attached(&self, name: &str) -> Result<UnixStream> {
-        let stream = self.engine.attach(name)?;
-        self.engine.start(name).map(|()| stream)
+    fn take_uplink(&self) -> Result<String> {
+        Docker(self.engine.clone()).take_uplink()
     }
 
     fn open_stream(&self, member: &Member, name: &str) -> Result<UnixStream> {
@@ -108,7 +122,7 @@ impl Containers {
                         self.engine.remove(name);
                         self.engine.create(name, settings)
                     })?;
-                    return self.start_attached(name).inspect(|_| *waiting = None);
+                    return self.engine.start_attached(name).inspect(|_| *waiting = None);
                 }
             }
             Member::Service(service) => {
@@ -148,7 +162,7 @@ impl Containers {
         let mut way_out = lock(&self.way_out);
         let network = match &way_out.network {
             Some(network) => network.clone(),
-            None => way_out.network.insert(self.engine.take_uplink()?).clone(),
+            None => way_out.network.insert(self.take_uplink()?).clone(),
         };
         for container in containers {
             if way_out.joined.contains(container) {
@@ -200,30 +214,18 @@ impl Group for Containers {
     }
 
     fn failed_services(&self) -> Result<Vec<String>, SandboxError> {
+        let Some(history) = &self.history else { return Ok(Vec::new()) };
         let mut failed = Vec::new();
         for service in self.plan.iter().flat_map(Plan::sidecars) {
-            let state = match self.engine.state(&self.container(service)) {
+            let container = self.container(service);
+            let state = match self.engine.state(&container) {
                 Err(error) if error.has_status(404) => None,
                 other => Some(other?),
             };
-            failed.extend(failure_of(service, state.as_ref())?);
+            failed.extend(history.failure_of(service, &container, state.as_ref())?);
         }
         Ok(failed)
     }
-}
-
-/// How a service failed, if it did. A state that no agent can bring about is an error, so that it never scores 0.
-fn failure_of(service: &str, state: Option<&Value>) -> Result<Option<String>, SandboxError> {
-    let what = match state.map(|state| (state["Status"].as_str().unwrap_or("unknown"), &state["ExitCode"])) {
-        Some(("running" | "restarting", _)) => return Ok(None),
-        Some(("exited", code)) => {
-            return Ok((*code != 0).then(|| format!("the service `{service}` had ended with status {code}")));
-        }
-        // Docker says `dead` at the very end of a removal, and after one that failed.
-        None | Some(("removing" | "dead", _)) => "removed",
-        Some((other, _)) => other,
-    };
-    Err(SandboxError::Gone { reason: format!("its service `{service}` was {what}"), out_of_memory: false })
 }
 
 impl Drop for Containers {
@@ -233,28 +235,6 @@ impl Drop for Containers {
             lock(&self.made).iter().rev().filter(|path| self.engine.api.delete("tidy up", path).is_err()).count();
         if let Some(network) = lock(&self.way_out).network.take().filter(|_| failures == 0) {
             lock(&self.engine.idle_uplinks).push(network);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_state_that_an_agent_can_cause_lets_a_verdict_stand() {
-        let of = |status: &str, code: i32| failure_of("db", Some(&json!({"Status": status, "ExitCode": code})));
-        for (status, code) in [("running", 0), ("restarting", 7), ("exited", 0)] {
-            assert_eq!(of(status, code).unwrap(), None);
-        }
-        assert_eq!(of("exited", 7).unwrap().unwrap(), "the service `db` had ended with status 7");
-        for (outcome, what) in [
-            (failure_of("db", None), "was removed"),
-            (of("removing", 137), "was removed"),
-            (of("dead", 137), "was removed"),
-            (of("paused", 0), "was paused"),
-        ] {
-            assert!(matches!(outcome, Err(SandboxError::Gone { reason, .. }) if reason.ends_with(what)), "{what}");
         }
     }
 }

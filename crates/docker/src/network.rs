@@ -2,21 +2,28 @@
 
 use serde_json::{Value, json};
 
-use crate::engine::{Engine, digest, lock};
+use crate::engine::{Docker, Engine, digest, lock};
 use crate::error::{Error, Result};
 
 const SUBNET_ATTEMPTS: usize = 8;
 
-impl Engine {
-    /// Making a bridge is slow, so those that sandboxes have left are used again.
+impl Docker {
+    /// A network with a way out, behind the firewall. Making a bridge is slow, so those that sandboxes have left are used
+    /// again.
     pub(crate) fn take_uplink(&self) -> Result<String> {
-        let idle = lock(&self.idle_uplinks).pop();
-        idle.map_or_else(
-            || Ok(self.owner.name()).and_then(|name| self.create_network(&name, json!({})).map(|()| name)),
-            Ok,
-        )
+        let engine = &self.0;
+        self.require_firewall()?;
+        if let Some(idle) = lock(&engine.idle_uplinks).pop() {
+            return Ok(idle);
+        }
+        let name = engine.owner.name();
+        let options = json!({"com.docker.network.bridge.name": engine.bridge_name(&name)});
+        engine.create_network(&name, json!({"Options": options}))?;
+        Ok(name)
     }
+}
 
+impl Engine {
     /// One on which containers reach each other and nothing else. The engine's host has no address on it.
     pub(crate) fn create_closed_network(&self, name: &str) -> Result<()> {
         let options = json!({"com.docker.network.bridge.inhibit_ipv4": "true"});

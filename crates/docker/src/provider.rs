@@ -47,7 +47,7 @@ impl Provider for Docker {
             (
                 ["Docker Desktop", "OrbStack"].iter().any(|name| facts.operating_system.contains(name)),
                 "host-loopback",
-                "under `public`, a sandbox reaches this machine's loopback as host.docker.internal",
+                "under `public`, a sandbox may reach this machine's loopback as host.docker.internal",
                 "set `network_mode` to `no-network` or `allowlist`",
             ),
             (

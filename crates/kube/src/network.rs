@@ -1,12 +1,14 @@
 //! Network policies, and the proof that the cluster enforces them.
 //!
 //! A pod's reach is fixed when it is made. Nothing says when a changed label or policy has taken hold, so a change between
-//! phases would be a race. The two policies serve every run and are never deleted, so no pod outlives its own.
+//! phases would be a race. The policies serve every run and are never deleted, so no pod outlives its own.
 
 use std::sync::Arc;
 
+use sealrun_net::{ClosedRanges, parse_range};
 use sealrun_sandbox::Gap;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::api::{Call, Kind};
 use crate::pod::Pod;
@@ -16,42 +18,54 @@ use crate::status::{End, Stage};
 use crate::{Cancelled, Error, each, failed, text};
 
 pub(crate) const NETWORK_LABEL: &str = "sealrun/network";
-const DOOR_PORT: u16 = 8080;
-/// Where clusters, their clouds and those clouds' credentials are.
-const INSIDE: [&str; 6] =
-    ["10.0.0.0/8", "100.64.0.0/10", "168.63.129.16/32", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16"];
+const LISTENER_PORT: u16 = 8080;
+const SEALED: &str = "sealed";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reach {
     Sealed,
     Public,
     /// Under no policy of ours. Only for the guest that a sealed pod tries to reach.
-    Door,
+    Unguarded,
 }
 
 impl Reach {
-    pub(crate) fn label(self) -> &'static str {
+    /// Users of one namespace may open different ranges, so each set of ranges has a label and a policy of its own.
+    pub(crate) fn label(self, ranges: &ClosedRanges) -> String {
         match self {
-            Self::Sealed => "sealed",
-            Self::Public => "public",
-            Self::Door => "door",
+            Self::Sealed => SEALED.into(),
+            Self::Public => format!("public-{}", hex::encode(&Sha256::digest(public_egress(ranges).to_string())[..4])),
+            Self::Unguarded => "unguarded".into(),
         }
     }
 }
 
+fn public_egress(ranges: &ClosedRanges) -> Value {
+    let closed = ranges.closed();
+    let mut blocks = Vec::new();
+    for whole in ["0.0.0.0/0", "2000::/3"].into_iter().filter_map(parse_range) {
+        let except: Vec<_> = closed.iter().filter(|range| whole.contains(*range)).map(ToString::to_string).collect();
+        let mut block = json!({"cidr": whole.to_string()});
+        if !except.is_empty() {
+            block["except"] = except.into();
+        }
+        blocks.push(json!({"ipBlock": block}));
+    }
+    blocks.extend(ranges.opened().iter().map(|range| json!({"ipBlock": {"cidr": range.to_string()}})));
+    json!([{"to": blocks}, {"ports": [{"protocol": "UDP", "port": 53}, {"protocol": "TCP", "port": 53}]}])
+}
+
 /// Written as the server stores them, so that they can be compared.
-fn policies() -> [Value; 2] {
-    let policy = |name: &str, reach: Reach| {
-        let spec = json!({"podSelector": {"matchLabels": {NETWORK_LABEL: reach.label()}}, "policyTypes": ["Ingress", "Egress"]});
+fn policies(ranges: &ClosedRanges) -> [Value; 2] {
+    let policy = |name: &str, label: &str| {
+        let spec = json!({"podSelector": {"matchLabels": {NETWORK_LABEL: label}}, "policyTypes": ["Ingress", "Egress"]});
         let metadata = json!({"name": name, "labels": {"app.kubernetes.io/managed-by": "sealrun"}});
         json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec})
     };
-    let mut public = policy("sealrun-public", Reach::Public);
-    public["spec"]["egress"] = json!([
-        {"to": [{"ipBlock": {"cidr": "0.0.0.0/0", "except": INSIDE}}, {"ipBlock": {"cidr": "2000::/3"}}]},
-        {"ports": [{"protocol": "UDP", "port": 53}, {"protocol": "TCP", "port": 53}]},
-    ]);
-    [policy("sealrun-deny-all", Reach::Sealed), public]
+    let label = Reach::Public.label(ranges);
+    let mut public = policy(&format!("sealrun-{label}"), &label);
+    public["spec"]["egress"] = public_egress(ranges);
+    [policy("sealrun-deny-all", SEALED), public]
 }
 
 fn gap(reason: impl Into<String>, fix: &str) -> Gap {
@@ -61,8 +75,8 @@ fn gap(reason: impl Into<String>, fix: &str) -> Gap {
 /// Puts the policies in place. Policies only add to each other, so another's can open what ours close: those are the gaps.
 pub(crate) fn close(session: &Session, cancelled: Cancelled<'_>) -> Result<Vec<Gap>, Error> {
     let call = |verb, body| session.api.call(Call { verb, kind: Kind::NetworkPolicies, rest: "", body }, cancelled);
-    let (listed, ours) =
-        (call("list", None).map_err(|failure| failure.into_error("list network policies"))?, policies());
+    let listed = call("list", None).map_err(|failure| failure.into_error("list network policies"))?;
+    let ours = policies(&session.objects.closed_ranges);
     let present = each(&listed["items"]);
     for policy in &ours {
         let name = text(&policy["metadata"]["name"]);
@@ -81,12 +95,17 @@ pub(crate) fn close(session: &Session, cancelled: Cancelled<'_>) -> Result<Vec<G
             },
         }
     }
-    let labels = &session.objects.helper(&[], Reach::Sealed)["metadata"]["labels"];
-    let opening = present.iter().filter(|policy| opens(&policy["spec"], labels));
-    let reason = |policy: &Value| {
-        format!("the network policy {} lets traffic reach or leave sealed pods", text(&policy["metadata"]["name"]))
-    };
-    Ok(opening.map(|policy| gap(reason(policy), "make it leave out pods with the label `sealrun/network`")).collect())
+    let mut gaps = Vec::new();
+    for policy in present.iter().filter(|found| ours.iter().all(|own| own["spec"] != found["spec"])) {
+        let opens_pods_of = |reach| opens(&policy["spec"], &session.objects.helper(&[], reach)["metadata"]["labels"]);
+        let kinds = [(Reach::Sealed, "sealed"), (Reach::Public, "public")];
+        if let Some((_, kind)) = kinds.into_iter().find(|(reach, _)| opens_pods_of(*reach)) {
+            let name = text(&policy["metadata"]["name"]);
+            let reason = format!("the network policy {name} lets traffic reach or leave {kind} pods");
+            gaps.push(gap(reason, "make it leave out pods with the label `sealrun/network`"));
+        }
+    }
+    Ok(gaps)
 }
 
 fn opens(spec: &Value, labels: &Value) -> bool {
@@ -96,16 +115,16 @@ fn opens(spec: &Value, labels: &Value) -> bool {
 
 /// Has a sealed pod, in its first moments, try to reach another pod and the API server.
 pub(crate) fn try_out(session: &Arc<Session>, cancelled: Cancelled<'_>) -> Result<Vec<Gap>, Error> {
-    let mut door = session.objects.helper(&["listen", &DOOR_PORT.to_string()], Reach::Door);
-    door["spec"]["containers"][0]["readinessProbe"] = json!({"tcpSocket": {"port": DOOR_PORT}, "periodSeconds": 1});
-    let door = Pod::create(session, door, Need::Half, cancelled)?;
-    let address = door.until(cancelled, |status| status.address.clone().filter(|_| status.is_ready))?;
+    let mut listener = session.objects.helper(&["listen", &LISTENER_PORT.to_string()], Reach::Unguarded);
+    listener["spec"]["containers"][0]["readinessProbe"] = json!({"tcpSocket": {"port": LISTENER_PORT}, "periodSeconds": 1});
+    let listener = Pod::create(session, listener, Need::Half, cancelled)?;
+    let address = listener.until(cancelled, |status| status.address.clone().filter(|_| status.is_ready))?;
 
-    let port = DOOR_PORT.to_string();
+    let port = LISTENER_PORT.to_string();
     // The kubelet fills in these variables.
     let arguments = ["knock", &address, &port, "$(KUBERNETES_SERVICE_HOST)", "$(KUBERNETES_SERVICE_PORT)"];
-    let knocker = Pod::create(session, session.objects.helper(&arguments, Reach::Sealed), Need::Grader, cancelled);
-    let end = knocker?.until(cancelled, |status| match &status.stage {
+    let caller = Pod::create(session, session.objects.helper(&arguments, Reach::Sealed), Need::Grader, cancelled);
+    let end = caller?.until(cancelled, |status| match &status.stage {
         Stage::Started(ended) => ended.first().map(|(_, end)| end.clone()),
         _ => None,
     })?;
@@ -131,7 +150,7 @@ mod tests {
     #[test]
     fn only_a_policy_with_rules_for_sealed_pods_opens_them() {
         let labels = json!({NETWORK_LABEL: "sealed"});
-        assert!(policies().iter().all(|policy| !opens(&policy["spec"], &labels)));
+        assert!(policies(&ClosedRanges::default()).iter().all(|policy| !opens(&policy["spec"], &labels)));
         let for_all = json!({"podSelector": {}, "policyTypes": ["Egress"], "egress": [{"ports": [{"port": 53}]}]});
         assert!(opens(&for_all, &labels));
         let mut for_others = for_all;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use sealrun_net::ClosedRanges;
 use sealrun_sandbox::Limits;
 use sealrun_sandbox::provider::{
     Container, GUEST_FOLDER, GUEST_PATH, GroupRequest, Member, Outbound, Role, USUAL_MEMORY_BYTES,
@@ -22,6 +23,7 @@ const SMALL: Limits = Limits { cpus: Some(0.2), memory_bytes: Some(32 << 20), st
 #[derive(Debug)]
 pub(crate) struct Objects {
     pub(crate) settings: Settings,
+    pub(crate) closed_ranges: ClosedRanges,
     pub(crate) run: String,
     pub(crate) guest_image: String,
     /// As OCI spells it.
@@ -136,7 +138,7 @@ impl Objects {
 
     fn pod(&self, containers: &[Value], reach: Reach) -> Value {
         let mut labels = self.labels();
-        labels[NETWORK_LABEL] = reach.label().into();
+        labels[NETWORK_LABEL] = reach.label(&self.closed_ranges).into();
         let annotations = json!({
             "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
             "karpenter.sh/do-not-disrupt": "true",

@@ -14,9 +14,10 @@ pub(crate) const EXIT_CODES: [(&str, &str); 5] = [
     ("130", "interrupted"),
 ];
 
-const VARIABLES: [(&str, &str); 5] = [
+const VARIABLES: [(&str, &str); 6] = [
     ("SEALRUN_HOME", "Where images and caches are kept; by default sealrun in the XDG data folder"),
     ("SEALRUN_ENV", "The environment for cluster tasks"),
+    ("SEALRUN_ALLOW_PRIVATE", "The private ranges, addresses or hosts that sandboxes may reach, or `all`"),
     ("SEALRUN_RUNTIME", "The OCI runtime, in place of runc"),
     ("SEALRUN_CA_BUNDLE", "The certificates that build steps trust"),
     ("NO_COLOR", "Turns colours off"),

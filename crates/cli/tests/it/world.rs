@@ -13,10 +13,11 @@ use tempfile::TempDir;
 pub(crate) const SEALRUN: &str = env!("CARGO_BIN_EXE_sealrun");
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// What a build needs to reach this machine's package mirrors.
-const MIRROR_SETTINGS: [&str; 10] = [
+const MIRROR_SETTINGS: [&str; 11] = [
     "SSL_CERT_FILE",
     "SEALRUN_CA_BUNDLE",
     "SEALRUN_APT_MIRROR",
+    "SEALRUN_ALLOW_PRIVATE",
     "PIP_INDEX_URL",
     "PIP_CERT",
     "NODE_EXTRA_CA_CERTS",

@@ -6,6 +6,7 @@ use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, TcpStream};
 use std::path::Path;
 
 use rustix::net::{AddressFamily, SocketType, sockopt};
+use sealrun_net::in_namespace;
 
 use super::{Node, STATE};
 use crate::environment::Cluster;
@@ -13,7 +14,7 @@ use crate::error::{Doing, Error, Result};
 use crate::kubectl::Kubectl;
 use crate::relay::Relay;
 use crate::wait::Watch;
-use crate::{netns, programs};
+use crate::programs;
 
 impl Cluster {
     /// The running `local` cluster in this home whose API is at this address.
@@ -37,7 +38,7 @@ impl Cluster {
             Ok(socket.into())
         };
         let listener =
-            node.network().ok_or(io::ErrorKind::NotFound.into()).and_then(|network| netns::within(&network, bind));
+            node.network().ok_or(io::ErrorKind::NotFound.into()).and_then(|network| in_namespace(&network, bind));
         Relay::start(listener.doing(format_args!("open port {port} on the node"))?, move || TcpStream::connect(address))
     }
 

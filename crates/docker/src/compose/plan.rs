@@ -161,7 +161,7 @@ impl Plan {
             let awaited = service.needs.iter().filter(|(_, condition)| **condition != Condition::Started);
             awaited.into_iter().try_for_each(|(other, condition)| wait(other, *condition))?;
             if service.name == MAIN {
-                *lock(&group.first_stream) = Some(group.start_attached(&name)?);
+                *lock(&group.first_stream) = Some(engine.start_attached(&name)?);
             } else {
                 engine.start(&name).map_err(|error| match error {
                     Error::Engine { message, .. } => {

@@ -1,11 +1,16 @@
 //! Outbound traffic for a network namespace, through slirp4netns. Without it the namespace has only its own loopback.
+//!
+//! A firewall in the namespace closes private addresses before the link is there.
 
 use std::fs::File;
 use std::io::{PipeWriter, Read};
+use std::net::Ipv4Addr;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
+
+use sealrun_net::{ALLOW_PRIVATE, BadEntry, ClosedRanges, firewall, in_namespace};
 
 use super::container::{failure, is_readable};
 use super::sys;
@@ -13,7 +18,7 @@ use crate::error::{Doing, Error};
 
 pub(crate) const PROGRAM: &str = "slirp4netns";
 /// Where slirp4netns answers name queries.
-pub(crate) const NAME_SERVER: &str = "10.0.2.3";
+pub(crate) const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 3);
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The link is there until this is dropped.
@@ -26,6 +31,7 @@ pub(crate) struct Uplink {
 
 impl Uplink {
     pub(crate) fn connect(namespace: &str, log: &Path) -> Result<Self, Error> {
+        close_private_addresses(namespace)?;
         let action = "start slirp4netns";
         let (mut ready, ready_end) = std::io::pipe().doing(action)?;
         let (lifeline_end, lifeline) = std::io::pipe().doing(action)?;
@@ -56,6 +62,24 @@ impl Uplink {
     pub(crate) fn is_up(&mut self) -> bool {
         matches!(self.process.try_wait(), Ok(None))
     }
+}
+
+fn close_private_addresses(namespace: &str) -> Result<(), Error> {
+    let ranges = ClosedRanges::from_environment()
+        .map_err(|error| Error::Provider { message: error.to_string(), hint: BadEntry::HINT.into() })?;
+    if ranges.closed().is_empty() {
+        return Ok(());
+    }
+    let namespace = File::open(namespace).doing("open the sandbox's network")?;
+    in_namespace(&namespace, || firewall::guard_namespace(&ranges, NAME_SERVER.into())).map_err(|error| {
+        Error::Provider {
+            message: format!("cannot close private addresses to the sandbox: nftables: {error}"),
+            hint: format!(
+                "load the kernel modules nf_tables and nft_reject_inet, or run with `--network none`; \
+                 {ALLOW_PRIVATE}=all lets sandboxes reach your network"
+            ),
+        }
+    })
 }
 
 impl Drop for Uplink {

@@ -185,3 +185,29 @@ fn a_version_runs_the_tasks_services_and_a_hosts_value_is_no_part_of_the_digest(
     };
     assert_eq!(digest("first-key"), digest("second-key"));
 }
+
+#[test]
+#[ignore = "needs `make test-docker`"]
+fn a_service_that_is_ended_from_outside_is_never_a_zero() {
+    let world = World::with_docker();
+    // The service ends cleanly when it is asked to, as a database does.
+    with_services("db: {image: base, command: sh -c 'trap \"exit 0\" TERM; sleep 87654 & wait'}")
+        .agent("touch /app/waiting; until [ -e /app/go ]; do sleep 0.1; done; rm /app/waiting")
+        .write(&world, "task");
+    for verb in ["stop", "kill", "restart"] {
+        let mut sealrun = world.command(&format!("run task -a reference --out {verb} --json")).spawn().unwrap();
+        // Only the first attempt is disturbed, and the agent of the second is given the answer.
+        let disturb = format!(
+            "db=$(docker ps --no-trunc | awk '/sleep 87654/ {{ print $NF }}'); main=${{db%-db}}-main
+            docker exec $main test -e /app/waiting -a ! -e /app/go
+            if mkdir {verb}-done; then docker {verb} $db; else docker exec $main sh -c 'echo 42 > /app/answer'; fi
+            docker exec $main touch /app/go"
+        );
+        wait_until("the run ends", || {
+            world.sh(&disturb);
+            sealrun.try_wait().unwrap().is_some()
+        });
+        let said = Said::from(sealrun.wait_with_output().unwrap());
+        said.exits(0).shows(json!({"trials": [{"score": 1, "lost_attempts": 1}]}));
+    }
+}

@@ -32,7 +32,7 @@ fn a_pod_is_limited_sealed_and_pinned_and_nothing_stays() {
     let calls = json!({"create pods": 3, "exec pods": 2, "list pods": 1, "watch pods": 1, "get pods": null});
     assert_fits(&lab.world.json("calls.json")["calls"], calls);
     lab.await_no_remains();
-    assert_eq!(lab.names("networkpolicies"), ["sealrun-deny-all", "sealrun-public"]);
+    assert_fits(&json!(lab.names("networkpolicies")), json!(["sealrun-deny-all", "~sealrun-public-"]));
 
     let again = lab.run(&small().modes(&[Mode::Live]).agent(SERVE).wants("wget -qO- 127.0.0.1:8080/kept"), "");
     again.exits(0).shows(json!({"trials": [{"score": 1}]}));

@@ -1,10 +1,11 @@
-//! Making a socket in the network of a `local` cluster's node. It stays there when the thread that made it has ended.
+//! Working in another network namespace.
 
 use std::fs::File;
 use std::io;
 use std::thread::{Builder, ScopedJoinHandle};
 
-pub(crate) fn within<T: Send>(network: &File, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+/// Does the work on a thread that has entered the namespace. A socket that it makes stays there.
+pub fn in_namespace<T: Send>(network: &File, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
     let there = || enter(network).and_then(|()| work());
     let ended = std::thread::scope(|scope| Builder::new().spawn_scoped(scope, there).map(ScopedJoinHandle::join))?;
     ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
