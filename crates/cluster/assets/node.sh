@@ -1,7 +1,7 @@
 #!/bin/bash
 # The first process of a local cluster, in its own PID, mount, network, IPC and UTS namespaces: when it dies, the kernel
-# ends all the rest. It starts in the node's folder. Its arguments are the program that serves the API's door, whose
-# listener is stdin.
+# ends all the rest. It starts in the node's folder. Its arguments are the program that passes connections to the API
+# server, whose listener is stdin.
 set -euo pipefail
 [ $$ = 1 ] || exit 1
 NODE=10.200.0.1
@@ -142,10 +142,14 @@ start etcd etcd --data-dir /run/etcd --logger zap --listen-peer-urls http://127.
   --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379
 start containerd containerd --config containerd.toml
 await bash -c ': < /dev/tcp/127.0.0.1/2379'
+guards=(--authorization-mode='Node,RBAC')
+if [ -e admission.yaml ]; then
+  guards=(--authorization-config=authorization.yaml --admission-control-config-file=admission.yaml)
+fi
 start apiserver restartable apiserver kube-apiserver \
   --etcd-servers=http://127.0.0.1:2379 --advertise-address=$NODE --bind-address=$NODE \
   --tls-cert-file=node.crt --tls-private-key-file=node.key --token-auth-file=tokens.csv --anonymous-auth=false \
-  --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction --allow-privileged --profiling=false \
+  "${guards[@]}" --enable-admission-plugins=NodeRestriction --allow-privileged --profiling=false \
   --service-cluster-ip-range=10.96.0.0/16 --service-account-issuer=https://kubernetes.default.svc.cluster.local \
   --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key \
   --kubelet-client-certificate=node.crt --kubelet-client-key=node.key --kubelet-certificate-authority=ca.crt \

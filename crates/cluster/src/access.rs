@@ -51,10 +51,10 @@ impl Access {
 
     /// For a sandbox in which a relay listens on this port of loopback.
     pub fn kubeconfig_via(&self, port: u16) -> String {
-        let Url { scheme, host, path, .. } = &self.url;
-        let mut cluster = json!({"server": format!("{scheme}://127.0.0.1:{port}{path}"), "tls-server-name": host});
-        for key in ["tls-server-name", "certificate-authority-data", "insecure-skip-tls-verify"] {
-            if let Some(value) = self.server.get(key) {
+        let relayed = self.url.through_relay(&self.server, port);
+        let mut cluster = json!({});
+        for key in ["server", "tls-server-name", "certificate-authority-data", "insecure-skip-tls-verify"] {
+            if let Some(value) = relayed.get(key) {
                 cluster[key] = value.clone();
             }
         }

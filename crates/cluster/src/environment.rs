@@ -8,7 +8,6 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -18,14 +17,13 @@ use crate::kubeconfig::write_private;
 use crate::kubectl::Kubectl;
 use crate::local::Node;
 use crate::names::{Handle, Need, Provider, random};
+use crate::readiness::Readiness;
 use crate::relay::Relay;
 use crate::route::Route;
 use crate::verify::Ability;
 use crate::{fence, kubectl_program};
 
 const FORMAT: u32 = 1;
-/// An API server that does not answer in this time counts as down.
-const SILENCE_LIMIT: Duration = Duration::from_secs(10);
 const RECORD: &str = "env.json";
 
 /// `env.json`. It is written before anything is made, so that `nuke` can undo a start that failed.
@@ -88,6 +86,7 @@ pub struct Cluster {
     program: PathBuf,
     /// The kinds of object that a namespace can hold, once asked for.
     pub(crate) kinds: Arc<OnceLock<String>>,
+    readiness: Arc<Readiness>,
 }
 
 pub(crate) fn folder_of(home: &Path, handle: &Handle) -> PathBuf {
@@ -137,6 +136,7 @@ impl Cluster {
             record,
             program: kubectl_program(home)?,
             kinds: Arc::default(),
+            readiness: Arc::default(),
         })
     }
 
@@ -229,9 +229,18 @@ impl Cluster {
 
     /// As [`Self::open_routes`], for a trial with these rights.
     pub fn open_routes_for(&self, rights: &crate::Rights) -> Vec<String> {
-        let unfenced = "A cluster-scoped task has no fence. If its rules let the agent start pods in another namespace, the \
-            agent can start a privileged one, and so become root on this machine. Use a machine that you can throw away.";
-        self.open_routes().into_iter().chain(rights.cluster.as_ref().map(|_| unfenced.to_owned())).collect()
+        let mut routes = self.open_routes();
+        if rights.cluster.is_some() && self.allows_privileged() {
+            let unfenced = "This cluster allows privileged pods. If a cluster-scoped task's rules let the agent start pods in \
+                another namespace, the agent can become root on this machine.";
+            routes.push(unfenced.to_owned());
+        }
+        routes
+    }
+
+    /// Whether a cluster-scoped trial's pods and volumes can reach the node.
+    pub(crate) fn allows_privileged(&self) -> bool {
+        self.is_throwaway() && self.node().is_none_or(|node| !node.is_locked_down())
     }
 
     pub(crate) fn node(&self) -> Option<Node> {
@@ -269,9 +278,9 @@ impl Cluster {
     /// Passes each connection to the API server. TLS stays end to end.
     pub fn relay(&self, listener: TcpListener) -> Result<Relay, Error> {
         let route = Route::to(&self.server()?, &|name| std::env::var(name).ok())?;
-        let kubectl = self.kubectl().within(SILENCE_LIMIT);
-        let is_down = move || kubectl.run(&["get", "--raw", "/readyz"]).is_err();
-        Relay::start_checked(listener, move || route.connect(), is_down)
+        let kubectl = self.kubectl();
+        let readiness = self.readiness.clone();
+        Relay::start_checked(listener, move || route.connect(), move |since| readiness.is_down(&kubectl, since))
     }
 }
 

@@ -109,6 +109,7 @@ words! {
         Storage = "storage",
         Metrics = "metrics",
         ServiceProxy = "service-proxy",
+        Privileged = "privileged",
     }
 }
 

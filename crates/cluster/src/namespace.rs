@@ -152,12 +152,6 @@ impl Namespace {
         self.access(Identity::Setup, SHORTEST_TOKEN)?.kubectl()?.in_namespace("").feed(arguments, manifests).map(drop)
     }
 
-    /// Applies [`SHOP`], and waits until it answers.
-    pub fn deploy_shop(&self) -> Result<(), Error> {
-        self.start_shop()?;
-        self.await_shop(Watch::NONE)
-    }
-
     pub(crate) fn start_shop(&self) -> Result<()> {
         self.apply(SHOP)
     }

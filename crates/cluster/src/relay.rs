@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::io;
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 use std::thread::{Builder, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
@@ -14,41 +14,92 @@ use crate::error::{Doing, Result};
 
 /// Each costs two threads, and the client may be an agent.
 const MOST_CONNECTIONS: usize = 256;
+/// How often the server is checked while the relay is in use.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-#[derive(Debug, Default)]
+type Connect = Box<dyn Fn() -> io::Result<TcpStream> + Send + Sync>;
+/// Whether the server is down, by a check that began no earlier than the given time.
+type IsDown = Box<dyn Fn(Instant) -> bool + Send + Sync>;
+
+/// What the relay's threads share.
 struct Shared {
+    listener: TcpListener,
+    connect: Connect,
+    is_down: Option<IsDown>,
+    most_connections: usize,
     stopped: AtomicBool,
     failures: AtomicUsize,
-    /// Held while a silent server is being checked.
-    checking: Mutex<()>,
+    /// Whether a client has come since the last check.
+    was_used: AtomicBool,
+    /// Each check holds it for reading, so that a writer can wait for them all.
+    checks: RwLock<()>,
     clients: Mutex<HashMap<u64, Arc<TcpStream>>>,
 }
 
 impl Shared {
-    fn checking(&self) -> MutexGuard<'_, ()> {
-        self.checking.lock().unwrap_or_else(PoisonError::into_inner)
+    fn clients(&self) -> MutexGuard<'_, HashMap<u64, Arc<TcpStream>>> {
+        self.clients.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// One check at a time stands for every connection that is in doubt meanwhile.
-    fn check(&self, is_down: &dyn Fn() -> bool) {
-        if let Ok(_checking) = self.checking.try_lock()
-            && is_down()
-        {
+    fn check(&self, since: Instant) {
+        let _checking = self.checks.read().unwrap_or_else(PoisonError::into_inner);
+        if !self.stopped.load(SeqCst) && self.is_down.as_ref().is_some_and(|is_down| is_down(since)) {
             self.failures.fetch_add(1, SeqCst);
         }
     }
 
-    fn clients(&self) -> MutexGuard<'_, HashMap<u64, Arc<TcpStream>>> {
-        self.clients.lock().unwrap_or_else(PoisonError::into_inner)
+    fn check_while_in_use(&self) {
+        while !self.stopped.load(SeqCst) {
+            if self.was_used.swap(false, SeqCst) || !self.clients().is_empty() {
+                let now = Instant::now();
+                self.check(now.checked_sub(CHECK_INTERVAL).unwrap_or(now));
+                std::thread::sleep(CHECK_INTERVAL);
+            } else {
+                std::thread::sleep(CHECK_INTERVAL / 20);
+            }
+        }
+    }
+
+    fn accept(self: &Arc<Self>) {
+        for number in (0..).take_while(|_| !self.stopped.load(SeqCst)) {
+            let second = Timespec { tv_sec: 1, tv_nsec: 0 };
+            let _ = rustix::event::poll(&mut [PollFd::new(&self.listener, PollFlags::IN)], Some(&second));
+            let Ok((client, _)) = self.listener.accept() else {
+                std::thread::sleep(Duration::from_millis(2));
+                continue;
+            };
+            if self.clients().len() >= self.most_connections {
+                continue;
+            }
+            let client = Arc::new(client);
+            self.clients().insert(number, client.clone());
+            self.was_used.store(true, SeqCst);
+            let shared = self.clone();
+            let serve = move || {
+                let on_silence = || shared.check(Instant::now());
+                if (shared.connect)().and_then(|server| join(&client, &server, &on_silence)).is_err() {
+                    shared.failures.fetch_add(1, SeqCst);
+                }
+                shared.clients().remove(&number);
+            };
+            if Builder::new().spawn(serve).is_err() {
+                self.failures.fetch_add(1, SeqCst);
+                self.clients().remove(&number);
+            }
+        }
     }
 }
 
 /// Dropping it closes the listener and every connection.
-#[derive(Debug)]
 pub struct Relay {
     shared: Arc<Shared>,
-    listener: Arc<TcpListener>,
     acceptor: Option<JoinHandle<()>>,
+}
+
+impl std::fmt::Debug for Relay {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "relay from {:?}", self.shared.listener)
+    }
 }
 
 impl Relay {
@@ -56,55 +107,52 @@ impl Relay {
         listener: TcpListener,
         connect: impl Fn() -> io::Result<TcpStream> + Send + Sync + 'static,
     ) -> Result<Self> {
-        Self::start_checked(listener, connect, || false)
+        Self::launch(listener, Box::new(connect), None, MOST_CONNECTIONS)
     }
 
-    /// A load balancer takes connections even when nothing is behind it, and a client can make a sound server hang up.
-    /// So a connection that ends with no byte from the server is a failure only if `is_down` then says so.
+    /// For sealrun's own connections, of which there may be several for each trial.
+    pub(crate) fn start_unlimited(
+        listener: TcpListener,
+        connect: impl Fn() -> io::Result<TcpStream> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        Self::launch(listener, Box::new(connect), None, usize::MAX)
+    }
+
+    /// The relay cannot read what passes through it. A server that is unwell may still answer, with errors, and a client
+    /// can make a sound one hang up. So `is_down` decides: it is asked every second while there are clients, and whenever
+    /// a connection ends with no byte from the server.
     pub(crate) fn start_checked(
         listener: TcpListener,
         connect: impl Fn() -> io::Result<TcpStream> + Send + Sync + 'static,
-        is_down: impl Fn() -> bool + Send + Sync + 'static,
+        is_down: impl Fn(Instant) -> bool + Send + Sync + 'static,
     ) -> Result<Self> {
-        let is_down = Arc::new(is_down);
-        listener.set_nonblocking(true).doing("start a relay")?;
-        let (shared, listener, connect) = (Arc::new(Shared::default()), Arc::new(listener), Arc::new(connect));
-        let (state, door) = (shared.clone(), listener.clone());
-        let accept = move || {
-            for number in (0..).take_while(|_| !state.stopped.load(SeqCst)) {
-                let _ = rustix::event::poll(
-                    &mut [PollFd::new(&door, PollFlags::IN)],
-                    Some(&Timespec { tv_sec: 1, tv_nsec: 0 }),
-                );
-                let Ok((client, _)) = door.accept() else {
-                    std::thread::sleep(Duration::from_millis(2));
-                    continue;
-                };
-                if state.clients().len() >= MOST_CONNECTIONS {
-                    continue;
-                }
-                let (client, own, connect) = (Arc::new(client), state.clone(), connect.clone());
-                state.clients().insert(number, client.clone());
-                let is_down = is_down.clone();
-                let serve = move || {
-                    let on_silence = || own.check(&|| !own.stopped.load(SeqCst) && is_down());
-                    if connect().and_then(|server| join(&client, &server, &on_silence)).is_err() {
-                        own.failures.fetch_add(1, SeqCst);
-                    }
-                    own.clients().remove(&number);
-                };
-                if Builder::new().spawn(serve).is_err() {
-                    state.failures.fetch_add(1, SeqCst);
-                    state.clients().remove(&number);
-                }
-            }
-        };
-        Ok(Self { shared, listener, acceptor: Some(Builder::new().spawn(accept).doing("start a relay")?) })
+        let relay = Self::launch(listener, Box::new(connect), Some(Box::new(is_down)), MOST_CONNECTIONS)?;
+        let shared = relay.shared.clone();
+        Builder::new().spawn(move || shared.check_while_in_use()).doing("start a relay")?;
+        Ok(relay)
     }
 
-    /// How many connections could not be passed on, through no fault of the client.
+    fn launch(listener: TcpListener, connect: Connect, is_down: Option<IsDown>, most_connections: usize) -> Result<Self> {
+        listener.set_nonblocking(true).doing("start a relay")?;
+        let shared = Arc::new(Shared {
+            listener,
+            connect,
+            is_down,
+            most_connections,
+            stopped: AtomicBool::new(false),
+            failures: AtomicUsize::new(0),
+            was_used: AtomicBool::new(false),
+            checks: RwLock::default(),
+            clients: Mutex::default(),
+        });
+        let accepting = shared.clone();
+        let acceptor = Builder::new().spawn(move || accepting.accept()).doing("start a relay")?;
+        Ok(Self { shared, acceptor: Some(acceptor) })
+    }
+
+    /// How often a connection could not be passed on, or the server was found down while it had clients.
     pub fn failures(&self) -> usize {
-        let _checked = self.shared.checking();
+        let _checked = self.shared.checks.write().unwrap_or_else(PoisonError::into_inner);
         self.shared.failures.load(SeqCst)
     }
 }
@@ -132,7 +180,7 @@ impl Drop for Relay {
     fn drop(&mut self) {
         self.shared.stopped.store(true, SeqCst);
         // This wakes the acceptor.
-        let _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both);
+        let _ = rustix::net::shutdown(&self.shared.listener, rustix::net::Shutdown::Both);
         let _ = self.acceptor.take().map(JoinHandle::join);
         for client in self.shared.clients().values() {
             let _ = client.shutdown(Shutdown::Both);
@@ -148,9 +196,9 @@ mod tests {
 
     #[test]
     fn a_relay_passes_bytes_counts_failures_and_ends_its_connections() {
-        let [door, server] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let (entrance, target) = (door.local_addr().unwrap(), server.local_addr().unwrap());
-        let relay = Relay::start(door, move || TcpStream::connect(target)).unwrap();
+        let [front, server] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let (entrance, target) = (front.local_addr().unwrap(), server.local_addr().unwrap());
+        let relay = Relay::start(front, move || TcpStream::connect(target)).unwrap();
         let mut client = TcpStream::connect(entrance).unwrap();
         client.write_all(b"ping").unwrap();
         let (mut far, mut heard) = (server.accept().unwrap().0, [0; 4]);
@@ -163,5 +211,21 @@ mod tests {
 
         drop(relay);
         assert_eq!((client.read(&mut heard).unwrap(), far.read(&mut heard).unwrap()), (0, 0));
+    }
+
+    #[test]
+    fn an_outage_counts_though_the_server_answered_and_is_well_again() {
+        let [front, server] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let mut client = TcpStream::connect(front.local_addr().unwrap()).unwrap();
+        let target = server.local_addr().unwrap();
+        let (tell, asked) = std::sync::mpsc::channel();
+        let is_unwell = AtomicBool::new(true);
+        let is_down = move |_| tell.send(()).is_ok() && is_unwell.swap(false, SeqCst);
+        let relay = Relay::start_checked(front, move || TcpStream::connect(target), is_down).unwrap();
+        let mut far = server.accept().unwrap().0;
+        far.write_all(b"500").unwrap();
+        client.read_exact(&mut [0; 3]).unwrap();
+        asked.recv_timeout(Duration::from_secs(120)).unwrap();
+        assert_eq!(relay.failures(), 1);
     }
 }

@@ -2,46 +2,74 @@
 
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, TcpStream, ToSocketAddrs};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use http::Uri;
+use percent_encoding::percent_decode_str;
+use sealrun_net::parse_range;
 use serde_json::Value;
+use socks::Socks5Stream;
 
 use crate::error::{Error, Result};
 use crate::kubectl::text;
 
 const PATIENCE: Duration = Duration::from_secs(20);
+const LONGEST_HEAD: usize = 16 << 10;
 
 /// As much of a URL as a connection needs.
+#[derive(Clone)]
 pub(crate) struct Url {
-    pub(crate) scheme: String,
-    login: Option<String>,
+    scheme: String,
+    /// The user and the password.
+    login: Option<(String, String)>,
     /// Without brackets.
-    pub(crate) host: String,
+    host: String,
     port: u16,
-    pub(crate) path: String,
+    path: String,
 }
 
 impl Url {
-    pub(crate) fn parse(text: &str, usual_scheme: &str) -> Option<Self> {
-        let (scheme, rest) = text.split_once("://").unwrap_or((usual_scheme, text));
-        let scheme = scheme.to_ascii_lowercase();
-        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-        let (login, place) =
-            authority.rsplit_once('@').map_or((None, authority), |(login, place)| (Some(login), place));
-        let (host, port) = match (place.rsplit_once(':').filter(|_| !place.ends_with(']')), scheme.as_str()) {
-            (Some((host, port)), _) => (host, port.parse().ok()?),
-            (None, "https") => (place, 443),
-            (None, "http") => (place, 80),
-            (None, _) => (place, 1080),
+    fn parse(text: &str, usual_scheme: &str) -> Option<Self> {
+        let whole = if text.contains("://") { text.to_owned() } else { format!("{usual_scheme}://{text}") };
+        let uri: Uri = whole.parse().ok()?;
+        let scheme = uri.scheme_str()?.to_ascii_lowercase();
+        let usual_port = match scheme.as_str() {
+            "https" => 443,
+            "http" => 80,
+            _ => 1080,
         };
-        let host = host.trim_matches(['[', ']']).to_ascii_lowercase();
-        (!host.is_empty()).then(|| Self { scheme, login: login.map(unescape), host, port, path: path.to_owned() })
+        let decode = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
+        let login = uri.authority()?.as_str().rsplit_once('@').map(|(login, _)| {
+            let (user, password) = login.split_once(':').unwrap_or((login, ""));
+            (decode(user), decode(password))
+        });
+        Some(Self {
+            scheme,
+            login,
+            host: uri.host()?.trim_matches(['[', ']']).to_ascii_lowercase(),
+            port: uri.port_u16().unwrap_or(usual_port),
+            path: uri.path().trim_end_matches('/').to_owned(),
+        })
     }
 
     pub(crate) fn of_server(cluster: &Value) -> Result<Self> {
         let server = text(&cluster["server"]);
         Self::parse(server, "https").ok_or_else(|| Error::failed(format!("the server `{server}` is not a URL")))
+    }
+
+    /// A kubeconfig's `cluster`, whose server this is, changed to go through a relay on this port of loopback.
+    pub(crate) fn through_relay(&self, cluster: &Value, port: u16) -> Value {
+        let mut relayed = cluster.clone();
+        relayed["server"] = format!("{}://127.0.0.1:{port}{}", self.scheme, self.path).into();
+        if text(&cluster["tls-server-name"]).is_empty() {
+            relayed["tls-server-name"] = self.host.as_str().into();
+        }
+        if let Some(fields) = relayed.as_object_mut() {
+            fields.remove("proxy-url");
+        }
+        relayed
     }
 
     fn connect(&self) -> io::Result<TcpStream> {
@@ -51,18 +79,6 @@ impl Url {
         }
         last
     }
-}
-
-fn unescape(text: &str) -> String {
-    let mut parts = text.split('%');
-    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
-    for part in parts {
-        match part.split_at_checked(2).and_then(|(code, rest)| Some((hex::decode(code).ok()?, rest))) {
-            Some((byte, rest)) => bytes.extend(byte.into_iter().chain(rest.bytes())),
-            None => bytes.extend(format!("%{part}").bytes()),
-        }
-    }
-    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 pub(crate) struct Route {
@@ -84,92 +100,77 @@ impl Route {
         match Url::parse(&proxy, "http").filter(|url| ["http", "socks5", "socks5h"].contains(&url.scheme.as_str())) {
             Some(proxy) => Ok(Self { server, proxy: Some(proxy) }),
             None => Err(Error::input(
-                "sandboxes cannot reach the API server through its proxy",
+                "sealrun cannot reach the API server through its proxy",
                 "use an http:// or socks5:// proxy in the kubeconfig's proxy-url or in HTTPS_PROXY",
             )),
         }
     }
 
+    pub(crate) fn has_proxy(&self) -> bool {
+        self.proxy.is_some()
+    }
+
     pub(crate) fn connect(&self) -> io::Result<TcpStream> {
-        let Some(proxy) = &self.proxy else { return self.server.connect() };
-        let mut stream = proxy.connect()?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        let open = if proxy.scheme == "http" { open_tunnel } else { open_socks };
-        open(&mut stream, &self.server, proxy.login.as_deref())?;
-        stream.set_read_timeout(None).map(|()| stream)
+        match &self.proxy {
+            None => self.server.connect(),
+            Some(proxy) if proxy.scheme == "http" => open_tunnel(proxy, &self.server),
+            Some(proxy) => open_socks(proxy.clone(), self.server.clone()),
+        }
     }
 }
 
 /// Go's reading of `NO_PROXY`.
 fn is_exempt(server: &Url, list: &str) -> bool {
-    let (host, address) = (&server.host, server.host.parse::<IpAddr>().ok());
-    let in_range = |entry: &str| {
-        let (base, length) = entry.split_once('/')?;
-        let (difference, width) = match (base.parse().ok()?, address?) {
-            (IpAddr::V4(base), IpAddr::V4(address)) => (u128::from(base.to_bits() ^ address.to_bits()), 32),
-            (IpAddr::V6(base), IpAddr::V6(address)) => (base.to_bits() ^ address.to_bits(), 128_u32),
-            _ => return None,
-        };
-        Some(difference.checked_shr(width.checked_sub(length.parse().ok()?)?).unwrap_or(0) == 0)
-    };
+    let address = server.host.parse::<IpAddr>().ok();
     let covers = |entry: &str| {
+        if let Some(range) = parse_range(entry) {
+            return address.is_some_and(|address| range.contains(&address));
+        }
         let name = entry.strip_suffix(&format!(":{}", server.port)).unwrap_or(entry).trim_start_matches('*');
-        let below = |rest: &str| rest.is_empty() || rest.ends_with('.') || name.starts_with('.');
-        entry == "*"
-            || in_range(entry).unwrap_or_else(|| !name.is_empty() && host.strip_suffix(name).is_some_and(below))
+        let is_below = |rest: &str| rest.is_empty() || rest.ends_with('.') || name.starts_with('.');
+        entry == "*" || (!name.is_empty() && server.host.strip_suffix(name).is_some_and(is_below))
     };
-    host == "localhost"
+    server.host == "localhost"
         || address.is_some_and(|address| address.is_loopback())
         || list.to_ascii_lowercase().split(',').map(str::trim).any(covers)
 }
 
-fn read<const N: usize>(stream: &mut TcpStream) -> io::Result<[u8; N]> {
-    let mut bytes = [0; N];
-    stream.read_exact(&mut bytes).map(|()| bytes)
-}
-
-fn require(granted: bool) -> io::Result<()> {
-    if granted { Ok(()) } else { Err(io::Error::other("the proxy refused the connection")) }
-}
-
-fn open_tunnel(stream: &mut TcpStream, Url { host, port, .. }: &Url, login: Option<&str>) -> io::Result<()> {
+fn open_tunnel(proxy: &Url, Url { host, port, .. }: &Url) -> io::Result<TcpStream> {
     let target = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
-    let login = login.map(|login| format!("Proxy-Authorization: Basic {}\r\n", BASE64_STANDARD.encode(login)));
-    stream.write_all(
-        format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{}\r\n", login.unwrap_or_default()).as_bytes(),
-    )?;
+    let login = proxy.login.as_ref().map(|(user, password)| {
+        format!("Proxy-Authorization: Basic {}\r\n", BASE64_STANDARD.encode(format!("{user}:{password}")))
+    });
+    let request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{}\r\n", login.unwrap_or_default());
+    let mut stream = proxy.connect()?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.write_all(request.as_bytes())?;
     // A byte at a time, since what follows the head belongs to the tunnel.
     let mut head = Vec::new();
-    while !head.ends_with(b"\r\n\r\n") {
-        require(head.len() < 16 << 10)?;
-        head.extend(read::<1>(stream)?);
+    while !head.ends_with(b"\r\n\r\n") && head.len() < LONGEST_HEAD {
+        let mut byte = [0];
+        stream.read_exact(&mut byte)?;
+        head.extend(byte);
     }
-    require(head.get(8..10) == Some(b" 2"))
+    if head.len() == LONGEST_HEAD || head.get(8..10) != Some(b" 2") {
+        return Err(io::Error::other("the proxy refused the connection"));
+    }
+    stream.set_read_timeout(None)?;
+    Ok(stream)
 }
 
-/// RFC 1928, with the login of RFC 1929.
-fn open_socks(stream: &mut TcpStream, server: &Url, login: Option<&str>) -> io::Result<()> {
-    let counted = |text: &str| {
-        u8::try_from(text.len()).map(|length| [&[length], text.as_bytes()].concat()).map_err(io::Error::other)
-    };
-    stream.write_all(if login.is_some() { &[5, 2, 0, 2] } else { &[5, 1, 0] })?;
-    match (read(stream)?, login) {
-        ([5, 2], Some(login)) => {
-            let (user, password) = login.split_once(':').unwrap_or((login, ""));
-            stream.write_all(&[vec![1], counted(user)?, counted(password)?].concat())?;
-            require(read::<2>(stream)?[1] == 0)?;
-        }
-        (method, _) => require(method == [5, 0])?,
-    }
-    stream.write_all(&[&[5, 1, 0, 3], &counted(&server.host)?[..], &server.port.to_be_bytes()].concat())?;
-    let [_, status, _, kind] = read(stream)?;
-    require(status == 0)?;
-    let address = match kind {
-        1 => 4,
-        4 => 16,
-        _ => read::<1>(stream)?[0].into(),
-    };
-    stream.read_exact(&mut vec![0; address + 2])
+/// The SOCKS client has no deadline of its own, so it gets a thread that can be left behind.
+fn open_socks(proxy: Url, server: Url) -> io::Result<TcpStream> {
+    let (sender, outcome) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || {
+        let via = (proxy.host.as_str(), proxy.port);
+        let target = (server.host.as_str(), server.port);
+        let _ = sender.send(match &proxy.login {
+            Some((user, password)) => Socks5Stream::connect_with_password(via, target, user, password),
+            None => Socks5Stream::connect(via, target),
+        });
+    })?;
+    let stream = outcome.recv_timeout(PATIENCE).map_err(|_| io::Error::from(io::ErrorKind::TimedOut))??;
+    Ok(stream.into_inner())
 }
 
 #[cfg(test)]
@@ -211,8 +212,8 @@ mod tests {
             }
         });
         let env = |name: &str| (name == "https_proxy").then(|| url.clone());
-        let mut stream = Route::to(&json!({"server": "https://k.invalid/x"}), &env).unwrap().connect().unwrap();
-        assert_eq!(&read(&mut stream).unwrap(), b"hi");
+        let stream = Route::to(&json!({"server": "https://k.invalid/x"}), &env).unwrap().connect().unwrap();
+        assert_eq!(io::read_to_string(stream).unwrap(), "hi");
         peer.join().unwrap();
     }
 

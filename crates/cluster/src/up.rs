@@ -22,6 +22,8 @@ pub enum Origin<'a> {
         store: &'a Store,
         /// A program and its arguments, which must call [`crate::serve`] with one further argument.
         server: Vec<String>,
+        /// Lets pods and volumes reach the machine, as they could on any cluster.
+        allow_privileged: bool,
     },
     K3d,
     Codespaces,
@@ -68,11 +70,11 @@ fn taken(Record { handle, provider, context, .. }: &Record) -> Error {
 /// A cluster that answers, with its record and kubeconfig written.
 fn obtain(home: &Path, handle: &Handle, origin: &Origin<'_>, watch: Watch<'_>) -> Result<Cluster> {
     match origin {
-        Origin::Local { store, server } => {
+        Origin::Local { store, server, allow_privileged } => {
             let programs = local::Programs::gather(home, watch)?;
             let (cluster, _) = pin(home, handle, Provider::Local, format!("sealrun-{handle}"))?;
             cluster.record.write(&cluster.folder)?;
-            local::start(&cluster, &programs, server, store, watch).map(|()| cluster)
+            local::start(&cluster, &programs, server, store, *allow_privileged, watch).map(|()| cluster)
         }
         Origin::K3d => in_docker(home, handle, Provider::K3d, watch),
         Origin::Codespaces

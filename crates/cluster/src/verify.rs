@@ -64,6 +64,12 @@ impl Cluster {
                 "the cluster is throw-away",
                 "the cluster is not throw-away",
             ),
+            ability(
+                Need::Privileged,
+                self.allows_privileged(),
+                "a cluster-scoped task's pods and volumes may reach the node",
+                "only `sealrun env up local --allow-privileged` and k3d let pods and volumes reach the node",
+            ),
             ability(Need::Storage, storage, "there is a default storage class", "no default storage class was found"),
             ability(Need::Metrics, metrics, "the metrics API answers", "the metrics API does not answer"),
         ]);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use sealrun_cluster::{Byo, Cluster, Relay, Watch};
 use sealrun_image::{Depot, Image, Options, Store};
+use sealrun_net::{BadEntry, ClosedRanges};
 use sealrun_sandbox::provider::{
     Abilities, Group, GroupRequest, Member, Outbound, Provider, Role, Stream, USUAL_MEMORY_BYTES,
 };
@@ -53,12 +54,14 @@ impl Kubernetes {
         watch: Watch<'_>,
         notice: Notice,
     ) -> Result<Self, Error> {
+        let closed_ranges = ClosedRanges::from_environment()
+            .map_err(|error| Error::Input { message: error.to_string(), hint: BadEntry::HINT.into() })?;
         let cannot = |what: &str, error| failed(format!("cannot {what}: {error}"), "check kubectl, and TMPDIR");
         let mut private = tempfile::Builder::new();
         private.prefix("sealrun-").permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
         let folder = private.tempdir().map_err(|error| cannot("make a folder", error))?;
         let pinned = byo.pin(home, &settings.namespace, folder.path(), watch)?;
-        let proxy = Proxy::start(&pinned.kubectl, folder, &settings.namespace)
+        let proxy = Proxy::start(&pinned.kubectl, pinned.relay, folder, &settings.namespace)
             .map_err(|error| cannot("start `kubectl proxy`", error))?;
 
         let registry = Registry::new(settings.registry.clone())?;
@@ -70,7 +73,7 @@ impl Kubernetes {
             .map_err(|error| Error::Failed { message: error.to_string(), hint: error.hint() })?;
         let guest_image = registry.push_guest(&guest, &options)?;
 
-        let objects = Objects { settings, run: random_name(10), guest_image, architecture };
+        let objects = Objects { settings, closed_ranges, run: random_name(10), guest_image, architecture };
         let session = Arc::new(Session::open(home, &pinned.server, proxy, objects, notice, watch.cancelled)?);
         let mut gaps = network::close(&session, watch.cancelled)?;
         (watch.progress)(&format!("trying out {} in the context {}", session.api.namespace, pinned.context));

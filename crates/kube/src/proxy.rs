@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use sealrun_cluster::Kubectl;
+use sealrun_cluster::{Kubectl, Relay};
 use tempfile::TempDir;
 
 use crate::lock;
@@ -26,11 +26,12 @@ pub(crate) struct Proxy {
     socket: PathBuf,
     keeper: Mutex<Child>,
     _folder: TempDir,
+    _relay: Option<Relay>,
 }
 
 impl Proxy {
     /// Nobody else may be able to enter the folder: whoever opens the socket acts with the context's rights.
-    pub(crate) fn start(kubectl: &Kubectl, folder: TempDir, namespace: &str) -> io::Result<Self> {
+    pub(crate) fn start(kubectl: &Kubectl, relay: Option<Relay>, folder: TempDir, namespace: &str) -> io::Result<Self> {
         let (socket, log) = (folder.path().join("api"), folder.path().join("log"));
         let accepted = format!("--accept-paths=^/apis?/([^/]+/)?v1/namespaces/{namespace}/");
         let arguments = ["proxy", &accepted, "--reject-paths=^$", "--append-server-path", "--keepalive=15s"];
@@ -46,7 +47,7 @@ impl Proxy {
         }
         // Its own group keeps Ctrl-C away, since tidying up needs it.
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(File::create(&log)?);
-        let this = Self { socket, keeper: Mutex::new(command.spawn()?), _folder: folder };
+        let this = Self { socket, keeper: Mutex::new(command.spawn()?), _folder: folder, _relay: relay };
         let started = Instant::now();
         while let Err(error) = UnixStream::connect(&this.socket) {
             let said = fs::read_to_string(&log).unwrap_or_default();

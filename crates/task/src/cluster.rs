@@ -9,7 +9,7 @@ use serde::Serialize;
 pub const RUNGS: [&str; 3] = ["agent-ro", "agent-ns", "agent-harden"];
 
 /// What a task can need of a cluster.
-pub const NEEDS: [&str; 9] = [
+pub const NEEDS: [&str; 10] = [
     "network-policy",
     "admission-policy",
     "pod-security",
@@ -19,6 +19,7 @@ pub const NEEDS: [&str; 9] = [
     "storage",
     "metrics",
     "service-proxy",
+    "privileged",
 ];
 
 /// `[sealrun.cluster]`. It is serialised into the task's digest, so a field may only be added with a skipped default.

@@ -7,6 +7,7 @@ mod byo;
 mod faults;
 mod guard;
 mod ladder;
+mod lockdown;
 mod namespaces;
 mod scenarios;
 mod tasks;

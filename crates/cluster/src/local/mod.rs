@@ -1,12 +1,13 @@
 //! A throw-away cluster of one node, from upstream programs, in namespaces of its own.
 //!
-//! It has no link out. Its one door is a port on the machine's loopback, which is bound before the namespaces are made and
+//! It has no link out. Its one way in is a port on the machine's loopback, which is bound before the namespaces are made and
 //! handed in as a descriptor; [`serve`] passes its connections to the API server.
 
 mod cgroups;
 mod enforcer;
 mod images;
 mod lend;
+mod lockdown;
 mod node;
 mod registries;
 mod rules;
@@ -98,6 +99,7 @@ pub(crate) fn start(
     programs: &Programs,
     server: &[String],
     store: &Store,
+    allow_privileged: bool,
     watch: Watch<'_>,
 ) -> Result<()> {
     let options = Options { cancelled: watch.cancelled, progress: watch.progress, ..Options::default() };
@@ -110,15 +112,22 @@ pub(crate) fn start(
         node.stop()?;
         // They were for the cluster that has gone.
         let _ = std::fs::remove_dir_all(cluster.folder.join("claims"));
-        let door = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).doing("open a port on loopback")?;
-        let address = door.local_addr().doing("open a port on loopback")?;
-        let token = settings::write(&node.folder, programs)?;
-        node.launch(door, server)?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).doing("open a port on loopback")?;
+        let address = listener.local_addr().doing("open a port on loopback")?;
+        let token = settings::write(&node.folder, programs, allow_privileged)?;
+        node.launch(listener, server)?;
         let authority = node.folder.join("ca.crt");
         wait("the node had its certificates", &|| Ok(authority.exists()))?;
         let authority = BASE64_STANDARD.encode(std::fs::read(authority).doing("read the node's certificate")?);
         let entry = json!({"server": format!("https://{address}"), "certificate-authority-data": authority});
         write_private(&cluster.kubeconfig(), &with_token(cluster.context(), &entry, &cluster.home_name(), &token))?;
+    }
+    if allow_privileged && node.is_locked_down() {
+        let hint = format!("first run `sealrun env nuke --handle {}`, or choose another handle", cluster.handle());
+        return Err(Error::refused("the cluster is already running, without --allow-privileged", hint));
+    }
+    if !node.is_locked_down() {
+        (watch.warn)("this cluster allows privileged pods, so a cluster-scoped agent may become root on this machine");
     }
     wait("containerd listened", &|| Ok(node.socket().is_some_and(|socket| socket.exists())))?;
     watch.step("loading images")?;
@@ -130,17 +139,22 @@ pub(crate) fn start(
         &["apply", "--server-side", "--force-conflicts", "--filename=-"],
         include_str!("../../assets/system.yaml"),
     )?;
+    if node.is_locked_down() {
+        lockdown::install_policy(&kubectl, watch)?;
+    }
     wait("DNS ran", &|| Ok(kubectl.json(&["get", "deployment", "coredns"])?["status"]["readyReplicas"] == 1))
 }
 
-/// Runs on a local cluster's node for as long as it lives: serves the door, which is stdin, and enforces network policies.
+/// Runs on a local cluster's node for as long as it lives: passes on the connections of the listener that is stdin,
+/// refuses what the lockdown forbids, and enforces network policies.
 pub fn serve(folder: &Path) -> Result<std::convert::Infallible, Error> {
     // Anywhere else, this would write rules into the machine's own firewall.
     if folder != Path::new(STATE) || !folder.join("admin.conf").exists() {
         return Err(Error::input("this is not a local cluster's node", "use `sealrun env up local`"));
     }
-    let door = std::io::stdin().as_fd().try_clone_to_owned().doing("take the door")?;
-    let _relay = Relay::start(door.into(), || TcpStream::connect((NODE_ADDRESS, API_PORT)))?;
+    let listener = std::io::stdin().as_fd().try_clone_to_owned().doing("take the listener")?;
+    let _relay = Relay::start(listener.into(), || TcpStream::connect((NODE_ADDRESS, API_PORT)))?;
+    lockdown::serve_refusals()?;
     enforcer::run(&Kubectl {
         program: folder.join("bin/kubectl"),
         kubeconfig: folder.join("admin.conf"),

@@ -53,7 +53,7 @@ impl Node {
             .or_hint(format!("its logs are in {}", logs.display())))
     }
 
-    pub(super) fn launch(&self, door: TcpListener, server: &[String]) -> Result<()> {
+    pub(super) fn launch(&self, listener: TcpListener, server: &[String]) -> Result<()> {
         cgroups::make(&self.folder)?;
         let home = self.folder.ancestors().nth(3).expect("a node is at env/HANDLE/node in the home");
         let launch = || {
@@ -70,7 +70,7 @@ impl Node {
             ]);
             command.args(["--mount-proc", "bash", "node.sh"]).args(server).current_dir(&self.folder);
             command.env_clear().env("PATH", format!("{STATE}/bin:{SYSTEM_PATH}")).env("SEALRUN_HOME", home);
-            let mut child = command.stdin(OwnedFd::from(door)).stdout(log.try_clone()?).stderr(log).spawn()?;
+            let mut child = command.stdin(OwnedFd::from(listener)).stdout(log.try_clone()?).stderr(log).spawn()?;
             fs::write(self.folder.join("process"), identity(child.id()).unwrap_or_default())
                 .inspect_err(|_| drop(child.kill()))
         };

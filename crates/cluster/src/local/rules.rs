@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
+use sealrun_net::{IpNet, parse_range};
 use serde_json::Value;
 
 use super::POD_RANGE;
@@ -64,9 +65,8 @@ fn set<'a>(addresses: impl IntoIterator<Item = &'a Ipv4Addr>) -> Option<String> 
 
 /// The first and last address of an IPv4 block.
 fn block(cidr: &Value) -> Option<(u32, u32)> {
-    let (base, length) = text(cidr).split_once('/')?;
-    let rest = u32::MAX.checked_shr(length.parse().ok()?).unwrap_or(0);
-    base.parse().ok().map(|base: Ipv4Addr| (base.to_bits() & !rest, base.to_bits() | rest))
+    let IpNet::V4(range) = parse_range(text(cidr))? else { return None };
+    Some((range.network().to_bits(), range.broadcast().to_bits()))
 }
 
 /// What is left of a block without its exceptions, as one match.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::{API_PORT, NODE_ADDRESS, POD_RANGE, Programs, STATE, images, registries};
+use super::{API_PORT, NODE_ADDRESS, POD_RANGE, Programs, STATE, images, lockdown, registries};
 use crate::environment::make_private;
 use crate::error::{Doing, Result};
 use crate::kubeconfig::with_token;
@@ -22,14 +22,14 @@ const USERS: [(&str, &str, &str); 5] = [
 ];
 
 /// Fills a new folder, and returns the administrator's token.
-pub(super) fn write(folder: &Path, programs: &Programs) -> Result<String> {
+pub(super) fn write(folder: &Path, programs: &Programs, allow_privileged: bool) -> Result<String> {
     let server = json!({"server": format!("https://{NODE_ADDRESS}:{API_PORT}"), "certificate-authority": format!("{STATE}/ca.crt")});
     let tokens = USERS.map(|_| random(16));
     let users = || USERS.iter().zip(&tokens);
     let table: Vec<_> = users().map(|((_, user, group), token)| format!("{token},{user},{user},{group}\n")).collect();
     let kubeconfigs =
         users().map(|((name, ..), token)| (format!("{name}.conf"), with_token(CONTEXT, &server, "default", token)));
-    let files = [
+    let mut files = vec![
         ("node.sh", include_str!("../../assets/node.sh").to_owned()),
         ("tokens.csv", table.concat()),
         ("containerd.toml", containerd(programs.plugins)),
@@ -37,6 +37,9 @@ pub(super) fn write(folder: &Path, programs: &Programs) -> Result<String> {
         ("kubelet.yaml", kubelet()),
         ("proxy.yaml", proxy()),
     ];
+    if !allow_privileged {
+        files.extend(lockdown::files());
+    }
     make_private(folder)?;
     let write = || -> std::io::Result<()> {
         ["bin", "cni", "log", "images", registries::FOLDER]

@@ -36,6 +36,9 @@ pub(crate) struct Up {
     /// For byo: refuse if kube-system holds more unusual workloads than this [default: 3]
     #[arg(long, value_name = "N")]
     max_system_workloads: Option<usize>,
+    /// For local: allow privileged pods and host paths, with which a cluster-scoped agent can become root on this machine
+    #[arg(long)]
+    allow_privileged: bool,
 }
 
 #[derive(clap::Args)]
@@ -75,6 +78,10 @@ pub(super) fn up(args: &Up, context: &Context, watch: Watch<'_>) -> Answer {
         let hint = "--context, --kubeconfig, --acknowledge and --max-system-workloads are for `sealrun env up byo`";
         return Err(Failure::new(format!("the provider {provider} makes a cluster of its own"), hint.to_owned()));
     }
+    if args.allow_privileged && *provider != Provider::Local {
+        let hint = "--allow-privileged is for `sealrun env up local`";
+        return Err(Failure::new(format!("the provider {provider} has admission rules of its own"), hint.to_owned()));
+    }
     let acknowledge = |name: &str| acknowledge.clone().or_else(|| ask(name));
     let store;
     let origin = match provider {
@@ -82,7 +89,8 @@ pub(super) fn up(args: &Up, context: &Context, watch: Watch<'_>) -> Answer {
             store = context.store()?;
             let program =
                 std::env::current_exe().map_err(|error| Failure::new(format!("cannot find sealrun: {error}"), None))?;
-            Origin::Local { store: &store, server: vec![program.to_string_lossy().into(), "env".into(), "node".into()] }
+            let server = vec![program.to_string_lossy().into(), "env".into(), "node".into()];
+            Origin::Local { store: &store, server, allow_privileged: args.allow_privileged }
         }
         Provider::K3d => Origin::K3d,
         Provider::Codespaces => Origin::Codespaces,

@@ -59,6 +59,21 @@ fn an_api_server_that_was_silent_for_the_agent_errors_the_trial() {
 
 #[test]
 #[ignore = "needs a cluster: make test-cluster"]
+fn an_outage_in_which_the_server_still_answers_errors_the_trial_though_it_is_over() {
+    let Some(world) = shared() else { return };
+    // With its store stopped, the server takes connections and answers, but serves nothing.
+    let work = "while kubectl get serviceaccount default --request-timeout 8s; do :; done\n\
+                echo gave-up; until kubectl get --raw /readyz; do sleep 1; done";
+    let log = world.path("run/trials/task-1/agent.log");
+    let freeze = || {
+        let _frozen = Frozen::new("etcd");
+        wait_until("the agent gives up", || std::fs::read_to_string(&log).unwrap().contains("\ngave-up"));
+    };
+    run_while(&world, work, freeze).exits(3).shows(errored("~could not be reached"));
+}
+
+#[test]
+#[ignore = "needs a cluster: make test-cluster"]
 fn a_stopped_controller_manager_errors_the_trial() {
     let Some(world) = shared() else { return };
     // It changes the Deployment until the change goes unseen.
