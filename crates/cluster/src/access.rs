@@ -38,12 +38,6 @@ impl Access {
         })
     }
 
-    /// The same account, with another default namespace.
-    #[must_use]
-    pub fn in_namespace(self, namespace: &str) -> Self {
-        Self { namespace: namespace.to_owned(), ..self }
-    }
-
     /// For use on this machine.
     pub fn kubeconfig(&self) -> String {
         with_token(CONTEXT, &self.server, &self.namespace, &self.token)

@@ -55,6 +55,18 @@ impl From<sealrun_image::Error> for Error {
     }
 }
 
+impl From<sealrun_host::Error> for Error {
+    fn from(error: sealrun_host::Error) -> Self {
+        match &error {
+            sealrun_host::Error::Cancelled => Self::Interrupted,
+            sealrun_host::Error::Missing { program } => {
+                Self::failed(error.to_string()).or_hint(sealrun_host::install_hint(program))
+            }
+            _ => Self::failed(error.to_string()),
+        }
+    }
+}
+
 pub(crate) trait Doing<T> {
     /// Says what could not be done.
     fn doing(self, what: impl Display) -> Result<T>;

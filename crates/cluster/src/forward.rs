@@ -4,11 +4,12 @@
 
 use std::io::{self, BufRead, BufReader};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 use std::sync::{Mutex, PoisonError, mpsc};
 use std::thread::Builder;
 use std::time::Duration;
 
+use sealrun_host::{Process, Program};
 use sealrun_net::in_namespace;
 
 use crate::environment::Cluster;
@@ -20,35 +21,28 @@ use crate::services;
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 
 struct Forwarder {
-    child: Child,
+    process: Process,
     port: u16,
 }
 
 impl Forwarder {
     fn start(kubectl: &Kubectl, service: &str, port: u16) -> io::Result<Self> {
         let mut command = kubectl.command(&["port-forward", "--address=127.0.0.1", service, &format!(":{port}")]);
-        let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-        let mut forwarder = Self { child, port: 0 };
-        let (lines, (tell, told)) = (forwarder.child.stdout.take().map(BufReader::new), mpsc::channel());
+        let mut process = Program::new(&mut command).stderr(Stdio::null()).start()?;
+        let lines = process.take_stdout().map(BufReader::new);
+        let (tell, told) = mpsc::channel();
         // It prints `Forwarding from 127.0.0.1:PORT -> …`, and then a line for each connection.
         Builder::new().spawn(move || {
             for line in lines.into_iter().flat_map(BufRead::lines).map_while(Result::ok) {
                 let _ = line.split([':', ' ']).nth(3).and_then(|port| port.parse().ok()).map(|port| tell.send(port));
             }
         })?;
-        forwarder.port = told.recv_timeout(kubectl.limit).map_err(io::Error::other)?;
-        Ok(forwarder)
+        let port = told.recv_timeout(kubectl.limit).map_err(io::Error::other)?;
+        Ok(Self { process, port })
     }
 
     fn connect(&self) -> io::Result<TcpStream> {
         TcpStream::connect((Ipv4Addr::LOCALHOST, self.port))
-    }
-}
-
-impl Drop for Forwarder {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
     }
 }
 
@@ -70,7 +64,7 @@ pub(crate) fn start(listener: TcpListener, cluster: &Cluster, namespace: &str, n
         }
         let mut running = running.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(forwarder) = running.as_mut()
-            && forwarder.child.try_wait()?.is_none()
+            && forwarder.process.is_running()
         {
             return forwarder.connect();
         }

@@ -23,7 +23,7 @@ pub(crate) fn name(handle: &Handle) -> String {
 
 fn k3d(cluster: &Cluster, arguments: &[&str]) -> Result<String> {
     let lacking = || Error::input("this machine lacks k3d", "install k3d and Docker, or use the provider local");
-    let mut command = Command::new(programs::find("k3d").ok_or_else(lacking)?);
+    let mut command = Command::new(sealrun_host::find_program("k3d").ok_or_else(lacking)?);
     // k3d edits the default kubeconfig when it deletes a cluster, so it gets another.
     command.args(arguments).env("KUBECONFIG", cluster.folder.join("k3d.yaml"));
     let said = programs::run(&mut command, "", Duration::from_secs(900))?

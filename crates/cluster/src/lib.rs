@@ -40,7 +40,7 @@ pub use kubectl::{Kubectl, Reply};
 pub use ladder::{Answer, Ladder, Step};
 pub use local::{matches_labels, serve};
 pub use names::{Handle, Need, Provider, Rung};
-pub use namespace::{Namespace, SHOP};
+pub use namespace::Namespace;
 pub use nuke::Removal;
 pub use pinned::Pinned;
 pub use programs::kubectl_program;

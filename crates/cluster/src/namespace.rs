@@ -17,7 +17,7 @@ use crate::wait::{Watch, both};
 use crate::{fence, forward, wipe};
 
 /// The manifests of the deliberately insecure workload.
-pub const SHOP: &str = include_str!("../assets/shop.yaml");
+const SHOP: &str = include_str!("../assets/shop.yaml");
 const APPLY: &[&str] = &["apply", "--server-side", "--force-conflicts", "--filename=-"];
 /// The API server gives no shorter token.
 pub(crate) const SHORTEST_TOKEN: Duration = Duration::from_secs(600);
@@ -78,7 +78,7 @@ impl Namespace {
     pub(crate) fn make(&self, rights: &Rights) -> Result<()> {
         let namespace = fence::namespace(&self.cluster, &self.name, rights);
         self.kubectl().try_create(&[namespace])?.or_fail(&format!("creating the namespace {}", self.name))?;
-        self.furnish(rights, None)
+        self.set_up(rights, None)
     }
 
     /// Replaces what the agent may do, and mends the ladder and the fence.
@@ -90,10 +90,10 @@ impl Namespace {
         if !self.exists()? {
             return self.make(rights);
         }
-        self.furnish(rights, Some(fence::namespace(&self.cluster, &self.name, rights)))
+        self.set_up(rights, Some(fence::namespace(&self.cluster, &self.name, rights)))
     }
 
-    fn furnish(&self, rights: &Rights, namespace: Option<Value>) -> Result<()> {
+    fn set_up(&self, rights: &Rights, namespace: Option<Value>) -> Result<()> {
         let (kubectl, staff) = (self.kubectl(), self.staff());
         let mut objects = Vec::from_iter(namespace);
         // A cluster-scoped task may be about these very things.
@@ -200,7 +200,7 @@ impl Namespace {
         self.empty(false)?;
         let (kubectl, rights) = (self.kubectl(), Rights::default());
         let clear = || {
-            self.furnish(&rights, Some(fence::namespace(&self.cluster, &self.name, &rights)))?;
+            self.set_up(&rights, Some(fence::namespace(&self.cluster, &self.name, &rights)))?;
             wipe::await_ending_pods(&kubectl)
         };
         let open = || {

@@ -1,12 +1,13 @@
 //! Bringing an environment up. Providers differ only in how they come by a kubeconfig.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::Path;
 
+use sealrun_host::{Lock, LockMode};
 use sealrun_image::Store;
 
 use crate::environment::{Cluster, Record, folder_of, make_private};
-use crate::error::{Doing, Error, Result};
+use crate::error::{Error, Result};
 use crate::guard::Byo;
 use crate::kubeconfig::write_private;
 use crate::kubectl::text;
@@ -34,11 +35,10 @@ pub enum Origin<'a> {
 pub fn up(home: &Path, handle: &Handle, origin: &Origin<'_>, watch: Watch<'_>) -> Result<Cluster, Error> {
     let folder = folder_of(home, handle);
     make_private(&folder)?;
-    let lock = File::create(folder.join("up.lock")).doing(format_args!("write in {}", folder.display()))?;
-    if lock.try_lock().is_err() {
+    let Some(_lock) = Lock::attempt(&folder.join("up.lock"), LockMode::Exclusive)? else {
         return Err(Error::input(format!("another sealrun is bringing `{handle}` up"), "wait for it"));
-    }
-    let result = obtain(home, handle, origin, watch).and_then(|cluster| furnish(cluster, watch));
+    };
+    let result = obtain(home, handle, origin, watch).and_then(|cluster| set_up(cluster, watch));
     if result.is_err() && matches!(Record::read(&folder), Ok(None)) {
         let _ = fs::remove_dir_all(&folder);
     }
@@ -122,7 +122,7 @@ fn borrow(home: &Path, handle: &Handle, byo: &Byo<'_>, watch: Watch<'_>) -> Resu
     cluster.record.write(&cluster.folder).map(|()| cluster)
 }
 
-fn furnish(mut cluster: Cluster, watch: Watch<'_>) -> Result<Cluster> {
+fn set_up(mut cluster: Cluster, watch: Watch<'_>) -> Result<Cluster> {
     let home = cluster.home_namespace();
     watch.step(&format!("setting up {} with the ladder and the shop", home.name()))?;
     let is_borrowed_anew = !cluster.is_throwaway() && !home.exists()?;

@@ -123,7 +123,7 @@ impl Engine {
         {
             let _ = Frames::new(log).take(4096).read_to_end(&mut bytes);
         }
-        String::from_utf8_lossy(&bytes).lines().map(sealrun_image::printable).collect::<Vec<_>>().join("\n")
+        String::from_utf8_lossy(&bytes).lines().map(sealrun_host::printable).collect::<Vec<_>>().join("\n")
     }
 
     /// Unpacks the tar that `fill` writes at the container's root.

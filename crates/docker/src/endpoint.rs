@@ -3,10 +3,10 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use sealrun_host::{Deadline, Program};
 use serde_json::Value;
 
 use crate::error::{Error, Result};
@@ -73,8 +73,6 @@ impl Endpoint {
         if let Self::Socket(_) = self {
             command.env("DOCKER_HOST", self.address()).env_remove("DOCKER_CONTEXT").env("BUILDX_BUILDER", "default");
         }
-        // Its own group keeps the terminal's Ctrl-C away: our caller decides when to stop.
-        command.process_group(0).stdin(Stdio::null());
         command
     }
 
@@ -84,12 +82,12 @@ impl Endpoint {
         }
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = self.program();
-        command.args(["system", "dial-stdio"]).stderr(Stdio::null());
-        command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
-        let mut child = command
-            .spawn()
-            .map_err(|error| io::Error::other(format!("such an address needs the `docker` program: {error}")))?;
-        std::thread::spawn(move || child.wait());
+        let dial = Program::new(command.args(["system", "dial-stdio"])).stderr(Stdio::null());
+        let dial = dial.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
+        let mut process =
+            dial.start().map_err(|error| io::Error::other(format!("such an address needs the `docker` program: {error}")))?;
+        // It ends when the connection does.
+        std::thread::spawn(move || process.wait(Deadline::never()));
         Ok(ours)
     }
 }

@@ -62,6 +62,18 @@ impl Error {
     }
 }
 
+impl From<sealrun_host::Error> for Error {
+    fn from(error: sealrun_host::Error) -> Self {
+        match error {
+            sealrun_host::Error::Cancelled => Self::Cancelled,
+            sealrun_host::Error::TimedOut { limit, output, .. } => Self::TimedOut { limit, output },
+            sealrun_host::Error::Io { action, path, cause } => Self::Io { action, path, cause },
+            sealrun_host::Error::Missing { .. } => Self::unusable(error.to_string(), "install Docker's command line"),
+            sealrun_host::Error::TooMuchOutput { .. } => Self::unusable(error.to_string(), "make the Compose file smaller"),
+        }
+    }
+}
+
 impl From<Error> for sealrun_sandbox::Error {
     fn from(error: Error) -> Self {
         match error {

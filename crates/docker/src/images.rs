@@ -153,7 +153,7 @@ impl Builder for Docker {
         if !self.has_image(name)? {
             let mut command = self.0.api.endpoint.program();
             command.args(["pull", "--", name]);
-            program::run(command, None, &clock)?
+            program::run(command, &clock)?
                 .map_err(|output| sealrun_image::Error::Pull { name: name.into(), output })?;
         }
         Ok(self.save(name, archive, &clock)?)
@@ -177,7 +177,7 @@ impl Builder for Docker {
         command.args(build.arguments.iter().map(|(name, value)| format!("--build-arg={name}={value}")));
         command.args(build.target.map(|stage| format!("--target={}", stage.to_lowercase())));
         command.arg("--file").arg(file).arg(build.context);
-        program::run(command, None, &clock)?.map_err(|mut output| {
+        program::run(command, &clock)?.map_err(|mut output| {
             if !self.has_buildkit() {
                 output += "\nThis was Docker's old builder, with no heredocs, mounts or CA bundle: install buildx.";
             }

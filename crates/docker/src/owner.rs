@@ -3,71 +3,55 @@
 //! Before a process makes anything it writes and locks a file in `$SEALRUN_HOME/docker/ENGINE/`, whose name goes into a
 //! label on all that it makes. A file that nobody holds is a dead process's. Other homes' things are never looked at.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use sealrun_host::{Claim, Claims};
 use serde_json::{Value, json};
 
 use crate::api::Api;
 use crate::engine::Docker;
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 const LABEL: &str = "sealrun.owner";
 
 #[derive(Debug)]
 pub(crate) struct Owner {
-    id: String,
-    file: PathBuf,
+    claim: Claim,
     names: AtomicU64,
-    _lock: File,
 }
 
 impl Owner {
     pub(crate) fn register(folder: &Path) -> Result<Self> {
-        let register = || {
-            fs::create_dir_all(folder)?;
-            // Keeps a sweep from finding the file before it is locked.
-            let gate = File::open(folder)?;
-            gate.lock_shared()?;
-            let (lock, file) = tempfile::Builder::new().prefix("").rand_bytes(12).tempfile_in(folder)?.keep()?;
-            lock.lock()?;
-            let id = file.file_name().unwrap_or_default().to_string_lossy().into();
-            Ok(Self { id, file, names: AtomicU64::new(0), _lock: lock })
-        };
-        register().map_err(Error::io("write in", folder))
+        let id: String = std::iter::repeat_with(fastrand::alphanumeric).take(12).collect();
+        Ok(Self { claim: Claims::in_folder(folder).add_file(&id, b"")?, names: AtomicU64::new(0) })
     }
 
     pub(crate) fn labels(&self) -> Value {
-        json!({ LABEL: self.id })
+        json!({ LABEL: self.claim.name() })
     }
 
     /// A name that nothing else on the engine has.
     pub(crate) fn name(&self) -> String {
-        format!("sealrun-{}-{}", self.id, self.names.fetch_add(1, Ordering::Relaxed))
+        format!("sealrun-{}-{}", self.claim.name(), self.names.fetch_add(1, Ordering::Relaxed))
     }
 
     /// The file stays if anything else does, so that a later sweep tries again.
     pub(crate) fn retire(&self, api: &Api) {
-        if self.names.load(Ordering::Relaxed) == 0 || remove_all(api, &self.id).is_ok() {
-            let _ = fs::remove_file(&self.file);
+        if self.names.load(Ordering::Relaxed) == 0 || remove_all(api, self.claim.name()).is_ok() {
+            let _ = fs::remove_file(self.claim.path());
         }
     }
 }
 
 /// Returns how many containers, networks and volumes it removed.
 pub(crate) fn sweep(api: &Api, folder: &Path) -> usize {
-    let Ok(gate) = File::open(folder).and_then(|gate| gate.lock().map(|()| gate)) else { return 0 };
-    let files = fs::read_dir(folder).into_iter().flatten().flatten();
-    let dead: Vec<_> = files
-        .filter_map(|entry| Some((File::open(entry.path()).ok().filter(|file| file.try_lock().is_ok())?, entry)))
-        .collect();
-    drop(gate);
     let mut removed = 0;
-    for (_lock, entry) in dead {
-        if let Ok(count) = remove_all(api, &entry.file_name().to_string_lossy()) {
+    for dead in Claims::in_folder(folder).abandoned() {
+        if let Ok(count) = remove_all(api, dead.name()) {
             removed += count;
-            let _ = fs::remove_file(entry.path());
+            let _ = fs::remove_file(dead.path());
         }
     }
     removed

@@ -2,14 +2,16 @@
 //!
 //! It is `$SEALRUN_HOME/kubernetes/RUN.json`, written before anything is created and locked while its process lives.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use sealrun_host::Claims;
 use serde::{Deserialize, Serialize};
 
+/// The namespace in which a run has its objects.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Place {
+pub(crate) struct Location {
     format: u32,
     server: String,
     namespace: String,
@@ -18,45 +20,38 @@ pub(crate) struct Place {
 #[derive(Debug)]
 pub(crate) struct Claim {
     pub(crate) run: String,
-    path: PathBuf,
-    _lock: File,
+    file: sealrun_host::Claim,
 }
 
-impl Place {
+fn claims(home: &Path) -> Claims {
+    Claims::in_folder(home.join("kubernetes"))
+}
+
+impl Location {
     pub(crate) fn new(server: &str, namespace: &str) -> Self {
         Self { format: 1, server: server.into(), namespace: namespace.into() }
     }
 
     pub(crate) fn claim(&self, home: &Path, run: &str) -> io::Result<Claim> {
-        let folder = home.join("kubernetes");
-        fs::create_dir_all(&folder)?;
-        let (file, path) = (tempfile::NamedTempFile::new_in(&folder)?, folder.join(format!("{run}.json")));
-        file.as_file().lock()?;
-        serde_json::to_writer(file.as_file(), self)?;
-        Ok(Claim { run: run.into(), _lock: file.persist(&path)?, path })
+        let file = claims(home).add_file(&format!("{run}.json"), &serde_json::to_vec(self)?)?;
+        Ok(Claim { run: run.into(), file })
     }
 
     /// The claims here that nobody holds, which are now the caller's.
     pub(crate) fn abandoned(&self, home: &Path) -> Vec<Claim> {
-        let take = |path: PathBuf| {
-            let run = path.file_name()?.to_str()?.strip_suffix(".json")?.to_owned();
-            let file = File::open(&path).ok().filter(|file| file.try_lock().is_ok())?;
-            let is_here = serde_json::from_reader::<_, Self>(&file).ok()? == *self;
-            (is_here && run.bytes().all(|c| c.is_ascii_alphanumeric())).then_some(Claim { run, path, _lock: file })
+        let take = |file: sealrun_host::Claim| {
+            let run = file.name().strip_suffix(".json")?.to_owned();
+            let is_here = serde_json::from_slice::<Self>(&fs::read(file.path()).ok()?).ok()? == *self;
+            (is_here && run.bytes().all(|c| c.is_ascii_alphanumeric())).then_some(Claim { run, file })
         };
-        fs::read_dir(home.join("kubernetes"))
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(|entry| take(entry.path()))
-            .collect()
+        claims(home).abandoned().into_iter().filter_map(take).collect()
     }
 }
 
 impl Claim {
-    /// Once the run's objects are gone.
+    /// Call it once the run's objects are gone.
     pub(crate) fn release(&self) {
-        let _ = fs::remove_file(&self.path);
+        let _ = fs::remove_file(self.file.path());
     }
 }
 
@@ -66,12 +61,12 @@ mod tests {
 
     #[test]
     fn only_a_dead_runs_claim_on_the_same_namespace_is_taken() {
-        let (home, place) = (tempfile::tempdir().unwrap(), Place::new("https://lab.test", "trials"));
-        let _live = place.claim(home.path(), "live").unwrap();
-        drop(Place::new("https://lab.test", "other").claim(home.path(), "elsewhere").unwrap());
+        let (home, location) = (tempfile::tempdir().unwrap(), Location::new("https://lab.test", "trials"));
+        let _live = location.claim(home.path(), "live").unwrap();
+        drop(Location::new("https://lab.test", "other").claim(home.path(), "elsewhere").unwrap());
         let sample = r#"{"format": 1, "server": "https://lab.test", "namespace": "trials", "later": 1}"#;
         fs::write(home.path().join("kubernetes/dead.json"), sample).unwrap();
-        let found: Vec<_> = place.abandoned(home.path()).into_iter().map(|claim| claim.run).collect();
+        let found: Vec<_> = location.abandoned(home.path()).into_iter().map(|claim| claim.run).collect();
         assert_eq!(found, ["dead"]);
     }
 }

@@ -4,12 +4,13 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{self, Seek};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use sealrun_host::{Deadline, Program};
 use sealrun_image::{Error, Image, Options, StoredImage};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -40,7 +41,7 @@ fn local_failure(error: impl std::fmt::Display) -> Error {
 
 impl Registry {
     pub(crate) fn new(repository: Repository) -> Result<Self, Error> {
-        let skopeo = sealrun_sandbox::find_program("skopeo").ok_or(Error::MissingProgram("skopeo"))?;
+        let skopeo = sealrun_host::require_program("skopeo")?;
         Ok(Self { repository, skopeo, present: Mutex::default() })
     }
 
@@ -103,7 +104,7 @@ impl Registry {
 
     fn command(&self, folder: &Path) -> Command {
         let mut command = Command::new(&self.skopeo);
-        command.current_dir(folder).stdin(Stdio::null());
+        command.current_dir(folder);
         // In sealrun's user namespace it takes itself for root, and would fail on root's logins before it tried the user's.
         let is_shut_out =
             File::open("/run/containers/0").is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
@@ -139,25 +140,17 @@ fn lay_out(image: &StoredImage, folder: &Path) -> io::Result<u64> {
 
 /// Its output, or else its complaint.
 fn run(mut command: Command, limit: Duration, options: &Options<'_>) -> Result<Result<Vec<u8>, String>, Error> {
-    let mut attempt = || {
-        let (out, err, started) = (tempfile::tempfile()?, tempfile::tempfile()?, Instant::now());
-        let mut child = command.stdout(out.try_clone()?).stderr(err.try_clone()?).spawn()?;
-        while child.try_wait()?.is_none() && started.elapsed() < limit && !(options.cancelled)() {
-            std::thread::sleep(Duration::from_millis(10));
-        }
-        let succeeded = child.kill().and_then(|()| child.wait())?.success();
-        let (mut file, mut bytes) = (if succeeded { out } else { err }, Vec::new());
-        file.rewind()?;
-        io::copy(&mut io::Read::take(file, 4 << 20), &mut bytes)?;
-        io::Result::Ok(if succeeded { Ok(bytes) } else { Err(complaint(&String::from_utf8_lossy(&bytes), limit)) })
-    };
-    let answer = attempt().map_err(local_failure)?;
-    if (options.cancelled)() { Err(Error::Cancelled) } else { Ok(answer) }
+    match Program::new(&mut command).output(Deadline::after(limit).or_when(options.cancelled)) {
+        Ok(output) if output.status.success() => Ok(Ok(output.stdout)),
+        Ok(output) => Ok(Err(complaint(&output.stderr))),
+        Err(error @ sealrun_host::Error::TimedOut { .. }) => Ok(Err(error.to_string())),
+        Err(error) => Err(error.into()),
+    }
 }
 
 /// Its last line is `time="…" level=fatal msg="…"`.
-fn complaint(said: &str, limit: Duration) -> String {
-    let Some(line) = said.trim().lines().last() else { return format!("no answer within {} s", limit.as_secs()) };
+fn complaint(said: &str) -> String {
+    let line = said.trim().lines().last().unwrap_or("skopeo failed");
     let message = line.split_once(" msg=").map_or(line, |(_, message)| message);
     serde_json::from_str(message).unwrap_or_else(|_| message.to_owned())
 }

@@ -11,7 +11,7 @@ use sealrun_http::escape;
 use serde_json::json;
 
 use crate::api::{Api, Call, Failure, Kind};
-use crate::claim::{Claim, Place};
+use crate::claim::{Claim, Location};
 use crate::keeper::Keeper;
 use crate::objects::{Objects, RUN_LABEL};
 use crate::provider::Notice;
@@ -61,12 +61,12 @@ impl Session {
         let version =
             api.persist(cancelled, || pods.list(&api, &selector)).map_err(|failure| failure.into_error("list pods"))?;
 
-        let place = Place::new(server, namespace);
-        for dead in place.abandoned(home) {
+        let location = Location::new(server, namespace);
+        for dead in location.abandoned(home) {
             remove(&api, &dead, cancelled).map_err(|failure| failure.into_error("remove what a killed run left"))?;
         }
         let unwritable = |error| failed(format!("cannot write in {}: {error}", home.display()), "check SEALRUN_HOME");
-        let claim = place.claim(home, &objects.run).map_err(unwritable)?;
+        let claim = location.claim(home, &objects.run).map_err(unwritable)?;
 
         let (keeper, (leftovers, left)) = (Arc::new(Keeper::new(lease)), mpsc::channel());
         let (for_watch, for_keeper) = ((api.clone(), pods.clone()), (api.clone(), keeper.clone()));

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use http::uri::Authority;
+
 #[derive(Debug, Clone)]
 pub struct Settings {
     pub namespace: String,
@@ -65,10 +67,10 @@ impl std::fmt::Display for Repository {
 impl Repository {
     /// Its port, if it is on this machine's loopback.
     pub(crate) fn loopback_port(&self) -> Option<u16> {
-        let split = self.host.rsplit_once(':').and_then(|(name, port)| Some((name, port.parse().ok()?)));
-        let (name, port) = split.unwrap_or((&self.host, 80));
-        let is_loopback = name.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback());
-        (is_loopback || name == "localhost").then_some(port)
+        let authority: Authority = self.host.parse().ok()?;
+        let name = authority.host().trim_matches(['[', ']']);
+        let is_loopback = name == "localhost" || name.parse().is_ok_and(|address: IpAddr| address.is_loopback());
+        is_loopback.then(|| authority.port_u16().unwrap_or(80))
     }
 }
 

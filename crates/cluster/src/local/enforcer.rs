@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
 
+use sealrun_host::Program;
 use serde_json::Value;
 
 use super::rules::{self, View};
@@ -34,14 +35,12 @@ fn follow(kubectl: &Kubectl, kind: usize, changes: &Sender<(usize, Change)>) -> 
     let listed: Value = serde_json::from_str(&kubectl.run(&["get", "--raw", WATCHED[kind]])?).doing("read a list")?;
     let _ = changes.send((kind, Change::All(each(&listed["items"]).to_vec())));
     let path = format!("{}?watch=1&resourceVersion={}", WATCHED[kind], text(&listed["metadata"]["resourceVersion"]));
-    let mut child =
-        kubectl.command(&["get", "--raw", &path]).stdin(Stdio::null()).stdout(Stdio::piped()).spawn().doing("watch")?;
-    let lines = child.stdout.take().into_iter().flat_map(|stream| BufReader::new(stream).lines());
+    let mut watch = Program::new(&mut kubectl.command(&["get", "--raw", &path])).stderr(Stdio::inherit()).start()?;
+    let lines = watch.take_stdout().into_iter().flat_map(|stream| BufReader::new(stream).lines());
     for event in lines.map_while(|line| serde_json::from_str(&line.ok()?).ok()) {
         let _ = changes.send((kind, Change::Event(event)));
     }
-    let _ = child.kill();
-    child.wait().map(drop).doing("end a watch")
+    Ok(())
 }
 
 /// Each pod's address, by its uid.

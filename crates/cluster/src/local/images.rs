@@ -7,6 +7,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
+use sealrun_host::{Deadline, Lock, LockMode};
 use sealrun_image::Image;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -114,7 +115,7 @@ impl Node {
     fn import(&self, name: &str, version: &str, config: &Value, layers: &[Fill<'_>]) -> Result<()> {
         self.check()?;
         let folder = self.folder.join("images");
-        let _lock = File::open(&folder).and_then(|lock| lock.lock().map(|()| lock)).doing("lock the node's images")?;
+        let _lock = Lock::wait(&folder, LockMode::Exclusive, Deadline::never())?;
         let mark = folder.join(hex::encode(Sha256::digest(name)));
         if fs::read_to_string(&mark).is_ok_and(|loaded| loaded == version) {
             return Ok(());

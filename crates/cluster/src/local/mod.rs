@@ -27,7 +27,7 @@ use crate::environment::Cluster;
 use crate::error::{Doing, Error, Result};
 use crate::kubeconfig::{with_token, write_private};
 use crate::kubectl::Kubectl;
-use crate::programs::{self, KUBERNETES};
+use crate::programs::KUBERNETES;
 use crate::relay::Relay;
 use crate::wait::Watch;
 
@@ -66,7 +66,7 @@ impl Programs {
         }
         let (mut by_name, mut lacking) = (Vec::new(), Vec::new());
         for (name, package) in FROM_THE_SYSTEM {
-            match programs::find(name).filter(|path| name != "busybox" || images::is_static(path)) {
+            match sealrun_host::find_program(name).filter(|path| name != "busybox" || images::is_static(path)) {
                 Some(path) => by_name.push((name, path)),
                 None => lacking.push(package),
             }

@@ -10,7 +10,8 @@ use rustix::process::{Pid, Signal};
 
 use super::{STATE, cgroups};
 use crate::error::{Doing, Error, Result};
-use crate::programs::SYSTEM_PATH;
+
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub(crate) struct Node {
     pub(super) folder: PathBuf,

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use sealrun_image::printable;
+use sealrun_host::printable;
 use sealrun_sandbox::Cancel;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

@@ -1,10 +1,11 @@
 //! Having Compose merge, fill in and normalise the file, on top of the definition of `main` that Harbor supplies.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use sealrun_host::{Program, printable};
 use serde_json::{Value, json};
 
 use super::{MAIN, Project};
@@ -37,7 +38,8 @@ impl Docker {
         if file.metadata().is_ok_and(|found| found.len() > MAX_BYTES) {
             return Err(refuse("it is larger than 1 MiB".into()));
         }
-        let text = decode(&fs::read(&file).map_err(Error::io("read", &file))?);
+        let bytes = fs::read(&file).map_err(Error::io("read", &file))?;
+        let text = String::from_utf8_lossy(&sealrun_task::to_utf8(&bytes)).replace("\r\n", "\n");
         let folder = project.file.parent().and_then(|folder| folder.canonicalize().ok()).unwrap_or_default();
         let problems = super::reach::problems(&text, &folder, project.task_folder);
         if !problems.is_empty() {
@@ -48,7 +50,7 @@ impl Docker {
             None if folder.join("Dockerfile").is_file() => json!({"build": {"context": "."}}),
             None => json!({}),
         };
-        let [base, copy, output] = ["base.json", "task.yaml", "model.json"].map(|name| project.scratch.join(name));
+        let [base, copy] = ["base.json", "task.yaml"].map(|name| project.scratch.join(name));
         for (path, text) in [(&base, &json!({"services": {MAIN: main}}).to_string()), (&copy, &text)] {
             fs::write(path, text).map_err(Error::io("write", path))?;
         }
@@ -61,7 +63,7 @@ impl Docker {
             .collect();
         let config = |value_of: &dyn Fn(&str) -> String| -> Result<Result<String, String>> {
             let mut command = Command::new("docker");
-            command.env_clear().stdin(std::process::Stdio::null());
+            command.env_clear();
             command.envs(from_host.iter().map(|(name, value)| (name, value_of(value))));
             command.envs(project.variables);
             command
@@ -70,10 +72,15 @@ impl Docker {
             command.envs(KEPT.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
             command.args(["compose", "--project-name", "task", "--project-directory"]).arg(&folder);
             command.arg("--file").arg(&base).arg("--file").arg(&copy).args(["config", "--format", "json"]);
-            let outcome =
-                program::run(command, Some(File::create(&output).map_err(Error::io("write", &output))?), clock)?;
-            let printed = fs::read_to_string(&output).map_err(Error::io("read", &output))?;
-            Ok(outcome.map(|()| printed))
+            let output = Program::new(&mut command).output(clock.deadline())?;
+            let said: Vec<_> = output.stderr.lines().map(printable).collect();
+            if !output.status.success() {
+                return Ok(Err(said.join("\n")));
+            }
+            for warning in &said {
+                (clock.options.progress)(warning);
+            }
+            Ok(Ok(output.stdout_text()))
         };
         let printed = config(&str::to_owned)?.map_err(|said| match self.compose_version() {
             Some(_) => refuse(said.replace(&*copy.to_string_lossy(), &project.file.to_string_lossy())),
@@ -108,19 +115,6 @@ fn harbors_variables(project: &Project<'_>, folder: &Path) -> Vec<(String, Strin
         all.push((format!("ENV_{name}_PATH"), format!("/logs/{folder}")));
     }
     all
-}
-
-/// The text as Windows may have saved it.
-fn decode(bytes: &[u8]) -> String {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xFF, 0xFE, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => wide(rest, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into(),
-    };
-    text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
 }
 
 /// Compose prints a file that it could read again, in which each `$` is doubled.

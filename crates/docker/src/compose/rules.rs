@@ -26,7 +26,7 @@ const CAPABILITIES: &str =
 const RESERVED: [&str; 5] = ["/dev", "/logs", "/proc", "/solution", "/tests"];
 const MAX_SERVICES: usize = 32;
 
-struct Judge<'a> {
+struct Review<'a> {
     project: &'a Project<'a>,
     problems: Vec<String>,
     notes: Vec<String>,
@@ -34,13 +34,13 @@ struct Judge<'a> {
 
 /// Returns what to tell the user, or else all the problems.
 pub(super) fn check(model: &Value, project: &Project<'_>) -> Result<Vec<String>, Vec<String>> {
-    let mut judge = Judge { project, problems: Vec::new(), notes: Vec::new() };
+    let mut review = Review { project, problems: Vec::new(), notes: Vec::new() };
     if members(&model["services"]).count() > MAX_SERVICES {
         return Err(vec![format!("it has more than {MAX_SERVICES} services")]);
     }
     for (name, service) in members(&model["services"]) {
         for (key, value) in asked(service) {
-            judge.key(name, key, value, model);
+            review.key(name, key, value, model);
         }
     }
     for (kind, driver, allowed) in [
@@ -52,14 +52,14 @@ pub(super) fn check(model: &Value, project: &Project<'_>) -> Result<Vec<String>,
         for (name, settings) in members(&model[kind]) {
             for (key, value) in asked(settings).filter(|(key, _)| !lists(allowed, key)) {
                 if key != "driver" || value != driver {
-                    judge
+                    review
                         .problems
                         .push(format!("{kind}.{name}.{key}: each trial makes its own, with the default settings"));
                 }
             }
         }
     }
-    if judge.problems.is_empty() { Ok(judge.notes) } else { Err(judge.problems) }
+    if review.problems.is_empty() { Ok(review.notes) } else { Err(review.problems) }
 }
 
 /// The keys that ask for something.
@@ -79,7 +79,7 @@ fn lists(list: &str, word: &str) -> bool {
     list.split_whitespace().any(|known| known == word)
 }
 
-impl Judge<'_> {
+impl Review<'_> {
     fn key(&mut self, name: &str, key: &str, value: &Value, model: &Value) {
         let place = format!("services.{name}.{key}");
         let mut problems = Vec::new();

@@ -124,10 +124,9 @@ pub(super) fn main(service: &Value, image: Image) -> Main {
 }
 
 fn health_of_main(check: &Value) -> Option<Health> {
-    let quoted = |word: &&str| format!("'{}'", word.replace('\'', r"'\''"));
     let command = match strings(&check["test"]).collect::<Vec<_>>()[..] {
         ["CMD-SHELL", command] => command.into(),
-        ["CMD", ref words @ ..] => words.iter().map(quoted).collect::<Vec<_>>().join(" "),
+        ["CMD", ref words @ ..] => shlex::try_join(words.iter().copied()).ok()?,
         _ => return None,
     };
     let [interval, timeout] = ["interval", "timeout"].map(|key| duration(&check[key]).unwrap_or(HEALTH_INTERVAL));
@@ -191,7 +190,7 @@ mod tests {
     fn a_health_check_keeps_its_words_and_its_times() {
         let check = json!({"test": ["CMD", "test", "it's"], "interval": "1m30.5s", "timeout": "500ms"});
         let health = health_of_main(&check).unwrap();
-        assert_eq!(health.command, r"'test' 'it'\''s'");
+        assert_eq!(shlex::split(&health.command).unwrap(), ["test", "it's"]);
         assert_eq!((health.interval.as_millis(), health.timeout.as_millis()), (90_500, 500));
         assert_eq!(health_of_main(&json!({"test": ["NONE"]})), None);
     }

@@ -23,10 +23,18 @@ fn quantity(value: &Value) -> Option<f64> {
     number.parse::<f64>().ok().map(|number| number * scale)
 }
 
-/// Why a pod of the namespace had to wait for room, if the namespace alone would have had enough.
+/// A pod that had to wait for room.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct CrowdedOut {
+    pub(super) pod: String,
+    /// What the nodes lacked, in the scheduler's words.
+    pub(super) lack: &'static str,
+}
+
+/// A pod of the namespace that had to wait for room, if the namespace alone would have had enough.
 ///
 /// `objects` are its pods, events and quotas. Where the nodes cannot be listed, all within the quota should have fitted.
-pub(super) fn crowded_out(objects: &[Value], nodes: &[Value]) -> Option<String> {
+pub(super) fn crowded_out(objects: &[Value], nodes: &[Value]) -> Option<CrowdedOut> {
     let of_kind = |kind: &'static str| objects.iter().filter(move |object| object["kind"] == kind);
     let fits = |node: &Value| {
         ["cpu", "memory"].into_iter().all(|resource| {
@@ -44,10 +52,7 @@ pub(super) fn crowded_out(objects: &[Value], nodes: &[Value]) -> Option<String> 
         let lack =
             ["Insufficient cpu", "Insufficient memory", "Too many pods"].into_iter().find(|l| message.contains(l))?;
         let pod = of_kind("Pod").find(|pod| pod["metadata"]["uid"] == event["involvedObject"]["uid"])?;
-        Some(format!(
-            "other work left no room for the pod {} ({lack}); run fewer trials at once",
-            pod["metadata"]["name"].as_str()?
-        ))
+        Some(CrowdedOut { pod: pod["metadata"]["name"].as_str()?.to_owned(), lack })
     })
 }
 
@@ -67,7 +72,8 @@ mod tests {
             ];
             crowded_out(&objects, &[json!({"status": {"allocatable": {"cpu": "2", "memory": "8000000Ki"}}})])
         };
-        assert!(judge("500m", "1 Insufficient cpu.", "a").unwrap().contains("shop (Insufficient cpu)"));
+        let shop = CrowdedOut { pod: "shop".into(), lack: "Insufficient cpu" };
+        assert_eq!(judge("500m", "1 Insufficient cpu.", "a"), Some(shop));
         assert_eq!(judge("2", "1 Insufficient cpu.", "a"), None);
         assert_eq!(judge("500m", "1 Insufficient example.org/gpu.", "a"), None);
         assert_eq!(judge("500m", "1 Insufficient cpu.", "gone"), None);

@@ -9,43 +9,87 @@ use std::time::{Duration, Instant};
 use sealrun_cluster::{Cluster, Namespace};
 use serde_json::Value;
 
-use super::crowding::crowded_out;
+use super::crowding::{CrowdedOut, crowded_out};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(30);
 /// How long one object may wait for the part of Kubernetes that should have picked it up.
 const PATIENCE: Duration = Duration::from_secs(30);
-const CONTROLLERS: &str = "the controller manager";
 
-pub(super) fn answers(cluster: &Cluster) -> Result<(), String> {
-    let ready = cluster.kubectl().within(ANSWER_WITHIN).run(&["get", "--raw", "/readyz"]);
-    ready.map(drop).map_err(|error| format!("its API server is not ready: {error}"))
+/// A sign that the cluster, and not the work, is at fault.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ClusterTrouble {
+    #[error("its API server is not ready: {0}")]
+    ServerNotReady(sealrun_cluster::Error),
+    #[error("{0}")]
+    Unreadable(sealrun_cluster::Error),
+    #[error("no node is ready")]
+    NoNodeReady,
+    #[error("other work left no room for the pod {} ({}); run fewer trials at once", .0.pod, .0.lack)]
+    Crowded(CrowdedOut),
+    #[error("{} has not acted on the {} {}", .0.by.name(), .0.kind, .0.name)]
+    Neglected(Neglected),
 }
 
-pub(super) fn check(cluster: &Cluster, namespace: &Namespace, cancelled: &dyn Fn() -> bool) -> Result<(), String> {
+/// An object that a part of Kubernetes should have picked up.
+#[derive(Debug, Clone)]
+pub(crate) struct Neglected {
+    by: Component,
+    kind: String,
+    name: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Component {
+    ControllerManager,
+    Scheduler,
+    Kubelet,
+}
+
+impl Component {
+    fn name(self) -> &'static str {
+        match self {
+            Self::ControllerManager => "the controller manager",
+            Self::Scheduler => "the scheduler",
+            Self::Kubelet => "the kubelet",
+        }
+    }
+}
+
+pub(super) fn answers(cluster: &Cluster) -> Result<(), ClusterTrouble> {
+    let ready = cluster.kubectl().within(ANSWER_WITHIN).run(&["get", "--raw", "/readyz"]);
+    ready.map(drop).map_err(ClusterTrouble::ServerNotReady)
+}
+
+pub(super) fn check(
+    cluster: &Cluster,
+    namespace: &Namespace,
+    cancelled: &dyn Fn() -> bool,
+) -> Result<(), ClusterTrouble> {
     let kubectl = namespace.kubectl().within(ANSWER_WITHIN);
     // On a shared cluster we may not be allowed to list nodes.
     let nodes = kubectl.json(&["get", "nodes"]).unwrap_or_default();
     if !items(&nodes).is_empty() && !items(&nodes).iter().any(is_ready) {
-        return Err("no node is ready".into());
+        return Err(ClusterTrouble::NoNodeReady);
     }
     let own = kubectl.json(&["get", "pods,events,resourcequotas"]).unwrap_or_default();
-    if let Some(why) = crowded_out(items(&own), items(&nodes)) {
-        return Err(why);
+    if let Some(pod) = crowded_out(items(&own), items(&nodes)) {
+        return Err(ClusterTrouble::Crowded(pod));
     }
     let look = || match kubectl.json(&["get", "deployments,pods"]) {
         Ok(list) => Ok(neglected(items(&list), items(&nodes))),
-        Err(error) => answers(cluster).and(Err(error.to_string())),
+        Err(error) => answers(cluster).and(Err(ClusterTrouble::Unreadable(error))),
     };
-    let (started, mut waiting) = (Instant::now(), look()?);
+    let started = Instant::now();
+    let mut waiting = look()?;
     // A Deployment whose replica set cannot be made is never marked as seen, and an agent can write such a one.
-    if waiting.values().any(|why| why.starts_with(CONTROLLERS))
+    if waiting.values().any(|object| object.by == Component::ControllerManager)
         && cluster.controllers_work(PATIENCE.as_secs()).is_ok_and(|work| work)
     {
-        waiting.retain(|_, why| !why.starts_with(CONTROLLERS));
+        waiting.retain(|_, object| object.by != Component::ControllerManager);
     }
-    while let Some(why) = waiting.values().next().filter(|_| !cancelled()) {
+    while let Some(object) = waiting.values().next().filter(|_| !cancelled()) {
         if started.elapsed() > PATIENCE {
-            return Err(why.clone());
+            return Err(ClusterTrouble::Neglected(object.clone()));
         }
         std::thread::sleep(Duration::from_millis(500));
         let now = look()?;
@@ -64,27 +108,28 @@ fn is_ready(node: &Value) -> bool {
 }
 
 /// The objects that no controller, scheduler or kubelet has acted on, by their version.
-fn neglected(objects: &[Value], nodes: &[Value]) -> BTreeMap<String, String> {
-    let why = |object: &Value| {
+fn neglected(objects: &[Value], nodes: &[Value]) -> BTreeMap<String, Neglected> {
+    let responsible = |object: &Value| {
         let (metadata, spec, status) = (&object["metadata"], &object["spec"], &object["status"]);
         if object["kind"] == "Deployment" {
             return status["observedGeneration"]
                 .as_u64()
                 .is_none_or(|seen| Some(seen) < metadata["generation"].as_u64())
-                .then_some(CONTROLLERS);
+                .then_some(Component::ControllerManager);
         }
         if spec["nodeName"].is_null() {
             return (spec["schedulerName"] == "default-scheduler" && status["conditions"].is_null())
-                .then_some("the scheduler");
+                .then_some(Component::Scheduler);
         }
         let node = nodes.iter().find(|node| node["metadata"]["name"] == spec["nodeName"]);
-        (node.is_some() && status["phase"] == "Pending" && status["startTime"].is_null()).then_some("the kubelet")
+        (node.is_some() && status["phase"] == "Pending" && status["startTime"].is_null()).then_some(Component::Kubelet)
     };
     let entry = |object: &Value| {
         let metadata = &object["metadata"];
-        let (kind, name) = (object["kind"].as_str()?, metadata["name"].as_str()?);
-        let message = format!("{} has not acted on the {kind} {name}", why(object)?);
-        Some((format!("{}/{}", metadata["uid"], metadata["generation"]), message))
+        let kind = object["kind"].as_str()?.to_owned();
+        let name = metadata["name"].as_str()?.to_owned();
+        let version = format!("{}/{}", metadata["uid"], metadata["generation"]);
+        Some((version, Neglected { by: responsible(object)?, kind, name }))
     };
     objects.iter().filter_map(entry).collect()
 }
@@ -100,16 +145,16 @@ mod tests {
         let blamed = |kind: &str, spec: Value, status: Value| {
             let object =
                 json!({"kind": kind, "metadata": {"name": "a", "generation": 2}, "spec": spec, "status": status});
-            neglected(&[object], &[json!({"metadata": {"name": "node"}})]).into_values().collect::<String>()
+            neglected(&[object], &[json!({"metadata": {"name": "node"}})]).into_values().next().map(|object| object.by)
         };
         let (pending, usual) = (json!({"phase": "Pending"}), json!({"schedulerName": "default-scheduler"}));
-        assert!(blamed("Deployment", json!({}), json!({"observedGeneration": 1})).contains("controller"));
-        assert!(blamed("Pod", usual.clone(), pending.clone()).contains("scheduler"));
-        assert!(blamed("Pod", json!({"nodeName": "node"}), pending.clone()).contains("kubelet"));
+        assert_eq!(blamed("Deployment", json!({}), json!({"observedGeneration": 1})), Some(Component::ControllerManager));
+        assert_eq!(blamed("Pod", usual.clone(), pending.clone()), Some(Component::Scheduler));
+        assert_eq!(blamed("Pod", json!({"nodeName": "node"}), pending.clone()), Some(Component::Kubelet));
 
-        assert_eq!(blamed("Deployment", json!({}), json!({"observedGeneration": 2, "unavailableReplicas": 3})), "");
-        assert_eq!(blamed("Pod", usual, json!({"conditions": [{"reason": "Unschedulable"}]})), "");
-        assert_eq!(blamed("Pod", json!({"schedulerName": "absent"}), pending.clone()), "");
-        assert_eq!(blamed("Pod", json!({"nodeName": "absent"}), pending), "");
+        assert_eq!(blamed("Deployment", json!({}), json!({"observedGeneration": 2, "unavailableReplicas": 3})), None);
+        assert_eq!(blamed("Pod", usual, json!({"conditions": [{"reason": "Unschedulable"}]})), None);
+        assert_eq!(blamed("Pod", json!({"schedulerName": "absent"}), pending.clone()), None);
+        assert_eq!(blamed("Pod", json!({"nodeName": "absent"}), pending), None);
     }
 }

@@ -80,12 +80,12 @@ fn a_relay_carries_an_accounts_calls_and_a_dead_claim_is_swept() {
         let found = cluster.kubectl().json(&["get", "namespace", namespace.name(), "--ignore-not-found"]).unwrap();
         found["status"]["phase"] != "Active"
     };
-    cluster.sweep().unwrap();
+    drop(cluster.claim(&Rights::default(), &|| false).unwrap());
     assert!(!is_going(), "a living claim stays");
     // What a killed process leaves: a claim that nobody has locked.
     world.write("claim", &json!({"format": 1, "namespace": namespace.name(), "baseline": null}).to_string());
     std::fs::copy(world.path("claim"), cluster.folder().join("claims/dead.json")).unwrap();
-    cluster.sweep().unwrap();
+    drop(cluster.claim(&Rights::default(), &|| false).unwrap());
     assert!(is_going());
 }
 
