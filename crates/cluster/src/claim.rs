@@ -88,7 +88,8 @@ impl Cluster {
     fn sweep(&self, claims: &Claims) -> Result<()> {
         for dead in claims.abandoned() {
             // A file that is no note was never completed, and so led to nothing.
-            if let Some(note) = fs::read(dead.path()).ok().and_then(|bytes| serde_json::from_slice::<Note>(&bytes).ok()) {
+            if let Some(note) = fs::read(dead.path()).ok().and_then(|bytes| serde_json::from_slice::<Note>(&bytes).ok())
+            {
                 note.undo(self, dead.path())?;
             }
         }

@@ -47,7 +47,9 @@ impl Set {
 
     /// The path of each program, in order.
     pub(crate) fn provide(&self, home: &Path, watch: Watch<'_>) -> Result<Vec<PathBuf>> {
-        if let Some(paths) = self.installed(home).or_else(|| self.programs.iter().map(|name| find_program(name)).collect()) {
+        if let Some(paths) =
+            self.installed(home).or_else(|| self.programs.iter().map(|name| find_program(name)).collect())
+        {
             return Ok(paths);
         }
         let Some(micromamba) = find_program("micromamba") else {

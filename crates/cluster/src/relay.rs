@@ -132,7 +132,12 @@ impl Relay {
         Ok(relay)
     }
 
-    fn launch(listener: TcpListener, connect: Connect, is_down: Option<IsDown>, most_connections: usize) -> Result<Self> {
+    fn launch(
+        listener: TcpListener,
+        connect: Connect,
+        is_down: Option<IsDown>,
+        most_connections: usize,
+    ) -> Result<Self> {
         listener.set_nonblocking(true).doing("start a relay")?;
         let shared = Arc::new(Shared {
             listener,

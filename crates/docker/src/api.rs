@@ -26,11 +26,12 @@ pub(crate) struct Api {
     pub(crate) endpoint: Endpoint,
     /// The minor version in use.
     pub(crate) version: u32,
+    pub(crate) is_podman: bool,
 }
 
 impl Api {
     pub(crate) fn negotiate(endpoint: Endpoint) -> Result<Self> {
-        let mut api = Self { endpoint, version: NEWEST };
+        let mut api = Self { endpoint, version: NEWEST, is_podman: false };
         let request = Request { method: "GET", target: "/version", headers: &[] };
         let answer = api.exchange("give its version", GREETING, |stream| request.send(stream, b""))?;
         let versions = api.json(answer)?;
@@ -40,6 +41,8 @@ impl Api {
             return Err(Error::unusable(message, "use Docker 20.10 or later"));
         };
         api.version = newest.min(NEWEST).max(minor("MinAPIVersion").unwrap_or(0));
+        let mut components = versions["Components"].as_array().into_iter().flatten();
+        api.is_podman = components.any(|component| component["Name"] == "Podman Engine");
         Ok(api)
     }
 

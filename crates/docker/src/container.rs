@@ -19,10 +19,10 @@ const LEAST_MEMORY: u64 = 6 << 20;
 
 impl Engine {
     /// The settings of a container whose first process is the guest. A grader is `beside` the agent's container.
-    pub(crate) fn settings(&self, container: &Container, guest: &str, beside: Option<&str>) -> Value {
+    pub(crate) fn settings(&self, container: &Container, guest: &str, beside: Option<&str>) -> Result<Value> {
         let mut security = Vec::new();
         if self.facts.has("seccomp") {
-            security.push(format!("seccomp={}", container.seccomp()));
+            security.push(format!("seccomp={}", self.seccomp_profile(container)?));
         }
         if container.role == Role::SharedGrader {
             // The default profile forbids the mounts with which its guest enters the agent's files.
@@ -65,7 +65,7 @@ impl Engine {
             host["ExtraHosts"] = json!([format!("{HOSTNAME}:127.0.0.1")]);
             settings["Hostname"] = HOSTNAME.into();
         }
-        settings
+        Ok(settings)
     }
 
     /// Sets those that the engine can enforce.

@@ -84,8 +84,9 @@ impl Endpoint {
         let mut command = self.program();
         let dial = Program::new(command.args(["system", "dial-stdio"])).stderr(Stdio::null());
         let dial = dial.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
-        let mut process =
-            dial.start().map_err(|error| io::Error::other(format!("such an address needs the `docker` program: {error}")))?;
+        let mut process = dial
+            .start()
+            .map_err(|error| io::Error::other(format!("such an address needs the `docker` program: {error}")))?;
         // It ends when the connection does.
         std::thread::spawn(move || process.wait(Deadline::never()));
         Ok(ours)

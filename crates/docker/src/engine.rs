@@ -1,6 +1,6 @@
 //! One process's use of one engine.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -27,6 +27,8 @@ pub(crate) struct Engine {
     swept: usize,
     /// The volume that holds the guest program.
     pub(crate) guest: Mutex<Option<String>>,
+    /// On Podman, the path of each seccomp profile that it has been given.
+    pub(crate) seccomp_paths: Mutex<HashMap<String, String>>,
     pub(crate) closed_ranges: ClosedRanges,
     /// The connection to the container that has closed those ranges.
     pub(crate) firewall: Mutex<Option<UnixStream>>,
@@ -87,6 +89,7 @@ impl Docker {
             swept,
             closed_ranges,
             guest: Mutex::default(),
+            seccomp_paths: Mutex::default(),
             firewall: Mutex::default(),
             idle_uplinks: Mutex::default(),
             loaded: Mutex::default(),

@@ -69,7 +69,9 @@ impl From<sealrun_host::Error> for Error {
             sealrun_host::Error::TimedOut { limit, output, .. } => Self::TimedOut { limit, output },
             sealrun_host::Error::Io { action, path, cause } => Self::Io { action, path, cause },
             sealrun_host::Error::Missing { .. } => Self::unusable(error.to_string(), "install Docker's command line"),
-            sealrun_host::Error::TooMuchOutput { .. } => Self::unusable(error.to_string(), "make the Compose file smaller"),
+            sealrun_host::Error::TooMuchOutput { .. } => {
+                Self::unusable(error.to_string(), "make the Compose file smaller")
+            }
         }
     }
 }

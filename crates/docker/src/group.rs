@@ -61,7 +61,7 @@ impl Containers {
         if !services.is_empty() {
             this.history = Some(History::follow(&this.engine.api, &services)?);
         }
-        let mut main = this.engine.settings(&request.main, &this.guest, None);
+        let mut main = this.engine.settings(&request.main, &this.guest, None)?;
         if let Some(plan) = &this.plan {
             plan.start(&this, &main, cancel)?;
             if request.outbound != Outbound::Always {
@@ -113,7 +113,7 @@ impl Containers {
             Member::Grader => {
                 let mut waiting = lock(&self.grader);
                 if let Some(grader) = &*waiting {
-                    let settings = self.engine.settings(grader, &self.guest, Some(&self.container(MAIN)));
+                    let settings = self.engine.settings(grader, &self.guest, Some(&self.container(MAIN)))?;
                     // An attempt that lost its connection may have left one.
                     self.create(name, settings.clone()).or_else(|error| {
                         if !error.has_status(409) {

@@ -16,6 +16,7 @@ mod network;
 mod owner;
 mod program;
 mod provider;
+mod seccomp;
 mod service_health;
 mod standby;
 mod stream;

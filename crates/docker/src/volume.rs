@@ -42,14 +42,19 @@ impl Engine {
         }
         let program = sealrun_sandbox::guest_program(&self.facts.architecture)
             .map_err(|error| Error::unusable(error.to_string(), error.hint().unwrap_or_default()))?;
+        Ok(known.insert(self.volume_with_file("guest", &program, image)?).clone())
+    }
+
+    /// Makes a volume that holds one executable file, with the help of any `image`, and returns the volume's name.
+    pub(crate) fn volume_with_file(&self, name: &str, contents: &[u8], image: &str) -> Result<String> {
         let volume = self.owner.name();
         self.create_volume(&volume)?;
         self.fill(std::slice::from_ref(&volume), image, |body| {
             let mut archive = tar::Builder::new(body);
-            archive.append_data(&mut header(program.len() as u64, 0o755), format!("{FILLING}/0/guest"), &*program)?;
+            archive.append_data(&mut header(contents.len() as u64, 0o755), format!("{FILLING}/0/{name}"), contents)?;
             archive.finish()
         })?;
-        Ok(known.insert(volume).clone())
+        Ok(volume)
     }
 }
 

@@ -58,7 +58,8 @@ fn public_egress(ranges: &ClosedRanges) -> Value {
 /// Written as the server stores them, so that they can be compared.
 fn policies(ranges: &ClosedRanges) -> [Value; 2] {
     let policy = |name: &str, label: &str| {
-        let spec = json!({"podSelector": {"matchLabels": {NETWORK_LABEL: label}}, "policyTypes": ["Ingress", "Egress"]});
+        let spec =
+            json!({"podSelector": {"matchLabels": {NETWORK_LABEL: label}}, "policyTypes": ["Ingress", "Egress"]});
         let metadata = json!({"name": name, "labels": {"app.kubernetes.io/managed-by": "sealrun"}});
         json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec})
     };
@@ -116,7 +117,8 @@ fn opens(spec: &Value, labels: &Value) -> bool {
 /// Has a sealed pod, in its first moments, try to reach another pod and the API server.
 pub(crate) fn try_out(session: &Arc<Session>, cancelled: Cancelled<'_>) -> Result<Vec<Gap>, Error> {
     let mut listener = session.objects.helper(&["listen", &LISTENER_PORT.to_string()], Reach::Unguarded);
-    listener["spec"]["containers"][0]["readinessProbe"] = json!({"tcpSocket": {"port": LISTENER_PORT}, "periodSeconds": 1});
+    listener["spec"]["containers"][0]["readinessProbe"] =
+        json!({"tcpSocket": {"port": LISTENER_PORT}, "periodSeconds": 1});
     let listener = Pod::create(session, listener, Need::Half, cancelled)?;
     let address = listener.until(cancelled, |status| status.address.clone().filter(|_| status.is_ready))?;
 

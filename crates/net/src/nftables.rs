@@ -102,8 +102,12 @@ fn commit(messages: &[(u16, u16, Vec<u8>)]) -> Result<(), Errno> {
     }
     batch.extend(message(BATCH_END, 0, &[]));
 
-    let socket =
-        rustix::net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, Some(netlink::NETFILTER))?;
+    let socket = rustix::net::socket_with(
+        AddressFamily::NETLINK,
+        SocketType::RAW,
+        SocketFlags::CLOEXEC,
+        Some(netlink::NETFILTER),
+    )?;
     sockopt::set_socket_send_buffer_size(&socket, batch.len())?;
     rustix::net::send(&socket, &batch, SendFlags::empty())?;
     // The kernel has done the work by the time that `send` returns.
@@ -147,7 +151,8 @@ impl Match<'_> {
         let load = |header, offset, length| {
             expression("payload", &[number(1, REGISTER), number(2, header), number(3, offset), number(4, length)])
         };
-        let compare = |operator, bytes: &[u8]| expression("cmp", &[number(1, REGISTER), number(2, operator), data(3, bytes)]);
+        let compare =
+            |operator, bytes: &[u8]| expression("cmp", &[number(1, REGISTER), number(2, operator), data(3, bytes)]);
         let equals = |bytes: &[u8]| compare(0, bytes);
         // Addresses are in network order, so a comparison of bytes orders them.
         let between = |first: &[u8], last: &[u8]| [compare(5, first), compare(3, last)];
@@ -180,7 +185,8 @@ fn expression(name: &str, attributes: &[Vec<u8>]) -> Vec<u8> {
 fn message(kind: u16, flags: u16, attributes: &[u8]) -> Vec<u8> {
     let length = u32::try_from(HEADER_BYTES + 4 + attributes.len()).expect("a message holds one rule");
     let sequence_and_sender = [0; 8];
-    let header = [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &(REQUEST | flags).to_ne_bytes(), &sequence_and_sender];
+    let header =
+        [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &(REQUEST | flags).to_ne_bytes(), &sequence_and_sender];
     [&header.concat()[..], &[FAMILY_INET, 0], &SUBSYSTEM.to_be_bytes(), attributes].concat()
 }
 

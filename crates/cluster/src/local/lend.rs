@@ -12,9 +12,9 @@ use super::{Node, STATE};
 use crate::environment::Cluster;
 use crate::error::{Doing, Error, Result};
 use crate::kubectl::Kubectl;
+use crate::programs;
 use crate::relay::Relay;
 use crate::wait::Watch;
-use crate::programs;
 
 impl Cluster {
     /// The running `local` cluster in this home whose API is at this address.

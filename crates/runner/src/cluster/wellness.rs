@@ -148,7 +148,10 @@ mod tests {
             neglected(&[object], &[json!({"metadata": {"name": "node"}})]).into_values().next().map(|object| object.by)
         };
         let (pending, usual) = (json!({"phase": "Pending"}), json!({"schedulerName": "default-scheduler"}));
-        assert_eq!(blamed("Deployment", json!({}), json!({"observedGeneration": 1})), Some(Component::ControllerManager));
+        assert_eq!(
+            blamed("Deployment", json!({}), json!({"observedGeneration": 1})),
+            Some(Component::ControllerManager)
+        );
         assert_eq!(blamed("Pod", usual.clone(), pending.clone()), Some(Component::Scheduler));
         assert_eq!(blamed("Pod", json!({"nodeName": "node"}), pending.clone()), Some(Component::Kubelet));
 
