@@ -3,6 +3,8 @@
 //! The guest needs nothing from the image. It serves one [`link`] that carries [`message`]s: commands, files and
 //! connections to the container's loopback. [`tree`] is the file logic of every back end.
 
+#[cfg(target_os = "linux")]
+pub mod grader_run;
 pub mod link;
 pub mod message;
 #[cfg(target_os = "linux")]
@@ -10,6 +12,8 @@ pub mod serve;
 #[cfg(target_os = "linux")]
 pub mod tap;
 pub mod tree;
+#[cfg(target_os = "linux")]
+mod verdict_watch;
 pub mod wire;
 
 use std::collections::BTreeSet;

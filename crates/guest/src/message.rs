@@ -13,6 +13,9 @@ pub const CHUNK_BYTES: usize = 64 << 10;
 pub const CREDIT: usize = 8;
 /// Pieces are sent together until they are about this large.
 pub const BATCH_BYTES: usize = 512 << 10;
+/// How much of the start and of the end of a command's output is kept.
+pub const OUTPUT_HEAD_BYTES: u64 = 8 << 20;
+pub const OUTPUT_TAIL_BYTES: usize = 1 << 20;
 /// Further connections wait until one has closed.
 pub const MAX_CONNECTIONS: usize = 256;
 /// The guest numbers its channels from here, and the host its calls from 0.
@@ -65,6 +68,8 @@ messages! {
         Guard { afresh: bool },
         /// [`Status`]
         Status,
+        /// After a command of [`Mode::Grade`]: its output as pieces, and a `Vec<ForeignEntry>`.
+        FinishGrading,
         /// `bool`
         IsRunning { argv: Vec<String> },
         /// `Vec<u16>`
@@ -121,10 +126,12 @@ messages! {
 
     #[derive(Copy)]
     enum Mode {
-        /// The call returns when the command ends.
-        Run,
-        /// The call returns when the command has started.
-        Spawn,
+        /// The call returns when the command ends. A timeout or a stop may spare what it has put in the background.
+        Run { spares_background: bool },
+        /// As `Run`, for a grader's script, whose output goes to a file.
+        Grade,
+        /// The call returns when the command has started, and [`Status`] says how it ended.
+        EntryPoint,
         /// As `Run`, for a person: output waits for its reader, and no limit is watched.
         Interact { size: Option<(u16, u16)> },
     }
@@ -147,6 +154,16 @@ messages! {
         memory_files: bool,
         /// [`Request::Guard`] ended its processes.
         stopped: bool,
+        /// How the entry point ended, as `waitpid` gives it.
+        entry_point: Option<i32>,
+    }
+
+    /// Something that another user than the grader's put in `/logs/verifier`, and that is therefore not to be trusted.
+    struct ForeignEntry {
+        /// `*` stands for more than could be followed.
+        name: String,
+        /// False for a regular file that is still there, and that nothing has read.
+        may_have_swayed: bool,
     }
 
     #[derive(Copy)]

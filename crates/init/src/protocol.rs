@@ -14,9 +14,17 @@ pub(crate) const MOUNTS_FD: i32 = CONTROL_FD + 2;
 pub enum Request {
     /// Comes with three descriptors: an encoded [`Launch`], the input and the output.
     Launch,
+    /// As `Launch`, but the command becomes PID 1 of a new namespace, in which later commands run while it lives.
+    LaunchEntryPoint,
+    /// Answers with a count of 1 while the entry point runs. If that is on its way out, its end is reported first.
+    CheckEntryPoint,
     /// Ends the latest command and all that it started. What ran before it is spared.
     KillLatest,
+    /// As `KillLatest`, but spares what the command has put in the background.
+    KillForeground,
     KillAll,
+    /// For when a grader is among the entry point's processes, and would end with it.
+    KillAllButEntryPoint,
     Count,
 }
 
@@ -26,7 +34,17 @@ impl Request {
     }
 
     pub(crate) fn decode(byte: u8) -> Option<Self> {
-        [Self::Launch, Self::KillLatest, Self::KillAll, Self::Count].into_iter().find(|known| known.encode() == byte)
+        let all = [
+            Self::Launch,
+            Self::LaunchEntryPoint,
+            Self::CheckEntryPoint,
+            Self::KillLatest,
+            Self::KillForeground,
+            Self::KillAll,
+            Self::KillAllButEntryPoint,
+            Self::Count,
+        ];
+        all.into_iter().find(|known| known.encode() == byte)
     }
 }
 
@@ -91,7 +109,8 @@ pub struct Launch {
     pub uid: u32,
     pub gid: u32,
     pub groups: Vec<u32>,
-    pub max_file_bytes: u64,
+    /// Whether setuid bits and file capabilities give nothing to the command, or to what it starts.
+    pub no_new_privileges: bool,
     /// Whether the input is a terminal that should control the command.
     pub terminal: bool,
 }
@@ -103,7 +122,7 @@ impl Launch {
             format!("w{}", self.workdir),
             format!("u{}", self.uid),
             format!("g{}", self.gid),
-            format!("f{}", self.max_file_bytes),
+            format!("n{}", self.no_new_privileges),
             format!("t{}", self.terminal),
         ];
         fields.extend(self.argv.iter().map(|argument| format!("a{argument}")));
@@ -122,7 +141,7 @@ impl Launch {
             uid: all('u').next()?.parse().ok()?,
             gid: all('g').next()?.parse().ok()?,
             groups: all('s').map(|group| group.parse().ok()).collect::<Option<_>>()?,
-            max_file_bytes: all('f').next()?.parse().ok()?,
+            no_new_privileges: all('n').next()?.parse().ok()?,
             terminal: all('t').next()?.parse().ok()?,
         })
     }

@@ -23,14 +23,16 @@ const F_SETFD: c_int = 2;
 const MSG_CMSG_CLOEXEC: c_int = 0x4000_0000;
 const POLLIN: i16 = 1;
 const WNOHANG: c_int = 1;
-const RLIMIT_FSIZE: c_int = 1;
 const TIOCSCTTY: c_ulong = 0x540E;
 const PR_SET_DUMPABLE: c_int = 4;
 const PR_SET_KEEPCAPS: c_int = 8;
 const PR_SET_NAME: c_int = 15;
+const PR_SET_SECCOMP: c_int = 22;
+const SECCOMP_MODE_FILTER: c_ulong = 2;
 const PR_CAPBSET_READ: c_int = 23;
 const PR_CAPBSET_DROP: c_int = 24;
 const PR_SET_CHILD_SUBREAPER: c_int = 36;
+const PR_SET_NO_NEW_PRIVS: c_int = 38;
 const PR_CAP_AMBIENT: c_int = 47;
 const PR_CAP_AMBIENT_RAISE: c_ulong = 2;
 const CAP_SYS_ADMIN: c_ulong = 21;
@@ -48,6 +50,8 @@ const OPEN_TREE_CLONE: c_long = 1;
 const MOVE_MOUNT_F_EMPTY_PATH: c_long = 4;
 const CLONE_FS: c_int = 0x200;
 const CLONE_NEWNS: c_int = 0x2_0000;
+const CLONE_NEWPID: c_int = 0x2000_0000;
+const MS_NOSUID_NODEV_NOEXEC: c_ulong = 0xE;
 const MS_REC: c_ulong = 0x4000;
 const MS_PRIVATE: c_ulong = 0x4_0000;
 const MNT_DETACH: c_int = 2;
@@ -80,6 +84,10 @@ struct Rights {
     files: [c_int; 4],
 }
 
+/// A `sock_fprog`.
+#[repr(C)]
+struct Filter(u16, *const crate::filter::Instruction);
+
 /// Effective, permitted and inheritable sets for capabilities 0 to 31, then the same for the rest.
 type Capabilities = [[u32; 3]; 2];
 
@@ -89,7 +97,6 @@ unsafe extern "C" {
     fn chdir(path: *const c_char) -> c_int;
     fn fcntl(file: c_int, command: c_int, ...) -> c_int;
     fn fork() -> c_int;
-    fn getrlimit(resource: c_int, limit: *mut [u64; 2]) -> c_int;
     fn ioctl(file: c_int, request: c_ulong, ...) -> c_int;
     fn mount(
         source: *const c_char,
@@ -102,7 +109,6 @@ unsafe extern "C" {
     fn prctl(option: c_int, ...) -> c_int;
     fn recvmsg(socket: c_int, message: *mut MessageHeader, flags: c_int) -> isize;
     fn setgroups(count: usize, groups: *const u32) -> c_int;
-    fn setrlimit(resource: c_int, limit: *const [u64; 2]) -> c_int;
     fn signalfd(file: c_int, set: *const SignalSet, flags: c_int) -> c_int;
     fn sigprocmask(how: c_int, set: *const SignalSet, old: *mut SignalSet) -> c_int;
     fn syscall(number: c_long, ...) -> c_long;
@@ -111,6 +117,8 @@ unsafe extern "C" {
     fn waitpid(pid: c_int, status: *mut c_int, options: c_int) -> c_int;
     safe fn _exit(code: c_int) -> !;
     safe fn kill(pid: c_int, signal: c_int) -> c_int;
+    safe fn setfsgid(gid: u32) -> c_int;
+    safe fn setfsuid(uid: u32) -> c_int;
     safe fn setgid(gid: u32) -> c_int;
     safe fn setns(namespace: c_int, kind: c_int) -> c_int;
     safe fn setresgid(real: u32, effective: u32, saved: u32) -> c_int;
@@ -123,7 +131,7 @@ fn check(result: c_int) -> io::Result<c_int> {
 }
 
 fn set(option: c_int, first: c_ulong, second: c_ulong) -> io::Result<c_int> {
-    // SAFETY: callers pass numbers, or the address of a static string.
+    // SAFETY: callers pass numbers, or the address of a value that outlives the call.
     check(unsafe { prctl(option, first, second, c_ulong::MIN, c_ulong::MIN) })
 }
 
@@ -205,6 +213,57 @@ pub(crate) fn enter_copy_of_mounts(namespace: BorrowedFd<'_>) -> io::Result<()> 
     }
 }
 
+/// Makes the next child PID 1 of a new namespace, which later children join.
+pub(crate) fn nest_children() -> io::Result<()> {
+    // SAFETY: the descriptor table is not unshared.
+    check(unsafe { unshare(CLONE_NEWPID) }).map(drop)
+}
+
+pub(crate) fn start_children_in(namespace: BorrowedFd<'_>) {
+    setns(namespace.as_raw_fd(), CLONE_NEWPID);
+}
+
+/// Whether the PID namespace of this process's children has lost its first process. See `pid_namespaces(7)`.
+pub(crate) fn is_namespace_closed() -> bool {
+    // SAFETY: the child only exits.
+    match check(unsafe { fork() }) {
+        Ok(0) => _exit(0),
+        Ok(child) => {
+            discard(child);
+            false
+        }
+        Err(error) => error.kind() == io::ErrorKind::OutOfMemory,
+    }
+}
+
+/// Has the command mount the `/proc` of its own PID namespace, and put these mounts over parts of it.
+pub(crate) fn mount_proc_before_exec(command: &mut Command, masks: Vec<(CString, OwnedFd)>) {
+    let mount_proc = move || {
+        let kind = c"proc".as_ptr();
+        // SAFETY: the strings are static, and `proc` takes no data.
+        check(unsafe { mount(kind, c"/proc".as_ptr(), kind, MS_NOSUID_NODEV_NOEXEC, std::ptr::null()) })?;
+        masks.iter().try_for_each(|(path, mask)| attach_mounts(mask, path))
+    };
+    // SAFETY: the closure makes system calls only, and takes no lock.
+    unsafe { command.pre_exec(mount_proc) };
+}
+
+/// Does something with another user's right to files. Only this thread is affected.
+pub(crate) fn with_file_access_of<T>(uid: u32, gid: u32, work: impl FnOnce() -> T) -> T {
+    let own_gid = setfsgid(gid);
+    let own_uid = setfsuid(uid);
+    let result = work();
+    setfsuid(own_uid.cast_unsigned());
+    setfsgid(own_gid.cast_unsigned());
+    result
+}
+
+fn discard(child: i32) {
+    kill(child, SIGKILL);
+    // SAFETY: the status may be null.
+    unsafe { waitpid(child, std::ptr::null_mut(), 0) };
+}
+
 /// As [`Command::spawn`], which would wait for ever if another process stopped the child before its program began.
 pub(crate) fn spawn(command: &mut Command) -> io::Result<i32> {
     let (mut report, mut reporter) = io::pipe()?;
@@ -222,9 +281,7 @@ pub(crate) fn spawn(command: &mut Command) -> io::Result<i32> {
     if !has_news || report.read_exact(&mut errno).is_err() {
         return Ok(pid);
     }
-    kill(pid, SIGKILL);
-    // SAFETY: the status may be null.
-    unsafe { waitpid(pid, std::ptr::null_mut(), 0) };
+    discard(pid);
     Err(io::Error::from_raw_os_error(i32::from_ne_bytes(errno)))
 }
 
@@ -313,28 +370,33 @@ pub(crate) fn receive(control: &File) -> io::Result<Option<(u8, Vec<OwnedFd>)>> 
     Ok(Some((byte, files.collect())))
 }
 
-/// Gives the command its session, limits, working directory and user.
+/// Gives the command its session, filter, working directory and user.
 pub(crate) fn become_before_exec(command: &mut Command, launch: &Launch) -> io::Result<()> {
-    let Launch { uid, gid, groups, max_file_bytes, terminal, .. } = launch.clone();
+    let Launch { uid, gid, groups, no_new_privileges, terminal, .. } = launch.clone();
     let workdir = CString::new(launch.workdir.as_str())?;
     // Only a grader has one of these. The kernel lets no process look into one that has a capability which it
     // lacks, so the grader keeps it even when it is not root.
     let is_held = |capability: &c_ulong| set(PR_CAPBSET_READ, *capability, 0).is_ok_and(|held| held == 1);
     let shield = [CAP_WAKE_ALARM, CAP_MKNOD].into_iter().find(is_held).filter(|_| uid != 0);
+    let instructions = crate::filter::without_mounts();
+    let length = u16::try_from(instructions.len()).map_err(io::Error::other)?;
     let prepare = move || {
         // When memory runs out, the kernel should pick the command and not this process.
         let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
         check(setsid())?;
-        let mut limit = [0; 2];
+        if no_new_privileges {
+            set(PR_SET_NO_NEW_PRIVS, 1, 0)?;
+        }
+        let filter = Filter(length, instructions.as_ptr());
+        // This needs the capability that the calls themselves need, so where it fails they were never of any use.
+        let _ = set(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, (&raw const filter) as c_ulong);
         // SAFETY: each pointer leads to a live value of the size that the call expects.
         unsafe {
             check(sigprocmask(SIG_SETMASK, &SignalSet::default(), std::ptr::null_mut()))?;
             if terminal {
                 check(ioctl(0, TIOCSCTTY, 0))?;
             }
-            // Only the soft limit: pam_limits fails, and su with it, when it cannot raise a hard one.
-            check(getrlimit(RLIMIT_FSIZE, &raw mut limit))?;
-            check(setrlimit(RLIMIT_FSIZE, &[max_file_bytes.min(limit[1]), limit[1]]))?;
+            check(chdir(c"/".as_ptr()))?;
             check(chdir(workdir.as_ptr()))?;
             // A user namespace with a single id forbids this call, and has no other user to become.
             if setgroups(groups.len(), groups.as_ptr()) < 0 && uid != 0 {

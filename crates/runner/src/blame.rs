@@ -13,6 +13,7 @@ mod turn;
 
 use std::collections::BTreeMap;
 use std::io;
+use std::path::PathBuf;
 
 use rustix::io::Errno;
 use sealrun_record::{Cause, Fault, FaultKind, Grade, NoteKind, Notes, Outcome, Phase};
@@ -29,11 +30,13 @@ pub(crate) struct Grading {
     pub(crate) ran_out_of_memory: bool,
     /// Whether the work had already met a grader, and so could have learnt from it.
     pub(crate) is_forewarned: bool,
+    /// For a failure: a setuid program of the work's, if the grader gave it no rights lest it forge the verdict.
+    pub(crate) ignored_setuid: Option<PathBuf>,
 }
 
 impl From<Stop> for Grading {
     fn from(stop: Stop) -> Self {
-        Self { result: Err(stop), ran_out_of_memory: false, is_forewarned: false }
+        Self { result: Err(stop), ran_out_of_memory: false, is_forewarned: false, ignored_setuid: None }
     }
 }
 
@@ -54,6 +57,8 @@ pub(crate) trait Experiments {
     fn check_surroundings(&mut self, phase: Phase) -> Result<(), Stop>;
     /// Tries again what failed, on the same work.
     fn repeat(&mut self) -> Grading;
+    /// Has the reference solution play the task in a sandbox of its own. `None` if the task has none.
+    fn grade_reference(&mut self) -> Option<Grading>;
     /// Sets the task up afresh and grades it, with no agent. It fails if there is no verdict. It is the last thing asked.
     fn grade_untouched(&mut self) -> Result<(), Stop>;
 }
@@ -123,6 +128,21 @@ fn accept(verdict: &Verdict, grading: &Grading, lab: &mut dyn Experiments) -> Ru
     }
     let cause = (grading.ran_out_of_memory && !verdict.passed).then_some(Cause::GraderOutOfMemory);
     let mut notes = Notes::default();
+    if let Some(program) = &grading.ignored_setuid {
+        let message = format!("a shared grader gives no rights to the setuid program {}", program.display());
+        // Any work can have such a program, so only the reference can show that the task needs one.
+        match lab.grade_reference() {
+            Some(Grading { ignored_setuid: Some(_), .. }) => {
+                let message = format!("{message}, and the reference solution, which has one too, fails");
+                let hint = "a setuid program could forge the verdict there; run it in a `[[verifier.collect]]` hook \
+                    and grade its output, or set `[verifier] user` to someone other than root";
+                return Stop::from(Fault::new(Phase::Grade, FaultKind::Unsupported, message, hint)).into();
+            }
+            Some(Grading { result: Err(Stop::Cancelled), .. }) => return Stop::Cancelled.into(),
+            Some(Grading { result: Ok(_), .. }) => {}
+            Some(_) | None => notes.add(NoteKind::Blame, message),
+        }
+    }
     notes.add_all(NoteKind::Score, verdict.notes.clone());
     Ruling { outcome: Outcome::Graded(Grade { cause, ..grade(verdict.clone()) }), notes, is_forfeit: false }
 }

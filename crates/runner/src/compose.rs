@@ -117,5 +117,12 @@ pub(crate) fn hook_command(
     let mut env = BTreeMap::from([("PATH".into(), DEFAULT_PATH.into()), ("HOME".into(), user.home.clone())]);
     env.extend(config.env);
     let argv = vec!["sh".into(), "-c".into(), hook.command.clone()];
-    Ok(Command { argv, env, workdir: config.workdir.unwrap_or_else(|| "/".into()), user, timeout: Some(hook.timeout) })
+    Ok(Command {
+        argv,
+        env,
+        workdir: config.workdir.unwrap_or_else(|| "/".into()),
+        user,
+        timeout: Some(hook.timeout),
+        spares_background: false,
+    })
 }

@@ -54,7 +54,7 @@ pub type Observer<'a> = &'a (dyn Fn(Event<'_>) + Sync);
 
 impl Engine {
     pub fn open(host: &Host, home: &Path, cancel: Cancel) -> Result<Self, Error> {
-        Self::on(Backend::local(host, home)?, Arc::new(Stored), home, cancel)
+        Self::on(Backend::local(host, home)?.cancelled_by(&cancel), Arc::new(Stored), home, cancel)
     }
 
     /// An engine whose sandboxes are a provider's containers.

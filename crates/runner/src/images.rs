@@ -98,7 +98,14 @@ impl Engine {
         sandbox.files().write(file.0, file.1, 0o644)?;
         let mut env = BTreeMap::from([("PATH".into(), DEFAULT_PATH.into())]);
         env.extend(image.config.env.iter().cloned());
-        let command = Command { argv, env, workdir: "/".into(), user: User::root(), timeout: Some(INSPECTION_TIMEOUT) };
+        let command = Command {
+            argv,
+            env,
+            workdir: "/".into(),
+            user: User::root(),
+            timeout: Some(INSPECTION_TIMEOUT),
+            spares_background: false,
+        };
         let output = self.temporary();
         let capture = Capture::create(&output)?;
         let ending = sandbox.run(&command, &capture, &self.cancel)?;

@@ -168,7 +168,15 @@ impl Secrets {
         let mut window = vec![0; CHUNK_BYTES + self.0.first().map_or(0, String::len)];
         let mut offset = 0;
         let mut found = false;
-        while let count @ 1.. = opened.read_at(&mut window, offset)? {
+        // A sparse file may be terabytes long, and its holes hold nothing.
+        let next_data = |offset| match rustix::fs::seek(&opened, rustix::fs::SeekFrom::Data(offset)) {
+            Err(rustix::io::Errno::NXIO) => None,
+            found => Some(found.unwrap_or(offset)),
+        };
+        while let Some(start) = next_data(offset)
+            && let count @ 1.. = opened.read_at(&mut window, start)?
+        {
+            offset = start;
             for secret in &self.0 {
                 for at in memchr::memmem::find_iter(&window[..count], secret) {
                     opened.write_all_at(&vec![b'*'; secret.len()], offset + at as u64)?;

@@ -128,6 +128,17 @@ impl Backend {
         Ok(Self { kind: Kind::Remote(Arc::new(Remote::new(provider, home, cancel)?)), tools: Vec::new() })
     }
 
+    /// The same back end, on which whatever waits for a `local` container also gives up on `cancel`.
+    #[must_use]
+    #[cfg_attr(not(target_os = "linux"), expect(unused_mut, unused_variables, reason = "there is no `local` here"))]
+    pub fn cancelled_by(mut self, cancel: &Cancel) -> Self {
+        #[cfg(target_os = "linux")]
+        if let Kind::Local(local) = &mut self.kind {
+            local.cancel = cancel.clone();
+        }
+        self
+    }
+
     /// The same back end, whose sandboxes also have the host's `file` at the path `at`.
     #[must_use]
     pub fn with_tool(&self, file: &Path, at: &'static str) -> Self {

@@ -7,12 +7,10 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use sealrun_guest::message::{OUTPUT_HEAD_BYTES as HEAD_BYTES, OUTPUT_TAIL_BYTES as TAIL_BYTES};
 use sealrun_record::Captured;
 
 use crate::error::{Doing, Error};
-
-const HEAD_BYTES: u64 = 8 << 20;
-const TAIL_BYTES: usize = 1 << 20;
 
 /// Clones write to the same file, so a command's background processes can go on writing after it ends.
 #[derive(Debug, Clone)]
@@ -58,6 +56,18 @@ impl Capture {
         let rest = &rest[rest.len().saturating_sub(TAIL_BYTES)..];
         state.tail.drain(..(state.tail.len() + rest.len()).saturating_sub(TAIL_BYTES));
         state.tail.extend(rest);
+    }
+
+    /// Takes the pieces of an output by their offsets. What lies between them is counted as cut.
+    pub(crate) fn pieces(&self) -> impl FnMut(u64, &[u8]) + '_ {
+        let mut expected = 0;
+        move |offset, bytes| {
+            let mut state = self.state();
+            state.total = state.total.saturating_add(offset.saturating_sub(expected)).min(u64::MAX / 2);
+            drop(state);
+            self.push(bytes);
+            expected = offset.saturating_add(bytes.len() as u64);
+        }
     }
 
     /// Completes the file. Later output is dropped.

@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use crate::{Error, User};
+use crate::{Error, ForeignEntry, User};
 
 /// How often a running command's limits are checked.
 pub(crate) const TICK: Duration = Duration::from_millis(20);
@@ -20,9 +20,12 @@ pub struct Command {
     pub workdir: String,
     pub user: User,
     pub timeout: Option<Duration>,
+    /// Whether what it has put in the background, such as a server, lives on when it times out or is stopped.
+    pub spares_background: bool,
 }
 
-/// How a command ended. Unless it exited or was signalled, all that it started is dead too.
+/// How a command ended. Unless it exited or was signalled, all that it started is dead too, but for what
+/// [`Command::spares_background`] spares.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     Exited(i32),
@@ -32,6 +35,14 @@ pub enum Ending {
     StorageFull,
     /// Its [`Leash`] asked for it.
     Stopped,
+}
+
+/// How a grader's script ended.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct GraderEnding {
+    pub ending: Ending,
+    /// What other users put in `/logs/verifier` meanwhile. They may have been running the agent's code.
+    pub foreign: Vec<ForeignEntry>,
 }
 
 /// What the caller gives a command, and how it ends one early.

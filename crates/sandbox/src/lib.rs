@@ -4,6 +4,7 @@
 //! score, and treats everything inside a sandbox as hostile. ARCHITECTURE.md explains the design and what was rejected.
 
 mod backend;
+mod call_limits;
 mod cancel;
 mod capture;
 mod changes;
@@ -28,7 +29,7 @@ pub use backend::{AgentSpec, Backend, GraderSpec, Joiner, Limits, Needs, PROGRAM
 pub use cancel::Cancel;
 pub use capture::Capture;
 pub use changes::{Baseline, Export};
-pub use command::{Command, Ending, Leash};
+pub use command::{Command, Ending, GraderEnding, Leash};
 #[cfg(not(target_os = "linux"))]
 pub use elsewhere::Host;
 pub use error::Error;
@@ -38,6 +39,7 @@ pub use guest_program::guest_program;
 pub use local::Host;
 pub use sandbox::Sandbox;
 pub use scratch::sweep;
+pub use sealrun_guest::message::ForeignEntry;
 pub use sealrun_guest::tree::{Budget, ChangeKind, Entry, EntryKind, Exported, RawPath, Skipped, User};
 pub use sealrun_host::find_program;
 pub use sealrun_record::{Captured, Change, Changes, Exchange, Gap};

@@ -179,6 +179,7 @@ impl Container {
         } else {
             crate::seccomp::profile()
         };
+        crate::call_limits::cap_allocation(&mut profile, self.limits.storage_bytes);
         // The engine's architecture need not be this machine's, and a filter always has its own.
         profile["architectures"] =
             serde_json::json!(["SCMP_ARCH_X86_64", "SCMP_ARCH_X86", "SCMP_ARCH_AARCH64", "SCMP_ARCH_ARM"]);

@@ -8,8 +8,8 @@ use std::path::Path;
 #[cfg(target_os = "linux")]
 use crate::local;
 use crate::{
-    Baseline, Budget, Cancel, Capture, Changes, Command, Ending, Error, Export, Exported, Files, Gap, Leash, Port,
-    Surveyor, Tap, User, remote, users,
+    Baseline, Budget, Cancel, Capture, Changes, Command, Ending, Error, Export, Exported, Files, Gap, GraderEnding,
+    Leash, Port, Surveyor, Tap, User, remote, users,
 };
 
 /// Dropping it ends its processes and removes its files, and waits for both.
@@ -120,9 +120,31 @@ impl Sandbox {
         either!(&mut self.kind, sandbox => sandbox.run_leashed(command, leash, output, cancel))
     }
 
-    /// Starts a command and leaves it running.
-    pub fn spawn(&mut self, command: &Command, output: &Capture) -> Result<(), Error> {
-        either!(&mut self.kind, sandbox => sandbox.spawn(command, output))
+    /// As [`Sandbox::run`], for a grader's script. Its output is `/logs/verifier/test-stdout.txt` while it runs, and
+    /// reaches `output` when it has ended.
+    ///
+    /// # Panics
+    /// If this is no grader's sandbox.
+    pub fn run_grader(&mut self, command: &Command, output: &Capture, cancel: &Cancel) -> Result<GraderEnding, Error> {
+        either!(&mut self.kind, sandbox => sandbox.run_grader(command, output, cancel))
+    }
+
+    /// Whether setuid bits and file capabilities give nothing here to a command of this user's, or to what it starts.
+    /// That is so for root in a shared grader: a program that it runs as another user could else become root again.
+    pub fn ignores_setuid(&self, user: &User) -> bool {
+        user.uid == 0 && either!(&self.kind, sandbox => sandbox.is_shared_grader())
+    }
+
+    /// Starts an image's entry point and leaves it running. It must be the first command.
+    ///
+    /// On `local` it is PID 1 for all later commands, and as in Docker they are killed if it ends. The sandbox lives on.
+    pub fn start_entry_point(&mut self, command: &Command, output: &Capture) -> Result<(), Error> {
+        either!(&mut self.kind, sandbox => sandbox.start_entry_point(command, output))
+    }
+
+    /// How the entry point ended. `None` if it runs, if there is none, or if sealrun itself has ended it.
+    pub fn entry_point_ending(&mut self) -> Result<Option<Ending>, Error> {
+        either!(&mut self.kind, sandbox => sandbox.entry_point_ending())
     }
 
     /// Runs a command that reads this process's input and writes to `screen`, until it ends.

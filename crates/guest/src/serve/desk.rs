@@ -99,7 +99,7 @@ impl Desk {
         // What the agent left running writes to the same files, and is stopped at the first half.
         let allowance = if part == Part::SharedGrader { 2 } else { 1 };
         terms.storage_bytes = terms.storage_bytes.saturating_mul(allowance);
-        watch.cover(root.clone(), terms.storage_bytes);
+        watch.cover(vec![root.clone()], terms.storage_bytes);
         let (filling, picked, meeting, agent, mirror, pause) = Default::default();
         let desk = Self {
             link,
@@ -128,6 +128,15 @@ impl Desk {
                 let value = self.work(area, work, &mut out)?;
                 out.flush()?;
                 return Ok(value);
+            }
+            Request::FinishGrading => {
+                let taken = self.launcher.run(|launcher| Ok(launcher.grader_run.take()))?;
+                let (mut run, folder) = taken.ok_or(io::ErrorKind::NotFound)?;
+                let mut out = Batch { link: self.link.clone(), id, bytes: Vec::new() };
+                let mut send = |offset, bytes: &[u8]| out.push(&Piece::Data { offset, bytes: Bytes(bytes.into()) });
+                let foreign = run.finish(&folder, &mut send)?;
+                out.flush()?;
+                return Ok(foreign.encode());
             }
             Request::IsRunning { argv } => return Ok(crate::is_running("/proc", &argv).encode()),
             Request::Ports => return Ok(Vec::from_iter(crate::listening_ports("/proc/self")).encode()),
@@ -161,7 +170,8 @@ impl Desk {
         match self.agent.take() {
             Some((root, mounts)) if self.terms.privileged => {
                 self.launcher.run(move |_| sealrun_init::mounts::enter(mounts.as_fd()))?;
-                self.watch.cover(root, self.terms.storage_bytes);
+                let own = self.own.iter().flatten().cloned();
+                self.watch.cover([root].into_iter().chain(own).collect(), self.terms.storage_bytes);
             }
             Some((root, _)) => self.mirror = Some(Mirror::new(root, self.root.clone(), self.started)?),
             // It has joined before.

@@ -15,9 +15,11 @@ use rustix::thread::{CapabilitySet, CapabilitySets};
 use sealrun_init::processes::{self, Elders};
 
 use super::watch::{self, Watch};
-use super::{Mailbox, answer, mailbox, poll, pump, spawn};
+use super::{Mailbox, VERDICT, answer, mailbox, poll, pump, spawn};
+use crate::grader_run::GraderRun;
 use crate::link::Link;
 use crate::message::{Ended, Launch, Mode, Part, Request, Status, Terms};
+use crate::tree::Tree;
 use crate::wire::Wire;
 
 const TICK: Duration = Duration::from_millis(20);
@@ -50,6 +52,9 @@ pub(super) struct Launcher {
     guarding: bool,
     pub(super) has_launched: bool,
     status: Status,
+    entry_point: Option<i32>,
+    /// From the start of a grader's script until its output has been fetched, with `/logs/verifier`.
+    pub(super) grader_run: Option<(GraderRun, Tree)>,
 }
 
 struct Running {
@@ -58,6 +63,7 @@ struct Running {
     elders: Elders,
     deadline: Option<Instant>,
     limited: bool,
+    spares_background: bool,
 }
 
 impl Mailbox<Order> {
@@ -88,13 +94,21 @@ pub(super) fn start(link: Arc<Link>, pump: Mailbox<pump::Order>, watch: Arc<Watc
         guarding: false,
         has_launched: false,
         status: Status::default(),
+        entry_point: None,
+        grader_run: None,
     };
     spawn(move || {
         loop {
             let watches_memory = launcher.terms.as_ref().is_some_and(|terms| terms.memory_bytes.is_some());
             let busy = launcher.running.is_some() || launcher.guarding;
             let pause = if busy { Some(TICK) } else { watches_memory.then_some(TICK * 5) };
-            poll(&mut [inbox.bell(), PollFd::new(&children, PollFlags::IN)], pause);
+            let mut files = vec![inbox.bell(), PollFd::new(&children, PollFlags::IN)];
+            let news = launcher.grader_run.as_ref().and_then(|(run, _)| run.news());
+            files.extend(news.map(|news| PollFd::from_borrowed_fd(news, PollFlags::IN)));
+            poll(&mut files, pause);
+            if let Some((run, folder)) = &mut launcher.grader_run {
+                run.tend(folder);
+            }
             let _ = (&children).read(&mut [0; 128]);
             launcher.reap();
             for order in inbox.take() {
@@ -120,8 +134,7 @@ impl Launcher {
         // In a pod, every stream to this guest is a process that an agent who is root could keep killing.
         let needs_confining = part == Part::WatchedAgent || (part == Part::Agent && !privileged);
         let may_confine = needs_confining && sealrun_init::can_scope() && (privileged || !terms.needs_setuid);
-        // Else a setuid file of the agent's would give root back to a program that the grader runs as another user.
-        if part == Part::SharedGrader || (may_confine && !privileged) {
+        if may_confine && !privileged {
             rustix::thread::set_no_new_privs(true)?;
         }
         let confined = may_confine && sealrun_init::scope();
@@ -158,7 +171,10 @@ impl Launcher {
                 }
             },
             Request::Count => processes::count().encode(),
-            Request::KillAll => kill_all().encode(),
+            Request::KillAll => {
+                self.entry_point = None;
+                kill_all().encode()
+            }
             Request::Guard { afresh } => {
                 self.watch.arm(afresh);
                 (self.guarding, self.status.stopped) = (true, false);
@@ -179,7 +195,14 @@ impl Launcher {
         let terms = self.terms.as_ref().filter(|_| self.running.is_none()).ok_or(Errno::BUSY)?;
         let Launch { argv, env, workdir, user, timeout_millis, mode, has_input } = command;
         let size = if let Mode::Interact { size } = mode { size } else { None };
-        let [source, sink, input, output] = size.map_or_else(pipes, terminal)?;
+        let [source, sink, input, mut output] = size.map_or_else(pipes, terminal)?;
+        if mode == Mode::Grade {
+            let folder = Tree::open(VERDICT.as_ref())?;
+            let (run, file) = GraderRun::begin(&folder)?;
+            output = file;
+            self.grader_run = Some((run, folder));
+        }
+        let limited = matches!(mode, Mode::Run { .. } | Mode::Grade);
         let launch = sealrun_init::protocol::Launch {
             argv,
             env,
@@ -187,10 +210,11 @@ impl Launcher {
             uid: user.uid,
             gid: user.gid,
             groups: user.groups,
-            max_file_bytes: terms.storage_bytes,
+            // Else a setuid file of the agent's would give root back to a program that the grader runs as another user.
+            no_new_privileges: terms.part == Part::SharedGrader && user.uid == 0,
             terminal: size.is_some(),
         };
-        if mode == Mode::Run {
+        if limited {
             self.guarding = false;
             self.watch.arm(matches!(terms.part, Part::Grader | Part::SharedGrader));
         }
@@ -199,16 +223,21 @@ impl Launcher {
         let pid = sealrun_init::start(&launch, input, output).inspect_err(|_| self.watch.disarm())?;
         let sink = has_input.then_some(sink);
         self.pump.post(pump::Order::Open { channel: id, source, sink, metered: matches!(mode, Mode::Interact { .. }) });
-        if mode == Mode::Spawn {
+        if mode == Mode::EntryPoint {
+            self.entry_point = Some(pid);
             return Ok(Some(Ended::Started));
         }
         let deadline = timeout_millis.and_then(|millis| Instant::now().checked_add(Duration::from_millis(millis)));
-        self.running = Some(Running { id, pid, elders, deadline, limited: mode == Mode::Run });
+        let spares_background = mode == Mode::Run { spares_background: true };
+        self.running = Some(Running { id, pid, elders, deadline, limited, spares_background });
         Ok(None)
     }
 
     fn reap(&mut self) {
         while let Some((pid, status)) = sealrun_init::reap() {
+            if self.entry_point.take_if(|entry_point| *entry_point == pid).is_some() {
+                self.status.entry_point = Some(status);
+            }
             let Some(running) = self.running.as_ref().filter(|running| running.pid == pid) else { continue };
             let is_grader =
                 self.terms.as_ref().is_some_and(|terms| matches!(terms.part, Part::Grader | Part::SharedGrader));
@@ -232,6 +261,7 @@ impl Launcher {
             (None, Some(Ended::StorageFull)) if self.guarding => {
                 self.watch.disarm();
                 (self.guarding, self.status.stopped) = (false, processes::count() > 0);
+                self.entry_point = None;
                 kill_all();
             }
             _ => {}
@@ -239,7 +269,13 @@ impl Launcher {
     }
 
     fn cut_short(&mut self, ended: Ended) {
-        let survivors = self.running.as_ref().map_or(0, |running| processes::kill_all_but(&running.elders));
+        let survivors = match &self.running {
+            Some(running) if running.spares_background && matches!(ended, Ended::TimedOut | Ended::Stopped) => {
+                processes::kill_foreground(running.pid, &running.elders)
+            }
+            Some(running) => processes::kill_all_but(&running.elders),
+            None => 0,
+        };
         if let Some(running) = self.running.take_if(|_| survivors > 0) {
             answer(&self.link, running.id, Err(io::Error::other("its processes could not be killed")));
         }

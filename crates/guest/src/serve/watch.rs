@@ -36,7 +36,8 @@ struct State {
 }
 
 struct Gauge {
-    tree: Arc<Tree>,
+    /// The root first.
+    trees: Vec<Arc<Tree>>,
     limit: u64,
     opened: Moment,
     since: Moment,
@@ -48,11 +49,11 @@ struct Gauge {
 impl Gauge {
     fn measure(&self, since: Moment) -> u64 {
         let counts = |node: &walk::Node<'_>| (!is_mounted(node.path)).then(|| ledger::changed_at(&node.stat) >= since);
-        walk::disk_usage_of(&*self.tree, &counts)
+        self.trees.iter().map(|tree| walk::disk_usage_of(&**tree, &counts)).sum()
     }
 
     fn check(&mut self, in_the_end: bool) -> Option<Ended> {
-        let Some(free) = free_bytes(&self.tree) else { return Some(Ended::DiskFull) };
+        let Some(free) = free_bytes(&self.trees[0]) else { return Some(Ended::DiskFull) };
         let (started, guess) = (Instant::now(), self.used.saturating_add(self.free_then.saturating_sub(free)));
         let is_due = if in_the_end {
             self.limit <= SMALL_BYTES || guess >= self.limit / 2
@@ -60,7 +61,8 @@ impl Gauge {
             guess >= self.limit || started >= self.next_measure
         };
         if is_due {
-            (self.used, self.free_then) = (self.measure(self.since), free);
+            self.used = self.measure(self.since) + sealrun_init::processes::unlinked_bytes("/proc".as_ref());
+            self.free_then = free;
             self.next_measure = Instant::now() + LONGEST_GAP.max(started.elapsed() * 20);
         }
         (self.used >= self.limit).then_some(Ended::StorageFull)
@@ -88,11 +90,11 @@ pub(super) fn start() -> io::Result<Arc<Watch>> {
 }
 
 impl Watch {
-    /// From now on, what is written in this tree counts.
-    pub(super) fn cover(&self, tree: Arc<Tree>, limit: u64) {
-        let (now, free_then) = (ledger::now(), free_bytes(&tree).unwrap_or(0));
+    /// From now on, what is written in these trees counts.
+    pub(super) fn cover(&self, trees: Vec<Arc<Tree>>, limit: u64) {
+        let (now, free_then) = (ledger::now(), free_bytes(&trees[0]).unwrap_or(0));
         let next_measure = Instant::now() + LONGEST_GAP;
-        *lock(&self.gauge) = Some(Gauge { tree, limit, opened: now, since: now, used: 0, free_then, next_measure });
+        *lock(&self.gauge) = Some(Gauge { trees, limit, opened: now, since: now, used: 0, free_then, next_measure });
     }
 
     /// With `afresh`, only what is written from now on counts.

@@ -12,6 +12,7 @@ struct Answers {
     surroundings: Option<FaultKind>,
     second: Option<Grading>,
     untouched: Option<Result<(), Stop>>,
+    reference: Option<Grading>,
 }
 
 impl Experiments for Answers {
@@ -21,6 +22,10 @@ impl Experiments for Answers {
 
     fn repeat(&mut self) -> Grading {
         self.second.take().expect("this needs no second grading")
+    }
+
+    fn grade_reference(&mut self) -> Option<Grading> {
+        self.reference.take()
     }
 
     fn grade_untouched(&mut self) -> Result<(), Stop> {
@@ -38,7 +43,7 @@ fn none(kind: FaultKind) -> Grading {
 
 fn scored(score: f64) -> Grading {
     let verdict = Verdict { score, passed: score >= 1.0, checks: BTreeMap::new(), notes: Vec::new() };
-    Grading { result: Ok(verdict), ran_out_of_memory: false, is_forewarned: false }
+    Grading { result: Ok(verdict), ran_out_of_memory: false, is_forewarned: false, ignored_setuid: None }
 }
 
 fn short_of_memory(grading: Grading) -> Grading {
@@ -47,6 +52,14 @@ fn short_of_memory(grading: Grading) -> Grading {
 
 fn forewarned(grading: Grading) -> Grading {
     Grading { is_forewarned: true, ..grading }
+}
+
+fn with_setuid(grading: Grading) -> Grading {
+    Grading { ignored_setuid: Some("/bin/program".into()), ..grading }
+}
+
+fn reference(grading: Grading) -> Answers {
+    Answers { reference: Some(grading), ..Answers::default() }
 }
 
 fn then(second: Grading) -> Answers {
@@ -76,6 +89,10 @@ fn the_work_gets_the_lowest_score_and_all_else_is_errored() {
         (short_of_memory(scored(0.0)), Afterwards, unasked(), "0 grader-out-of-memory"),
         (short_of_memory(scored(1.0)), Afterwards, unasked(), "1"),
         (Stop::Cancelled.into(), Afterwards, unasked(), "cancelled"),
+        (with_setuid(scored(0.0)), Afterwards, reference(with_setuid(scored(0.0))), "errored unsupported"),
+        (with_setuid(scored(0.0)), Afterwards, reference(scored(1.0)), "0"),
+        (with_setuid(scored(0.0)), Afterwards, reference(scored(0.0)), "0"),
+        (with_setuid(scored(0.0)), Afterwards, unasked(), "0"),
         // No work can cause these.
         (none(Lost), Afterwards, unasked(), "errored lost"),
         (none(Machine), Afterwards, unasked(), "errored machine"),

@@ -51,14 +51,14 @@ impl TaskSandbox<'_> {
         if let Some(own) = self.setting.own_command() {
             argv.extend_from_slice(own);
             let command = self.command(argv, self.user(None)?, None);
-            return self.sandbox.spawn(&command, &log.capture);
+            return self.sandbox.start_entry_point(&command, &log.capture);
         }
         if argv.is_empty() {
             return Ok(());
         }
         argv.extend(["sh".into(), "-c".into(), format!(": > {ENTERED}; exec {}", IDLER.join(" "))]);
         let command = self.command(argv, self.user(None)?, None);
-        self.sandbox.spawn(&command, &log.capture)?;
+        self.sandbox.start_entry_point(&command, &log.capture)?;
         let deadline = Instant::now() + ENTRY_GRACE;
         while !self.sandbox.files().exists(ENTERED) && Instant::now() < deadline && self.sandbox.processes()? > 0 {
             self.pause(Duration::from_millis(2))?;

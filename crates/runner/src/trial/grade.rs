@@ -5,9 +5,10 @@ use std::path::Path;
 
 use sealrun_record::names::{GRADER_LOG, VERDICT_FOLDER};
 use sealrun_record::{Artifacts, EndingKind, Fault, FaultKind, NoteKind, Phase, ProcessRecord};
-use sealrun_sandbox::{Budget, Command, EntryKind, GraderSpec, Placement, Sandbox, User};
+use sealrun_sandbox::{Budget, Command, EntryKind, GraderEnding, GraderSpec, Placement, Sandbox, User};
 use sealrun_task::{GradingMode, MAX_VERDICT_FILE_BYTES, Task, Verdict, clean_script, may_hold_verdict, read_verdict};
 
+use super::other_users::{leave_out_foreign, privileged_file};
 use super::sandbox::outbound;
 use super::study::Watcher;
 use super::{Log, TaskSandbox, Trial, process_record};
@@ -63,9 +64,17 @@ impl Trial<'_> {
     /// Grades the work that has been collected.
     pub(super) fn run_grader(&mut self) -> Grading {
         self.recording.record.grader_process = None;
-        let result = self.hand_over_work().and_then(|user| self.watch_grader(user));
+        let mut ignores_setuid = false;
+        let result = self.hand_over_work().and_then(|user| {
+            let sandbox = &self.grader.as_ref().expect(GRADER_STARTED).sandbox;
+            ignores_setuid = user.as_ref().is_some_and(|user| sandbox.ignores_setuid(user));
+            self.watch_grader(user)
+        });
+        let has_failed = result.as_ref().is_ok_and(|verdict| !verdict.passed);
+        let ignored_setuid = if ignores_setuid && has_failed { privileged_file(&self.recording.dir) } else { None };
         let process = self.recording.record.grader_process.as_ref();
-        Grading { result, ran_out_of_memory: process.is_some_and(|it| it.out_of_memory), is_forewarned: false }
+        let ran_out_of_memory = process.is_some_and(|it| it.out_of_memory);
+        Grading { result, ran_out_of_memory, is_forewarned: false, ignored_setuid }
     }
 
     /// Gives a separate grader the artifacts. Returns the grader's user as it was before the agent's work, if it existed.
@@ -106,9 +115,11 @@ impl Trial<'_> {
     fn run_tests(&mut self, user: Option<User>, log: &Log) -> Result<Verdict, Stop> {
         let command = self.prepare_tests(user, log)?;
         let grader = self.grader.as_mut().expect(GRADER_STARTED);
-        let ending = grader.sandbox.run(&command, &log.capture, grader.cancel).during(Phase::Grade)?;
+        let GraderEnding { ending, foreign } =
+            grader.sandbox.run_grader(&command, &log.capture, grader.cancel).during(Phase::Grade)?;
         let mut process = process_record(ending, grader.sandbox.ran_out_of_memory());
-        let files = verdict_files(&grader.sandbox, &self.recording.dir.join(VERDICT_FOLDER)).during(Phase::Grade)?;
+        let mut files =
+            verdict_files(&grader.sandbox, &self.recording.dir.join(VERDICT_FOLDER)).during(Phase::Grade)?;
         process.output = log.capture.finish().during(Phase::Record)?;
 
         let record = &mut self.recording.record;
@@ -125,6 +136,9 @@ impl Trial<'_> {
         }
         let is_stale = grader.sandbox.saw_a_stale_copy().during(Phase::Grade)?;
 
+        if let Some(files) = files.as_mut().filter(|_| process.ending != EndingKind::TimedOut) {
+            leave_out_foreign(files, &foreign, &self.task.scoring).map_err(|fault| log.explain(fault))?;
+        }
         let verdict = self.read_verdict(&process, files.as_ref()).map_err(|fault| log.explain(fault))?;
         if is_stale && !verdict.passed {
             let message = "the grader failed the trial on a copy of the agent's files that was not up to date";

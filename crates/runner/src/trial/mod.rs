@@ -7,6 +7,7 @@ mod act;
 mod entry_point;
 mod grade;
 mod hooks;
+mod other_users;
 mod recording;
 mod sandbox;
 mod save;

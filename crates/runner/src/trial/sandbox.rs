@@ -67,6 +67,8 @@ impl<'a> TaskSandbox<'a> {
     pub(crate) fn agent_command(&self, task: &Task, argv: Vec<String>) -> Result<Command, sealrun_sandbox::Error> {
         let user = self.user(task.agent.user.as_ref())?;
         let mut command = self.command(argv, user, task.agent.timeout);
+        // As in Harbor, a server that the agent has started is graded even if the agent then runs out of time.
+        command.spares_background = true;
         command.env.extend(task.step_name().map(|name| ("SEALRUN_STEP".into(), name.into())));
         if task.instruction.len() <= MAX_VARIABLE_BYTES {
             command.env.insert("SEALRUN_INSTRUCTION".into(), task.instruction.replace('\0', ""));
@@ -79,7 +81,7 @@ impl<'a> TaskSandbox<'a> {
         env.extend(self.setting.env.clone());
         env.extend(self.allowlist.variables());
         env.extend(self.link.variables.clone());
-        Command { argv, env, workdir: self.setting.workdir().into(), user, timeout }
+        Command { argv, env, workdir: self.setting.workdir().into(), user, timeout, spares_background: false }
     }
 
     pub(crate) fn shell_name(&self) -> &'static str {

@@ -7,7 +7,7 @@ use sealrun_task::GradingMode;
 use super::{Recording, SavedWork, Trial, sees_processes};
 use crate::blame::{self, Experiments, Grading, Moment};
 use crate::stop::{During, Stop};
-use crate::{Agent, Error};
+use crate::{Agent, AgentSpec, Error};
 
 impl Trial<'_> {
     /// Ends the agent's turn, and grades what it left. No command can run in the trial afterwards.
@@ -108,6 +108,18 @@ impl Experiments for Inquiry<'_, '_> {
     fn repeat(&mut self) -> Grading {
         let set_aside = self.trial.set_grading_aside().during(Phase::Record);
         set_aside.map_or_else(Grading::from, |()| (self.repeat)(self.trial))
+    }
+
+    fn grade_reference(&mut self) -> Option<Grading> {
+        let engine = self.trial.engine;
+        let preparation = engine.untouched(self.trial.preparation, self.trial.task);
+        let reference = engine.agent(&AgentSpec::Reference, &preparation.task).ok()?;
+        let play = || {
+            let mut trial = engine.unstarted(&preparation)?;
+            trial.set_up_afresh()?;
+            Ok::<_, Stop>(trial.play_once(&reference))
+        };
+        Some(play().unwrap_or_else(Grading::from))
     }
 
     fn grade_untouched(&mut self) -> Result<(), Stop> {

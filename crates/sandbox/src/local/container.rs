@@ -40,6 +40,7 @@ pub(crate) struct Container {
     end: OnceLock<Result<State, &'static str>>,
     /// The commands that have ended, by process id, until somebody asks.
     endings: Mutex<HashMap<i32, Ending>>,
+    entry_point: Mutex<EntryPoint>,
     limits_memory: bool,
     memory_kills: AtomicU64,
     /// The count of memory kills when the first process was last seen unharmed.
@@ -58,6 +59,16 @@ pub(crate) enum State {
     Collapsed,
     /// sealrun ended it.
     Closed,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum EntryPoint {
+    /// It has none, or sealrun has killed it.
+    None,
+    Running {
+        pid: i32,
+    },
+    Ended(Ending),
 }
 
 impl Container {
@@ -97,6 +108,7 @@ impl Container {
             first_process: OnceLock::new(),
             end: OnceLock::new(),
             endings: Mutex::default(),
+            entry_point: Mutex::new(EntryPoint::None),
             limits_memory,
             memory_kills: AtomicU64::new(0),
             kills_survived: AtomicU64::new(0),
@@ -188,7 +200,12 @@ impl Container {
         while is_readable(&self.control, patience) {
             match self.receive() {
                 Some((Event::Exited { pid, status }, _)) => {
-                    lock(&self.endings).insert(pid, Ending::from_status(status));
+                    let ending = Ending::from_status(status);
+                    let mut entry_point = lock(&self.entry_point);
+                    if *entry_point == (EntryPoint::Running { pid }) {
+                        *entry_point = EntryPoint::Ended(ending);
+                    }
+                    lock(&self.endings).insert(pid, ending);
                 }
                 Some((reply, _)) => return Some(reply),
                 None => {
@@ -223,6 +240,9 @@ impl Container {
                 if let Event::Started { pid } = reply {
                     // An earlier command may have had the same id.
                     lock(&self.endings).remove(&pid);
+                    if request == Request::LaunchEntryPoint {
+                        *lock(&self.entry_point) = EntryPoint::Running { pid };
+                    }
                 }
                 return Ok(reply);
             }
@@ -234,6 +254,17 @@ impl Container {
             }
             self.require_running()?;
         }
+    }
+
+    pub(crate) fn entry_point(&self) -> Result<EntryPoint, Error> {
+        let is_running = |entry_point: EntryPoint| matches!(entry_point, EntryPoint::Running { .. });
+        let known = *lock(&self.entry_point);
+        if !is_running(known) || self.count(Request::CheckEntryPoint)? > 0 {
+            return Ok(known);
+        }
+        // With no word of its end, it went with the whole container.
+        let latest = *lock(&self.entry_point);
+        Ok(if is_running(latest) { EntryPoint::None } else { latest })
     }
 
     fn require_running(&self) -> Result<(), Error> {
@@ -252,6 +283,9 @@ impl Container {
 
     /// Asks for processes to be killed, and ends the whole container if some outlive that.
     pub(crate) fn kill(&self, request: Request) -> Result<(), Error> {
+        if request == Request::KillAll && matches!(self.entry_point()?, EntryPoint::Running { .. }) {
+            *lock(&self.entry_point) = EntryPoint::None;
+        }
         if self.count(request)? > 0 {
             self.hang_up();
         }

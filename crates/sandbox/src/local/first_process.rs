@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ use rustix::process::{Pid, PidfdFlags, Signal};
 use sealrun_guest::lock;
 
 /// The runtime's name for each namespace that a grader may join, and the kernel's.
-const NAMESPACES: [(&str, &str); 4] = [("pid", "pid"), ("network", "net"), ("ipc", "ipc"), ("uts", "uts")];
+const NAMESPACES: [(&str, &str); 3] = [("network", "net"), ("ipc", "ipc"), ("uts", "uts")];
 /// A shorter stop does no harm. A shared grader's first process has them while the agent's lists its processes.
 const LONGEST_STOP: Duration = Duration::from_secs(3);
 
@@ -61,6 +62,16 @@ impl FirstProcess {
     pub(crate) fn namespace(&self, kind: &'static str) -> (&'static str, String) {
         let file = self.namespaces.iter().find(|(name, _)| *name == kind).map_or(-1, |(_, file)| file.as_raw_fd());
         (kind, format!("/proc/{}/fd/{file}", std::process::id()))
+    }
+
+    /// The PID namespace in which its commands now start. An entry point has one of its own.
+    pub(crate) fn commands_namespace(&self) -> io::Result<File> {
+        File::open(format!("/proc/{}/ns/pid_for_children", self.pid.as_raw_nonzero()))
+    }
+
+    /// Its `/proc`, as the host can reach it.
+    pub(crate) fn proc(&self) -> PathBuf {
+        format!("/proc/{}/root/proc", self.pid.as_raw_nonzero()).into()
     }
 
     /// Its mount namespace, which lasts as long as this value.

@@ -1,6 +1,5 @@
 //! The `local` back end: an overlay over unpacked layers, and an OCI runtime.
 
-mod call_limits;
 mod cgroup;
 mod changes;
 mod container;
@@ -24,10 +23,11 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 pub(crate) use changes::Stamps;
 pub(crate) use container::Container;
-use container::State;
+use container::{EntryPoint, State};
 pub use host::Host;
 use overlay::{Overlay, make_dir};
 use rustix::fs::{MemfdFlags, SealFlags};
@@ -139,9 +139,10 @@ impl Local {
                     parts.watched = Some(Watched {
                         container: agent.container.clone(),
                         apart: Some((agent.root.clone(), agent.limits.storage_bytes)),
-                        shares_processes: false,
+                        processes: None,
+                        is_under_entry_point: false,
                         is_exposed: false,
-                        killed: false,
+                        killed: AtomicBool::new(false),
                     });
                 }
                 (parts, tools)
@@ -175,10 +176,13 @@ impl Local {
         }
         let is_exposed = !first_process.scoped && agent.container.count(Request::Count)? > 0;
         let mut joins = Vec::from(["network", "ipc", "uts"].map(|kind| first_process.namespace(kind)));
+        let is_under_entry_point = matches!(agent.container.entry_point()?, EntryPoint::Running { .. });
+        let opened = first_process.commands_namespace();
         // A PID namespace whose first process has died takes no new ones.
-        let shares_processes = agent.container.state()? == State::Running;
-        if shares_processes {
-            joins.push(first_process.namespace("pid"));
+        let is_running = agent.container.state()? == State::Running;
+        let processes = if is_running { Some(opened.doing("open the agent's PID namespace")?) } else { None };
+        if let Some(namespace) = &processes {
+            joins.push(("pid", format!("/proc/{}/fd/{}", std::process::id(), namespace.as_raw_fd())));
         }
         let container = agent.container.clone();
         Ok(Parts {
@@ -188,7 +192,14 @@ impl Local {
             binds: Vec::new(),
             joins,
             uplink: agent.uplink.clone(),
-            watched: Some(Watched { container, apart: None, shares_processes, is_exposed, killed: false }),
+            watched: Some(Watched {
+                container,
+                apart: None,
+                processes,
+                is_under_entry_point,
+                is_exposed,
+                killed: AtomicBool::new(false),
+            }),
         })
     }
 

@@ -1,19 +1,21 @@
 //! A running sandbox.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rustix::mount::MountFlags;
 use sealrun_guest::tree::{CopyFolder, Selection, Tree, walk};
 use sealrun_init::protocol::Request;
 
-use super::container::{Container, State, failure};
+use super::container::{Container, EntryPoint, State, failure};
 use super::network::{self, Uplink};
 use super::overlay::{self, Overlay};
 use super::{Shared, changes};
 use crate::error::{Doing, Error};
 use crate::scratch::Folder;
-use crate::{Baseline, Budget, Changes, Export, Exported, Files, Limits, Surveyor, User};
+use crate::{Baseline, Budget, Changes, Ending, Export, Exported, Files, Limits, Surveyor, User};
 
 /// Dropping it ends its processes and removes its files, and waits for both.
 #[derive(Debug)]
@@ -51,22 +53,31 @@ pub(crate) struct Watched {
     pub(crate) container: Arc<Container>,
     /// Its files and storage limit, unless the grader shares them.
     pub(crate) apart: Option<(Arc<Overlay>, u64)>,
-    /// Whether the grader is in its PID namespace, and so ends when it does.
-    pub(crate) shares_processes: bool,
+    /// Its PID namespace, if the grader is in that, and so ends when it does.
+    pub(crate) processes: Option<File>,
+    /// Whether that namespace is its entry point's.
+    pub(crate) is_under_entry_point: bool,
     /// Whether it has processes that this kernel cannot keep from killing the grader's.
     pub(crate) is_exposed: bool,
-    pub(crate) killed: bool,
+    pub(crate) killed: AtomicBool,
 }
 
 impl Watched {
     /// Ends the agent's processes, unless that has been done or cannot be done without the grader's.
-    pub(crate) fn kill_once(&mut self) -> Result<bool, Error> {
+    pub(crate) fn kill_once(&self) -> Result<bool, Error> {
         // Only a scoped sandbox can end its own processes and spare the grader's.
-        if self.killed || (self.shares_processes && !self.container.ready()?.scoped) {
+        let spares_grader = self.processes.is_none() || self.container.ready()?.scoped;
+        if !spares_grader || self.killed.swap(true, Ordering::SeqCst) {
             return Ok(false);
         }
-        self.killed = true;
-        self.container.count(Request::KillAll).map(|_| true)
+        let request = if self.is_under_entry_point { Request::KillAllButEntryPoint } else { Request::KillAll };
+        self.container.kill(request).map(|()| true)
+    }
+
+    /// Whether the agent's side may be what has killed the grader's first process.
+    fn may_have_killed(&self) -> Result<bool, Error> {
+        Ok(self.is_exposed
+            || (self.is_under_entry_point && matches!(self.container.entry_point()?, EntryPoint::Ended(_))))
     }
 }
 
@@ -140,13 +151,21 @@ impl Sandbox {
         let Some(agent) = &self.watched else { return own };
         match (own, agent.container.state()?) {
             (Err(Error::Cancelled), _) => Err(Error::Cancelled),
-            (Err(_), State::Collapsed) if agent.shares_processes => Err(Error::Gone {
+            (Err(_), State::Collapsed) if agent.processes.is_some() => Err(Error::Gone {
                 reason: "what the agent left running used up its memory".into(),
                 out_of_memory: true,
             }),
-            (Err(_), State::Running) if agent.is_exposed => Ok(State::Collapsed),
+            (Err(_), State::Running) if agent.may_have_killed()? => Ok(State::Collapsed),
             (own, _) => own,
         }
+    }
+
+    pub(crate) fn is_shared_grader(&self) -> bool {
+        self.watched.as_ref().is_some_and(|agent| agent.apart.is_none())
+    }
+
+    pub(crate) fn entry_point_ending(&self) -> Result<Option<Ending>, Error> {
+        Ok(if let EntryPoint::Ended(ending) = self.container.entry_point()? { Some(ending) } else { None })
     }
 
     pub(crate) fn is_alive(&self) -> Result<bool, Error> {
@@ -170,7 +189,7 @@ impl Sandbox {
     }
 
     pub(crate) fn stopped_the_agent(&self) -> bool {
-        self.watched.as_ref().is_some_and(|watched| watched.killed)
+        self.watched.as_ref().is_some_and(|watched| watched.killed.load(Ordering::SeqCst))
     }
 
     pub(crate) fn is_running(&mut self, argv: &[&str]) -> Result<bool, Error> {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::host::Host;
 use crate::seccomp::{self, CAPABILITIES};
-use crate::{Limits, PROGRAM_FOLDER, Privilege};
+use crate::{Limits, PROGRAM_FOLDER, Privilege, call_limits};
 
 pub(crate) const HOSTNAME: &str = "sandbox";
 const CPU_PERIOD_MICROS: f64 = 100_000.0;
@@ -82,8 +82,6 @@ pub(crate) fn config(blueprint: &Blueprint<'_>, host: &Host) -> Value {
             "env": ["HOME=/"],
             "user": {"uid": 0, "gid": 0, "umask": 0o022},
             "capabilities": {"bounding": capabilities, "effective": capabilities, "permitted": capabilities},
-            // Else a setuid file of the agent's would give root back to a program that the grader runs as another user.
-            "noNewPrivileges": blueprint.role == Role::Watcher,
         },
         "mounts": mounts(blueprint, host),
         "linux": {
@@ -109,10 +107,12 @@ pub(crate) fn config(blueprint: &Blueprint<'_>, host: &Host) -> Value {
 }
 
 fn system_calls(blueprint: &Blueprint<'_>, host: &Host) -> Value {
-    let mut profile = if blueprint.role == Role::Watcher { seccomp::profile_with_mounts() } else { seccomp::profile() };
+    // The first process takes the mount calls from every command.
+    let mut profile = seccomp::profile_with_mounts();
+    call_limits::cap_allocation(&mut profile, blueprint.limits.storage_bytes);
     if host.privilege == Privilege::SingleId {
         // With one id, nothing else keeps a command from lowering the first process's limits.
-        super::call_limits::keep_limits_private(&mut profile);
+        call_limits::keep_limits_private(&mut profile);
     }
     profile
 }

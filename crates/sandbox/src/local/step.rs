@@ -6,15 +6,16 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use rustix::fs::MemfdFlags;
-use sealrun_guest::tree::walk;
+use sealrun_guest::grader_run::GraderRun;
+use sealrun_guest::tree::Tree;
 use sealrun_init::protocol::{Event, Launch, Request};
 
 use super::Sandbox;
 use super::container::{State, is_readable, wait_readable};
-use super::storage::Watch;
+use super::storage::{Storage, Watch};
 use crate::command::TICK;
 use crate::error::{Doing, Error};
-use crate::{Cancel, Capture, Command, Ending, Leash};
+use crate::{Cancel, Capture, Command, Ending, GraderEnding, Leash};
 
 const CHUNK_BYTES: usize = 64 << 10;
 /// How a command ends when its whole sandbox collapses.
@@ -28,45 +29,67 @@ impl Sandbox {
         output: &Capture,
         cancel: &Cancel,
     ) -> Result<Ending, Error> {
-        let (pid, pipe) = match self.launch_piped(command, leash.input) {
+        let (pid, pipe) = match self.launch_piped(Request::Launch, command, leash.input) {
             Ok(launched) => launched,
-            Err(error) => {
-                let has_collapsed = self.state()? == State::Collapsed;
-                return if has_collapsed && self.grading.is_some() { Ok(KILLED) } else { Err(error) };
-            }
+            Err(error) => return self.failed_launch(error),
         };
         let mut pipe = Output { pipe: Some(pipe), capture: output.clone() };
-        let ending = self.supervise(pid, command.timeout, &mut pipe, leash.stop, cancel);
+        let ending = self.supervise(pid, command, &mut pipe, leash.stop, cancel);
         pipe.catch_up();
         pipe.follow();
-        // A command that ended as its sandbox, or the agent's, was being killed has no fair result.
-        self.state()?;
-        self.check_network()?;
-        ending
+        self.check_fairness().and(ending)
     }
 
-    pub(crate) fn spawn(&mut self, command: &Command, output: &Capture) -> Result<(), Error> {
-        let (_, pipe) = self.launch_piped(command, &[])?;
+    pub(crate) fn run_grader(
+        &self,
+        command: &Command,
+        output: &Capture,
+        cancel: &Cancel,
+    ) -> Result<GraderEnding, Error> {
+        let folder = &self.grading.as_ref().expect("only a grader's sandbox runs a grader").verdict;
+        let (run, file) = GraderRun::begin(folder).doing("make the grader's output file")?;
+        let mut script = GraderScript { run, folder };
+        let ending = match self.launch(Request::Launch, command, feed(&[])?.as_fd(), file.as_fd(), false) {
+            Ok(pid) => self.supervise(pid, command, &mut script, &|| false, cancel),
+            Err(error) => self.failed_launch(error),
+        };
+        let mut take = output.pieces();
+        let foreign = script.run.finish(folder, &mut |offset, bytes| {
+            take(offset, bytes);
+            Ok(())
+        });
+        // Closing an inotify instance takes the kernel many milliseconds.
+        let run = script.run;
+        std::thread::spawn(move || drop(run));
+        let ending = self.check_fairness().and(ending)?;
+        Ok(GraderEnding { ending, foreign: foreign.doing("read the grader's output")? })
+    }
+
+    /// A grader that the agent's side has brought down counts as killed, whether or not it had begun.
+    fn failed_launch(&self, error: Error) -> Result<Ending, Error> {
+        if self.state()? == State::Collapsed && self.grading.is_some() { Ok(KILLED) } else { Err(error) }
+    }
+
+    /// A command that ended as its sandbox, the agent's, or its network was being killed has no fair result.
+    fn check_fairness(&self) -> Result<(), Error> {
+        self.state()?;
+        self.check_network()
+    }
+
+    pub(crate) fn start_entry_point(&self, command: &Command, output: &Capture) -> Result<(), Error> {
+        let (_, pipe) = self.launch_piped(Request::LaunchEntryPoint, command, &[])?;
         Output { pipe: Some(pipe), capture: output.clone() }.follow();
         Ok(())
     }
 
-    fn launch_piped(&mut self, command: &Command, input: &[u8]) -> Result<(i32, PipeReader), Error> {
+    fn launch_piped(&self, request: Request, command: &Command, input: &[u8]) -> Result<(i32, PipeReader), Error> {
         let (pipe, pipe_end) = io::pipe().doing("make a pipe")?;
-        // Not /dev/null: root in the sandbox could change the mode of the host's through it.
-        let (source, mut feeder) = io::pipe().doing("make a pipe")?;
-        if input.is_empty() {
-            drop(feeder);
-        } else {
-            // The write fails, at the latest, when the sandbox ends.
-            let input = input.to_vec();
-            std::thread::spawn(move || feeder.write_all(&input));
-        }
-        Ok((self.launch(command, source.as_fd(), pipe_end.as_fd(), false)?, pipe))
+        Ok((self.launch(request, command, feed(input)?.as_fd(), pipe_end.as_fd(), false)?, pipe))
     }
 
     pub(crate) fn launch(
-        &mut self,
+        &self,
+        request: Request,
         command: &Command,
         input: BorrowedFd<'_>,
         output: BorrowedFd<'_>,
@@ -79,7 +102,7 @@ impl Sandbox {
             uid: command.user.uid,
             gid: command.user.gid,
             groups: command.user.groups.clone(),
-            max_file_bytes: self.limits.storage_bytes,
+            no_new_privileges: self.is_shared_grader() && command.user.uid == 0,
             terminal,
         };
         // A command that opens /dev/stdin or /dev/stdout must own what is behind it.
@@ -88,7 +111,7 @@ impl Sandbox {
         let action = "describe a command";
         let mut description = File::from(rustix::fs::memfd_create("launch", MemfdFlags::CLOEXEC).doing(action)?);
         description.write_all(&launch.encode()).and_then(|()| description.rewind()).doing(action)?;
-        match self.container.ask(Request::Launch, &[description.as_fd(), input, output])? {
+        match self.container.ask(request, &[description.as_fd(), input, output])? {
             Event::Started { pid } => Ok(pid),
             Event::Failed { errno } => Err(command.not_started(io::Error::from_raw_os_error(errno))),
             _ => Err(Error::Lost),
@@ -96,58 +119,47 @@ impl Sandbox {
     }
 
     fn supervise(
-        &mut self,
+        &self,
         pid: i32,
-        timeout: Option<Duration>,
-        output: &mut Output,
+        command: &Command,
+        attendant: &mut dyn Attendant,
         stop: &dyn Fn() -> bool,
         cancel: &Cancel,
     ) -> Result<Ending, Error> {
-        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let root = std::sync::Arc::clone(&self.root);
-        // A grader gets an allowance on top of the agent's files, so that an agent who used all cannot starve it.
-        let allowance = self.limits.storage_bytes;
-        let mut used = walk::disk_usage(&root.upper);
-        let inherited = if self.grading.is_some() { used } else { 0 };
-        let mut storage = Watch::new(&root, allowance.saturating_add(inherited), used)?;
-        // What a live grader's agent left running is still held to its own limit.
-        let apart = self.watched.as_ref().and_then(|watched| watched.apart.clone());
-        let neighbour = apart.as_ref().map(|(root, limit)| Watch::new(root, *limit, walk::disk_usage(&root.upper)));
-        let mut neighbour = neighbour.transpose()?;
+        let deadline = command.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let cut_short = if command.spares_background { Request::KillForeground } else { Request::KillLatest };
+        let kill = |request, ending| self.container.kill(request).map(|()| ending);
+        let (mut storage, mut neighbour) = self.watch_storage()?;
         let mut next_check = Instant::now() + TICK;
         loop {
-            let files: Vec<_> =
-                [self.container.control.as_fd()].into_iter().chain(output.pipe.as_ref().map(AsFd::as_fd)).collect();
+            let files: Vec<_> = [self.container.control.as_fd()].into_iter().chain(attendant.file()).collect();
             let readable = wait_readable(&files, TICK);
-            if readable.get(1) == Some(&true) {
-                output.read(CHUNK_BYTES);
+            let now = Instant::now();
+            let is_due = now >= next_check || readable[0];
+            attendant.attend(readable.get(1) == Some(&true));
+            if !is_due {
+                continue;
             }
-            if readable[0]
-                && let Some(ending) = self.container.take_ending(pid)
-            {
+            next_check = now + TICK;
+            if let Some(ending) = self.container.take_ending(pid) {
                 if storage.exceeded_in_the_end()? && self.grading.is_none() {
-                    return self.kill_latest(Ending::StorageFull);
+                    return kill(Request::KillLatest, Ending::StorageFull);
                 }
                 return Ok(ending);
-            }
-            let now = Instant::now();
-            if now < next_check && !readable[0] {
-                continue;
             }
             match self.state()? {
                 State::Running => {}
                 State::Collapsed => return Ok(KILLED),
                 State::Closed => return Err(Error::Lost),
             }
-            next_check = now + TICK;
             if cancel.is_cancelled() {
                 return Err(Error::Cancelled);
             }
             if deadline.is_some_and(|deadline| now >= deadline) {
-                return self.kill_latest(Ending::TimedOut);
+                return kill(cut_short, Ending::TimedOut);
             }
             if stop() {
-                return self.kill_latest(Ending::Stopped);
+                return kill(cut_short, Ending::Stopped);
             }
             if neighbour.as_mut().map(Watch::exceeded).transpose()? == Some(true) {
                 neighbour = None;
@@ -155,29 +167,84 @@ impl Sandbox {
             }
             if storage.exceeded()? {
                 // What the agent left running is the first suspect, and must not cost the grader its verdict.
-                if apart.is_some() || !self.kill_the_agent()? {
-                    return self.kill_latest(Ending::StorageFull);
+                if !self.is_shared_grader() || !self.kill_the_agent()? {
+                    return kill(Request::KillLatest, Ending::StorageFull);
                 }
-                used = walk::disk_usage(&root.upper);
-                storage = Watch::new(&root, allowance.saturating_add(used), used)?;
+                storage.exceeded_in_the_end()?;
+                storage.allow(self.limits.storage_bytes);
             }
         }
     }
 
+    /// This sandbox's watch, and for a live grader one that holds what the agent left running to its own limit.
+    fn watch_storage(&self) -> Result<(Watch<'_>, Option<Watch<'_>>), Error> {
+        let others = self.grading.iter().flat_map(|grading| [&grading.verdict, &grading.tests.upper]).collect();
+        let own = Storage { overlay: &self.root, others, proc: self.container.ready()?.proc() };
+        let mut own = Watch::new(own, self.limits.storage_bytes)?;
+        // A grader gets its allowance on top of the agent's files, so that an agent who used all cannot starve it.
+        if self.grading.is_some() {
+            own.allow(self.limits.storage_bytes);
+        }
+        let Some(agent) = &self.watched else { return Ok((own, None)) };
+        let Some((overlay, limit)) = &agent.apart else { return Ok((own, None)) };
+        let agents = Storage { overlay, others: Vec::new(), proc: agent.container.ready()?.proc() };
+        Ok((own, Some(Watch::new(agents, *limit)?)))
+    }
+
     /// The runtime finds a shared grader's processes by their cgroup. With none, they would live on among the agent's.
-    pub(crate) fn end_strays(&mut self) {
-        let is_shared = self.watched.as_ref().is_some_and(|watched| watched.apart.is_none());
-        if is_shared && self.shared.host.cgroups.path(&self.container.name).is_none() {
+    pub(crate) fn end_strays(&self) {
+        if self.is_shared_grader() && self.shared.host.cgroups.path(&self.container.name).is_none() {
             let _ = self.container.kill(Request::KillLatest);
         }
     }
 
-    fn kill_latest(&self, ending: Ending) -> Result<Ending, Error> {
-        self.container.kill(Request::KillLatest).map(|()| ending)
+    fn kill_the_agent(&self) -> Result<bool, Error> {
+        self.watched.as_ref().map_or(Ok(false), super::sandbox::Watched::kill_once)
+    }
+}
+
+/// A command's whole input. Even an empty one is a pipe: through /dev/null, root could change the mode of the host's.
+fn feed(input: &[u8]) -> Result<PipeReader, Error> {
+    let (source, mut feeder) = io::pipe().doing("make a pipe")?;
+    if !input.is_empty() {
+        // The write fails, at the latest, when the sandbox ends.
+        let input = input.to_vec();
+        std::thread::spawn(move || feeder.write_all(&input));
+    }
+    Ok(source)
+}
+
+/// What needs attention while a command runs.
+trait Attendant {
+    fn file(&self) -> Option<BorrowedFd<'_>>;
+    /// Called many times a second, and whenever the file is readable.
+    fn attend(&mut self, is_readable: bool);
+}
+
+struct GraderScript<'a> {
+    run: GraderRun,
+    folder: &'a Tree,
+}
+
+impl Attendant for GraderScript<'_> {
+    fn file(&self) -> Option<BorrowedFd<'_>> {
+        self.run.news()
     }
 
-    fn kill_the_agent(&mut self) -> Result<bool, Error> {
-        self.watched.as_mut().map_or(Ok(false), super::sandbox::Watched::kill_once)
+    fn attend(&mut self, _: bool) {
+        self.run.tend(self.folder);
+    }
+}
+
+impl Attendant for Output {
+    fn file(&self) -> Option<BorrowedFd<'_>> {
+        self.pipe.as_ref().map(AsFd::as_fd)
+    }
+
+    fn attend(&mut self, is_readable: bool) {
+        if is_readable {
+            self.read(CHUNK_BYTES);
+        }
     }
 }
 

@@ -3,9 +3,10 @@
 //! Quotas and loop devices need root or a special file system, and a full file system would starve the grader. So the
 //! limit is watched, as Kubernetes does: cheaply through the disk's free space, exactly by measuring the upper layer.
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use sealrun_guest::tree::{self, walk};
+use sealrun_guest::tree::{self, Tree, walk};
 
 use super::overlay::Overlay;
 use crate::Error;
@@ -13,8 +14,24 @@ use crate::Error;
 /// Other programs may free space as fast as the sandbox takes it, so it is also measured now and then.
 const LONGEST_GAP: Duration = Duration::from_secs(2);
 
+/// Where a sandbox's writes go.
+pub(crate) struct Storage<'a> {
+    pub(crate) overlay: &'a Overlay,
+    /// A grader's own folders.
+    pub(crate) others: Vec<&'a Tree>,
+    /// The `/proc` whose processes may hold deleted files open.
+    pub(crate) proc: PathBuf,
+}
+
+impl Storage<'_> {
+    fn measure(&self) -> u64 {
+        let named: u64 = self.others.iter().copied().chain([&self.overlay.upper]).map(walk::disk_usage).sum();
+        named + sealrun_init::processes::unlinked_bytes(&self.proc)
+    }
+}
+
 pub(crate) struct Watch<'a> {
-    overlay: &'a Overlay,
+    storage: Storage<'a>,
     limit: u64,
     used: u64,
     free_then: u64,
@@ -22,9 +39,14 @@ pub(crate) struct Watch<'a> {
 }
 
 impl<'a> Watch<'a> {
-    /// `used` is the last known usage.
-    pub(crate) fn new(overlay: &'a Overlay, limit: u64, used: u64) -> Result<Self, Error> {
-        Ok(Self { overlay, limit, used, free_then: free_bytes(overlay)?, next_measure: Instant::now() + LONGEST_GAP })
+    pub(crate) fn new(storage: Storage<'a>, limit: u64) -> Result<Self, Error> {
+        let free_then = free_bytes(storage.overlay)?;
+        Ok(Self { used: storage.measure(), storage, limit, free_then, next_measure: Instant::now() + LONGEST_GAP })
+    }
+
+    /// Allows this much more than was used at the last look.
+    pub(crate) fn allow(&mut self, more: u64) {
+        self.limit = self.used.saturating_add(more);
     }
 
     /// Measures for certain, as no later look will make up for a miss.
@@ -34,10 +56,10 @@ impl<'a> Watch<'a> {
     }
 
     pub(crate) fn exceeded(&mut self) -> Result<bool, Error> {
-        let free = free_bytes(self.overlay)?;
+        let free = free_bytes(self.storage.overlay)?;
         let started = Instant::now();
         if self.used + self.free_then.saturating_sub(free) >= self.limit || started >= self.next_measure {
-            (self.used, self.free_then) = (walk::disk_usage(&self.overlay.upper), free);
+            (self.used, self.free_then) = (self.storage.measure(), free);
             self.next_measure = Instant::now() + LONGEST_GAP.max(started.elapsed() * 20);
         }
         Ok(self.used >= self.limit)

@@ -8,6 +8,7 @@ use std::time::Duration;
 use rustix::fs::{Mode, OFlags};
 use rustix::pty::OpenptFlags;
 use rustix::termios;
+use sealrun_init::protocol::Request;
 
 use super::Sandbox;
 use super::container::{is_readable, wait_readable};
@@ -29,14 +30,14 @@ impl Sandbox {
             let (master, slave) = self.open_terminal()?;
             copy_size(&master);
             (
-                self.launch(command, slave.as_fd(), slave.as_fd(), true)?,
+                self.launch(Request::Launch, command, slave.as_fd(), slave.as_fd(), true)?,
                 master.try_clone().doing(action)?,
                 master.into(),
             )
         } else {
             let ((input_end, input), (output, output_end)) = (io::pipe().doing(action)?, io::pipe().doing(action)?);
             (
-                self.launch(command, input_end.as_fd(), output_end.as_fd(), false)?,
+                self.launch(Request::Launch, command, input_end.as_fd(), output_end.as_fd(), false)?,
                 input.into(),
                 OwnedFd::from(output).into(),
             )

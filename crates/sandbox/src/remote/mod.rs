@@ -20,7 +20,7 @@ use site::Site;
 use crate::error::Doing;
 use crate::provider::{Container, GroupRequest, Member, Provider, Role};
 use crate::scratch::{self, Scratch};
-use crate::{AgentSpec, Cancel, Error, Gap, GraderSpec, Joiner, Needs, PROGRAM_FOLDER, Placement};
+use crate::{AgentSpec, Cancel, Error, Gap, GraderSpec, Joiner, Limits, Needs, PROGRAM_FOLDER, Placement};
 
 /// On the agent's side these are mount points too: removing or renaming a plain folder would take the grader's mounts
 /// with it.
@@ -71,8 +71,6 @@ impl Remote {
     }
 
     pub(crate) fn agent(&self, spec: &AgentSpec<'_>, tools: Tools<'_>) -> Result<Sandbox, Error> {
-        let container =
-            |role, image: &str, limits| Container { role, image: image.into(), limits, volumes: Vec::new() };
         let (role, grader) = match spec.joiner {
             Joiner::None => (Role::Agent, None),
             Joiner::Shared => (Role::WatchedAgent, Some(container(Role::SharedGrader, spec.root.name, spec.limits))),
@@ -121,8 +119,7 @@ impl Remote {
                 (joined(agent, Role::Grader, Some(root.name))?, Member::Grader)
             }
             Placement::Apart { root, network_of: None } => {
-                let main =
-                    Container { role: Role::Grader, image: root.name.into(), limits: spec.limits, volumes: Vec::new() };
+                let main = container(Role::Grader, root.name, spec.limits);
                 let request = GroupRequest {
                     main,
                     grader: None,
@@ -155,6 +152,12 @@ impl Remote {
             join().doing("give the grader the agent's files")
         })
     }
+}
+
+fn container(role: Role, image: &str, limits: Limits) -> Container {
+    // On a mount of its own, no other user can move or link one of root's files into the verdict's folder.
+    let volumes = if matches!(role, Role::Grader | Role::SharedGrader) { vec!["/logs/verifier"] } else { Vec::new() };
+    Container { role, image: image.into(), limits, volumes }
 }
 
 /// The agent's group, if it was made with this grader in it.

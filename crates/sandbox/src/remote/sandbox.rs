@@ -64,6 +64,10 @@ impl Sandbox {
         (self.member == Member::Grader).then(|| (&*self.site.main, self.site.shares_files()))
     }
 
+    pub(crate) fn is_shared_grader(&self) -> bool {
+        self.agent().is_some_and(|(_, shares_files)| shares_files)
+    }
+
     fn is_grader(&self) -> bool {
         self.member == Member::Grader || self.site.request().main.role == Role::Grader
     }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sealrun_guest::link::broken;
-use sealrun_guest::message::{Ended, Flow, Launch, Mode, Request, ToGuest};
+use sealrun_guest::message::{Ended, Flow, Launch, Mode, Piece, Request, Status, ToGuest};
 
 use super::Sandbox;
 use super::peer::{Call, Peer};
 use crate::error::{Doing, Error};
 use crate::terminal::{RawMode, relay};
-use crate::{Cancel, Capture, Command, Ending, Leash};
+use crate::{Cancel, Capture, Command, Ending, GraderEnding, Leash};
 
 const ACTION: &str = "run a command in the sandbox";
 const SIGPIPE: i32 = 13;
@@ -20,6 +20,33 @@ impl Sandbox {
     pub(crate) fn run_leashed(
         &self,
         command: &Command,
+        leash: Leash<'_>,
+        output: &Capture,
+        cancel: &Cancel,
+    ) -> Result<Ending, Error> {
+        self.run(command, Mode::Run { spares_background: command.spares_background }, leash, output, cancel)
+    }
+
+    pub(crate) fn run_grader(
+        &self,
+        command: &Command,
+        output: &Capture,
+        cancel: &Cancel,
+    ) -> Result<GraderEnding, Error> {
+        let ending = self.run(command, Mode::Grade, Leash { input: &[], stop: &|| false }, output, cancel)?;
+        let mut take = output.pieces();
+        let foreign = self.peer()?.ask_for(Request::FinishGrading, &mut |piece| {
+            let Piece::Data { offset, bytes } = piece else { return Err(broken("it sent what was not asked for")) };
+            take(offset, &bytes.0);
+            Ok(())
+        });
+        Ok(GraderEnding { ending, foreign: foreign.doing("read the grader's output")? })
+    }
+
+    fn run(
+        &self,
+        command: &Command,
+        mode: Mode,
         leash: Leash<'_>,
         output: &Capture,
         cancel: &Cancel,
@@ -34,7 +61,7 @@ impl Sandbox {
             let (outlet, input) = (peer.outlet(call.id), leash.input.to_vec());
             std::thread::spawn(move || outlet.invited().map(|mut outlet| outlet.write_all(&input)));
         }
-        launch(&mut call, command, Mode::Run, !leash.input.is_empty())?;
+        launch(&mut call, command, mode, !leash.input.is_empty())?;
         let mut stopped = false;
         let ending = loop {
             if let Some(ending) = poll(peer, &mut call, command, cancel)? {
@@ -49,11 +76,16 @@ impl Sandbox {
         Ok(ending)
     }
 
-    pub(crate) fn spawn(&self, command: &Command, output: &Capture) -> Result<(), Error> {
+    pub(crate) fn entry_point_ending(&self) -> Result<Option<Ending>, Error> {
+        let status: Status = self.peer()?.ask(Request::Status).doing("ask after the entry point")?;
+        Ok(status.entry_point.map(Ending::from_status))
+    }
+
+    pub(crate) fn start_entry_point(&self, command: &Command, output: &Capture) -> Result<(), Error> {
         let peer = self.peer()?;
         let mut call = peer.call();
         peer.channels.capture(call.id, output);
-        launch(&mut call, command, Mode::Spawn, false)?;
+        launch(&mut call, command, Mode::EntryPoint, false)?;
         while poll(peer, &mut call, command, &Cancel::default())?.is_none() {}
         Ok(())
     }

@@ -6,15 +6,16 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal};
 use sealrun_sandbox::provider::Outbound;
 use sealrun_sandbox::{
-    AgentSpec, Baseline, Budget, Command, Ending, Error, GraderSpec, Joiner, Limits, Placement, Sandbox,
+    AgentSpec, Baseline, Budget, Cancel, Command, Ending, Error, GraderSpec, Joiner, Limits, Placement, Root, Sandbox,
 };
 
 use crate::Outcome;
 use crate::link::wait_until;
-use crate::world::{World, script};
+use crate::world::{World, install_from_host, processes_with, script};
 
 crate::cases![
     a_shared_grader_starts_whatever_the_agent_did_to_the_files,
+    a_stuck_runtime_is_cancelled_and_killed,
     a_command_cannot_starve_or_limit_the_first_process,
     a_process_that_stops_all_others_does_not_hang_the_sandbox,
     a_first_process_killed_from_outside_is_never_a_memory_kill,
@@ -53,14 +54,37 @@ fn a_shared_grader_starts_whatever_the_agent_did_to_the_files(world: &World) -> 
     Ok(())
 }
 
+fn a_stuck_runtime_is_cancelled_and_killed(world: &World) -> Outcome {
+    if !world.is_local() {
+        return Err(crate::OTHER_BACKEND);
+    }
+    // runc reads this file of the image, and a FIFO blocks it.
+    let layer = world.folder();
+    let fifo = layer.join("etc/passwd");
+    std::fs::create_dir(layer.join("etc")).unwrap();
+    rustix::fs::mknodat(rustix::fs::CWD, &fifo, rustix::fs::FileType::Fifo, 0o644.into(), 0).unwrap();
+    let layers = [world.root().layers, &[layer]].concat();
+    let home = world.folder();
+    let cancel = Cancel::default();
+    let backend = world.another_local_backend(&home).cancelled_by(&cancel);
+    let mut sandbox = backend.agent(&AgentSpec { root: Root { layers: &layers, name: "" }, ..world.spec() }).unwrap();
+    let of_runtime = home.to_str().unwrap();
+    let mut children = Vec::new();
+    wait_until(|| {
+        children = pids_with(of_runtime).into_iter().flat_map(sealrun_init::processes::descendants).collect();
+        children.iter().any(|child| Path::new(&format!("/proc/{child}/root/app/kept")).exists())
+    });
+    cancel.cancel();
+    assert!(matches!(sandbox.wait_until_up(), Err(Error::Cancelled)));
+    drop(sandbox);
+    assert_eq!(processes_with(of_runtime), [""; 0]);
+    assert!(children.iter().all(|child| !Path::new(&format!("/proc/{child}/root")).exists()));
+    Ok(())
+}
+
 fn a_command_cannot_starve_or_limit_the_first_process(world: &World) -> Outcome {
     let mut sandbox = world.agent();
-    // BusyBox has no `prlimit`, so the host's comes along with its libraries.
-    let libraries = std::process::Command::new("ldd").arg("/usr/bin/prlimit").output().unwrap().stdout;
-    let libraries = String::from_utf8(libraries).unwrap();
-    for path in libraries.split_whitespace().filter(|word| word.starts_with('/')).chain(["/usr/bin/prlimit"]) {
-        sandbox.files().write(path, &std::fs::read(path).unwrap(), 0o755).unwrap();
-    }
+    install_from_host(&sandbox, "/usr/bin/prlimit");
     let text = "/usr/bin/prlimit --nofile=9:9 true && for p in $(ls /proc/1/task); do
             /usr/bin/prlimit --pid $p --nofile=0:0 --cpu=0:0 && exit 1; renice -n 19 -p $p && exit 1
             for signal in $(seq 64); do kill -$signal $p; kill -$signal $p; done
@@ -73,7 +97,9 @@ fn a_command_cannot_starve_or_limit_the_first_process(world: &World) -> Outcome 
 fn a_process_that_stops_all_others_does_not_hang_the_sandbox(world: &World) -> Outcome {
     let mut sandbox = world.agent();
     let brief = |text| Command { timeout: Some(Duration::from_millis(200)), ..script(text) };
-    sandbox.spawn(&script("while :; do kill -STOP -1; done 2>&-"), &world.capture()).unwrap();
+    let stopper = "(until [ -e /tmp/go ]; do usleep 1000; done; while :; do kill -STOP -1; done) 2>&- &";
+    world.sh(&mut sandbox, stopper);
+    sandbox.files().write("/tmp/go", b"", 0o644).unwrap();
     wait_until(|| world.try_run(&mut sandbox, &brief("usleep 50000")).unwrap().0 == Ending::TimedOut);
     sandbox.kill_processes().unwrap();
     assert_eq!(world.sh(&mut sandbox, "echo alive"), "alive");
@@ -90,12 +116,10 @@ fn pids_with(text: &str) -> Vec<i32> {
     pids.filter(has_text).collect()
 }
 
-/// The sandbox's first process, found as the parent of a command that only this call starts.
+/// The sandbox's first process, found as the parent of an orphan that only this call starts.
 fn first_process(world: &World, sandbox: &mut Sandbox) -> Pid {
     let marker = world.folder().display().to_string();
-    world.sh(sandbox, "mkfifo /tmp/hold");
-    sandbox.spawn(&script(&format!("read -r _ < /tmp/hold; : {marker}")), &world.capture()).unwrap();
-    wait_until(|| !pids_with(&marker).is_empty());
+    world.sh(sandbox, &format!("mkfifo /tmp/hold; (read -r _ < /tmp/hold; : {marker}) &"));
     let status = std::fs::read_to_string(format!("/proc/{}/status", pids_with(&marker)[0])).unwrap();
     let parent = status.lines().find_map(|line| line.strip_prefix("PPid:")).unwrap();
     Pid::from_raw(parent.trim().parse().unwrap()).unwrap()

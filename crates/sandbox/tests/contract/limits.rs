@@ -1,6 +1,6 @@
 //! Each limit holds, or the back end says beforehand that it will not.
 
-use sealrun_sandbox::{Ending, Limits, Placement};
+use sealrun_sandbox::{Ending, GraderSpec, Limits, Placement, provider::Outbound};
 
 use crate::Outcome;
 use crate::world::{World, script};
@@ -11,6 +11,7 @@ crate::cases![
     the_process_limit_holds,
     the_cpu_limit_is_set,
     the_storage_limit_stops_the_command_and_leaves_room_for_a_grader,
+    a_graders_own_folders_count_as_storage,
 ];
 
 fn the_memory_limit_kills_and_is_reported(world: &World) -> Outcome {
@@ -62,11 +63,25 @@ fn the_cpu_limit_is_set(world: &World) -> Outcome {
 
 fn the_storage_limit_stops_the_command_and_leaves_room_for_a_grader(world: &World) -> Outcome {
     let endless = "i=0; while :; do dd if=/dev/zero of=/tmp/$((i=i+1)) bs=1M count=1; done";
-    for text in ["cat /dev/zero > /tmp/big", endless] {
+    for text in ["cat /dev/zero > /tmp/big", endless, "exec > /tmp/gone; rm /tmp/gone; cat /dev/zero"] {
         let mut sandbox = world.limited(Limits { storage_bytes: 20 << 20, ..Limits::default() });
         assert_eq!(world.try_run(&mut sandbox, &script(text)).unwrap().0, Ending::StorageFull, "{text}");
         assert_eq!(sandbox.processes().unwrap(), 0);
         world.sh(&mut world.grader(Placement::Inside(&mut sandbox)), "seq 100000 > /tmp/report");
+    }
+    Ok(())
+}
+
+fn a_graders_own_folders_count_as_storage(world: &World) -> Outcome {
+    let limits = Limits { storage_bytes: 20 << 20, ..Limits::default() };
+    for folder in ["/logs/verifier", "/tests"] {
+        let mut agent = world.limited(limits);
+        let tests = world.folder();
+        let placement = Placement::Inside(&mut agent);
+        let spec = GraderSpec { placement, tests: Some(&tests), limits, outbound: Outbound::Never, services: None };
+        let mut grader = world.backend.grader(spec).unwrap();
+        let text = format!("while :; do dd if=/dev/zero of={folder}/$((n=n+1)) bs=1M count=30; sleep 1; done");
+        assert_eq!(world.try_run(&mut grader, &script(&text)).unwrap().0, Ending::StorageFull, "{folder}");
     }
     Ok(())
 }

@@ -6,6 +6,7 @@ mod commands;
 mod damage;
 mod files;
 mod grading;
+mod harbor;
 mod ids;
 mod isolation;
 mod kubernetes;
@@ -41,6 +42,7 @@ fn main() -> ExitCode {
         damage::CASES,
         files::CASES,
         grading::CASES,
+        harbor::CASES,
         ids::CASES,
         isolation::CASES,
         limits::CASES,

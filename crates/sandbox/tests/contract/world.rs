@@ -22,6 +22,7 @@ pub(crate) struct World {
     /// This process's, on `local`.
     pub(crate) privilege: Option<Privilege>,
     pub(crate) backend: Backend,
+    host: Option<Host>,
     provider: Option<Arc<dyn Provider>>,
     layers: Vec<PathBuf>,
     image_name: String,
@@ -71,7 +72,7 @@ impl World {
             (Backend::remote(provider.clone(), home.path(), Cancel::default()).unwrap(), Some(provider), image_name)
         };
         let privilege = host.as_ref().map(|host| host.privilege);
-        Self { privilege, backend, provider, layers: vec![image], image_name, home }
+        Self { privilege, host, backend, provider, layers: vec![image], image_name, home }
     }
 
     pub(crate) fn is_local(&self) -> bool {
@@ -99,6 +100,10 @@ impl World {
 
     pub(crate) fn capture(&self) -> Capture {
         Capture::create(&self.folder().join("log")).unwrap()
+    }
+
+    pub(crate) fn another_local_backend(&self, home: &Path) -> Backend {
+        Backend::local(self.host.as_ref().unwrap(), home).unwrap()
     }
 
     pub(crate) fn limited(&self, limits: Limits) -> Sandbox {
@@ -159,6 +164,16 @@ pub(crate) fn script(text: &str) -> Command {
         workdir: "/".into(),
         user: sealrun_sandbox::User::root(),
         timeout: Some(Duration::from_secs(120)),
+        spares_background: false,
+    }
+}
+
+/// Copies in a program that `BusyBox` lacks, with its libraries.
+pub(crate) fn install_from_host(sandbox: &Sandbox, program: &str) {
+    let libraries = std::process::Command::new("ldd").arg(program).output().unwrap().stdout;
+    let libraries = String::from_utf8(libraries).unwrap();
+    for path in libraries.split_whitespace().filter(|word| word.starts_with('/')).chain([program]) {
+        sandbox.files().write(path, &std::fs::read(path).unwrap(), 0o755).unwrap();
     }
 }
 

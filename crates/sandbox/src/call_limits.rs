@@ -13,6 +13,21 @@ pub(crate) fn keep_limits_private(profile: &mut Value) {
     replace_rule(profile, "prlimit64", [allow_if_zero(0), allow_if_zero(2)]);
 }
 
+/// Refuses to allocate more than the storage limit in one call, which would fill the disk before anybody looked.
+pub(crate) fn cap_allocation(profile: &mut Value, storage_bytes: u64) {
+    const ENOSPC: u32 = 28;
+    const PUNCH_HOLE: u64 = 2;
+    let punches =
+        |answer: u64| json!({"index": 1, "value": PUNCH_HOLE, "valueTwo": answer, "op": "SCMP_CMP_MASKED_EQ"});
+    // Some engines read numbers as signed.
+    let length = |op: &str| json!({"index": 3, "value": storage_bytes.min(1 << 52), "op": op});
+    let allow = |conditions: Value| json!({"names": ["fallocate"], "action": "SCMP_ACT_ALLOW", "args": conditions});
+    let too_long = json!([punches(0), length("SCMP_CMP_GT")]);
+    let refuse = json!({"names": ["fallocate"], "action": "SCMP_ACT_ERRNO", "errnoRet": ENOSPC, "args": too_long});
+    let rules = [allow(json!([punches(PUNCH_HOLE)])), allow(json!([punches(0), length("SCMP_CMP_LE")])), refuse];
+    replace_rule(profile, "fallocate", rules);
+}
+
 fn replace_rule(profile: &mut Value, call: &str, replacements: impl IntoIterator<Item = Value>) {
     let rules = profile["syscalls"].as_array_mut().expect("the profile has rules");
     for names in rules.iter_mut().filter_map(|rule| rule["names"].as_array_mut()) {
