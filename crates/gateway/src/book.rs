@@ -5,7 +5,9 @@ use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
 use crate::lease::Trial;
-use crate::{Ending, Usage, lock};
+use crate::relay::ModelRequest;
+use crate::sender::{ProgramTurns, Sender};
+use crate::{Ending, ProgramEnd, Usage, lock};
 
 /// Tokens and cost are known only after a call, so under a limit on either this bounds the overshoot.
 const MAX_CALLS_AT_ONCE: u64 = 16;
@@ -19,22 +21,29 @@ pub(crate) struct Book {
     pub(crate) ending: Option<Ending>,
     pub(crate) listeners: Vec<Box<dyn FnOnce() + Send>>,
     pub(crate) refusals: Vec<String>,
-    /// The latest refusal, unless the model has answered since.
+    /// The latest refusal before the model could act, unless the model has answered since.
     pub(crate) last_refusal: Option<String>,
     /// The ids that the provider gave this trial, and which it may refer to.
     pub(crate) own_ids: HashSet<String>,
     /// The time between faults and the calls that recovered from them.
     pub(crate) lost: Duration,
+    pub(crate) program_turns: ProgramTurns,
+    /// The name under which a program that renames its model asks for it.
+    pub(crate) model_alias: Option<String>,
+    pub(crate) first_answered: Option<ModelRequest>,
     opened: Instant,
     last_answer: Option<Instant>,
-    /// When each call in flight last heard from the provider.
-    flights: HashMap<u64, Instant>,
+    /// Each call in flight, with when it last heard from the provider.
+    flights: HashMap<u64, (Instant, ModelRequest)>,
     /// Requests that are yet to be booked and recorded, let through or not.
     visits: usize,
     admitted: u64,
     /// The calls in flight that `charged` does not count yet.
     pending: u64,
+    /// Of the program's own requests.
     trouble: Option<Trouble>,
+    /// Of requests that a command may have sent. It proves nothing by itself.
+    doubt: Option<Trouble>,
 }
 
 /// Faults that no call has yet recovered from.
@@ -42,12 +51,32 @@ struct Trouble {
     first: Instant,
     last: Instant,
     count: u32,
-    reason: String,
+    latest: Failure,
+}
+
+pub(crate) struct Failure {
+    pub(crate) request: ModelRequest,
+    pub(crate) reason: String,
+    /// The provider found fault with the request, so that trying again would not help.
+    pub(crate) is_rejection: bool,
+}
+
+impl Failure {
+    /// Whether it needs no experiment to show that the model did not stage it.
+    pub(crate) fn is_genuine(&self, end: ProgramEnd) -> bool {
+        match (self.request.origin.sender, end) {
+            (Sender::Program, _) | (Sender::LikelyProgram, ProgramEnd::Exited) | (_, ProgramEnd::Cancelled) => true,
+            // A program waits out an outage, but gives up at once on a rejection that was its own.
+            (Sender::LikelyProgram, ProgramEnd::Running) => !self.is_rejection,
+            (Sender::LikelyProgram, ProgramEnd::Killed) | (Sender::Unknown, _) => false,
+        }
+    }
 }
 
 /// A call that has been let through. It holds a place under the limits on calls until it is dropped.
 pub(crate) struct Flight<'a> {
     trial: &'a Trial,
+    request: ModelRequest,
     number: u64,
     started: Instant,
     is_pending: bool,
@@ -67,6 +96,9 @@ impl Book {
             last_refusal: None,
             own_ids: HashSet::new(),
             lost: Duration::ZERO,
+            program_turns: ProgramTurns::default(),
+            model_alias: None,
+            first_answered: None,
             opened: Instant::now(),
             last_answer: None,
             flights: HashMap::new(),
@@ -74,6 +106,7 @@ impl Book {
             admitted: 0,
             pending: 0,
             trouble: None,
+            doubt: None,
         }
     }
 
@@ -83,7 +116,10 @@ impl Book {
 
     /// The gateway turned a request down.
     pub(crate) fn refuse(&mut self, reason: &str) {
-        self.last_refusal = Some(reason.to_owned());
+        // Once the model has acted, it may have brought the refusal about.
+        if !self.program_turns.model_has_acted() {
+            self.last_refusal = Some(reason.to_owned());
+        }
         self.note_refusal(reason);
     }
 
@@ -93,19 +129,28 @@ impl Book {
         }
     }
 
-    pub(crate) fn close(&mut self, stall: Duration) -> Ending {
+    /// Ends the lease. If nothing else had ended it, returns the failure that no later call recovered from.
+    pub(crate) fn close(&mut self, stall: Duration) -> Option<Failure> {
         self.listeners.clear();
-        // An agent that timed out while it waited for a provider that hung has not failed.
-        let silence =
-            self.flights.values().copied().max().map(|heard| self.last_answer.unwrap_or(heard).max(heard).elapsed());
-        self.lost += silence.filter(|&silence| silence >= stall).unwrap_or_default();
-        let stalled = silence
-            .filter(|&silence| silence * 2 > self.opened.elapsed() && (silence >= stall || self.last_answer.is_none()))
-            .map(|silence| {
-                format!("the provider had sent nothing for {:.0} s when the trial ended", silence.as_secs_f64())
-            });
-        let outage = self.trouble.take().map(|trouble| trouble.reason).or(stalled);
-        self.ending.get_or_insert(outage.map_or(Ending::Fine, Ending::Outage)).clone()
+        let stalled = self.stalled(stall);
+        if self.ending.is_some() {
+            return None;
+        }
+        self.ending = Some(Ending::Fine);
+        let (trouble, doubt) = (self.trouble.take(), self.doubt.take());
+        trouble.map(|trouble| trouble.latest).or(stalled).or(doubt.map(|doubt| doubt.latest))
+    }
+
+    /// An agent that timed out while it waited for a provider that hung has not failed.
+    fn stalled(&mut self, stall: Duration) -> Option<Failure> {
+        let (heard, request) = self.flights.values().max_by_key(|(heard, _)| *heard)?;
+        let silence = self.last_answer.unwrap_or(*heard).max(*heard).elapsed();
+        if silence >= stall && request.origin.sender != Sender::Unknown {
+            self.lost += silence;
+        }
+        let is_stalled = silence * 2 > self.opened.elapsed() && (silence >= stall || self.last_answer.is_none());
+        let reason = format!("the provider had sent nothing for {:.0} s when the trial ended", silence.as_secs_f64());
+        is_stalled.then(|| Failure { request: request.clone(), reason, is_rejection: false })
     }
 }
 
@@ -116,7 +161,7 @@ impl Trial {
     }
 
     /// Lets a call through, or ends the lease.
-    pub(crate) fn admit(&self) -> Result<Flight<'_>, Ending> {
+    pub(crate) fn admit(&self, request: &ModelRequest) -> Result<Flight<'_>, Ending> {
         let limits = [self.terms.limits, self.run.settings.run_limits];
         let is_metered = limits.iter().any(|limits| limits.tokens.is_some() || limits.cost_usd.is_some());
         let is_crowded = |book: &mut Book| is_metered && book.pending >= MAX_CALLS_AT_ONCE && book.ending.is_none();
@@ -138,14 +183,16 @@ impl Trial {
         book.pending += 1;
         book.admitted += 1;
         let (number, started) = (book.admitted, Instant::now());
-        book.flights.insert(number, started);
-        Ok(Flight { trial: self, number, started, is_pending: true })
+        book.flights.insert(number, (started, request.clone()));
+        Ok(Flight { trial: self, request: request.clone(), number, started, is_pending: true })
     }
 }
 
 impl Flight<'_> {
     pub(crate) fn heard(&self) {
-        lock(&self.trial.book).flights.insert(self.number, Instant::now());
+        if let Some((heard, _)) = lock(&self.trial.book).flights.get_mut(&self.number) {
+            *heard = Instant::now();
+        }
     }
 
     /// Books what an attempt used, and returns the trial's total.
@@ -164,27 +211,40 @@ impl Flight<'_> {
         book.usage.clone()
     }
 
-    /// The provider worked, if only to say that the request was wrong.
+    /// The provider worked, if only to say that the conversation cannot go on.
     pub(crate) fn served(&self) {
         let mut book = lock(&self.trial.book);
         (book.last_answer, book.last_refusal) = (Some(Instant::now()), None);
         // A call that was already under way, such as one for a title, is no recovery from another's fault.
         if let Some(trouble) = book.trouble.take_if(|trouble| trouble.last <= self.started) {
             book.lost += self.started - trouble.first;
+        } else if let Some(doubt) = &book.doubt
+            && doubt.latest.request.request.body == self.request.request.body
+        {
+            // The same request failed before, so it was not bound to.
+            let waited = self.started.saturating_duration_since(doubt.first);
+            book.lost += waited;
         }
+        book.doubt.take_if(|doubt| doubt.last <= self.started);
     }
 
     /// The provider failed. `is_abandoned` says that the agent no longer waits for this call.
-    pub(crate) fn failed(&self, reason: &str, is_abandoned: bool) {
+    pub(crate) fn failed(&self, reason: &str, is_rejection: bool, is_abandoned: bool) {
         let mut book = lock(&self.trial.book);
         if is_abandoned && book.last_answer > Some(self.started) {
             return;
         }
         let now = Instant::now();
-        let (first, count) = book.trouble.as_ref().map_or((now, 1), |trouble| (trouble.first, trouble.count + 1));
-        book.trouble = Some(Trouble { first, last: now, count, reason: reason.to_owned() });
+        let latest = Failure { request: self.request.clone(), reason: reason.to_owned(), is_rejection };
+        let is_doubtful = !latest.is_genuine(ProgramEnd::Running);
+        let slot = if is_doubtful { &mut book.doubt } else { &mut book.trouble };
+        let is_same_request = |trouble: &Trouble| trouble.latest.request.request.body == self.request.request.body;
+        let earlier = slot.take().filter(|trouble| !is_doubtful || is_same_request(trouble));
+        let (first, count) = earlier.map_or((now, 1), |trouble| (trouble.first, trouble.count + 1));
+        *slot = Some(Trouble { first, last: now, count, latest });
         drop(book);
-        if now - first >= self.trial.run.settings.patience.outage || count >= MAX_FAULTS_IN_A_ROW {
+        let has_lasted = now - first >= self.trial.run.settings.patience.outage || count >= MAX_FAULTS_IN_A_ROW;
+        if has_lasted && !is_doubtful {
             self.trial.end(Ending::Outage(reason.to_owned()));
         }
     }

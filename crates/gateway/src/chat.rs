@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use crate::fault::Cause;
 use crate::http::Headers;
 use crate::json::{items, list, slot};
 use crate::lease::Trial;
 use crate::relay::{Caller, Reply, Request, relay};
 use crate::route::Route;
-use crate::wire::{Answer, Said, Wire};
+use crate::wire::{Said, Stop, Wire};
 use crate::{Lease, Model, excerpt, fault, lock};
 
 const TOOL: &str = "shell";
@@ -22,7 +23,6 @@ const MAX_MISUSES_IN_A_ROW: usize = 5;
 const RETRIES: u32 = 7;
 /// Anthropic requires a limit, and every current model allows this one.
 const MAX_OUTPUT_TOKENS: u32 = 16_000;
-const OUTPUT_LIMITS: [&str; 4] = ["length", "max_tokens", "max_output_tokens", "MAX_TOKENS"];
 const POLL: Duration = Duration::from_millis(20);
 
 pub struct Chat {
@@ -59,7 +59,7 @@ pub struct ShellCall {
 pub enum ChatError {
     #[error("the agent was stopped")]
     Stopped,
-    /// The model brought it about, or the lease is over.
+    /// The model may have brought it about, or the lease is over.
     #[error("{0}")]
     Failed(String),
     /// This agent writes its own requests, so one that fails for any other reason says nothing about the model.
@@ -75,32 +75,45 @@ impl Chat {
         let schema = json!({"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]});
         let function = json!({"name": TOOL, "description": ABOUT_TOOL, "parameters": schema});
         let user = json!({"role": "user", "content": instruction});
-        let request = match wire {
+        let mut request = match wire {
             Wire::Messages => json!({"model": model.name, "max_tokens": MAX_OUTPUT_TOKENS, "system": system,
                 "cache_control": {"type": "ephemeral"}, "messages": [user],
                 "tools": [{"name": TOOL, "description": ABOUT_TOOL, "input_schema": schema}]}),
             Wire::Chat => json!({"model": model.name, "messages": [{"role": "system", "content": system}, user],
                 "tools": [{"type": "function", "function": function}]}),
             Wire::Responses => json!({"model": model.name, "instructions": system, "input": [user], "store": false,
-                "include": ["reasoning.encrypted_content"],
                 "tools": [{"type": "function", "name": TOOL, "description": ABOUT_TOOL, "parameters": schema}]}),
             Wire::Gemini => json!({"systemInstruction": {"parts": [{"text": system}]},
                 "contents": [{"role": "user", "parts": [{"text": instruction}]}],
                 "tools": [{"functionDeclarations": [function]}]}),
         };
+        if wire == Wire::Responses && !lock(&trial.run.book).without_reasoning.contains(model) {
+            request["include"] = json!(["reasoning.encrypted_content"]);
+        }
         Self { trial, model: model.clone(), wire, request, open: Vec::new() }
     }
 
-    /// The model's next turn. `stop` is asked every 20 ms. A provider's faults are retried, and a call that is not a
-    /// shell command is answered with an error.
+    /// The model's next turn. `stop` is asked every 20 ms. A provider's faults are retried, an unusable answer is
+    /// asked for again, and a call that is not a shell command is answered with an error.
     pub fn ask(&mut self, stop: &dyn Fn() -> bool) -> Result<Turn, ChatError> {
         for _ in 0..MAX_MISUSES_IN_A_ROW {
             self.add_results();
-            let body = self.fetch(stop)?;
-            let Answer { said: Said { text, calls, .. }, stop_reason, .. } = self.wire.answer(&body);
-            if calls.is_empty() && stop_reason.is_some_and(|reason| OUTPUT_LIMITS.contains(&reason.as_str())) {
-                return Err(ChatError::Failed("the model's last answer was cut at its limit on output".into()));
+            let Some(body) = self.fetch(stop)? else { continue };
+            let answer = self.wire.answer(&body);
+            if answer.said.calls.is_empty() {
+                match answer.stop() {
+                    Stop::Finished => {}
+                    Stop::Unusable => continue,
+                    Stop::OutputLimit => {
+                        return Err(ChatError::Failed("the model's last answer was cut at its limit on output".into()));
+                    }
+                    Stop::Declined => {
+                        let reason = excerpt(&answer.stop_reason.unwrap_or_default());
+                        return Err(ChatError::Failed(format!("the model's last answer was withheld: {reason}")));
+                    }
+                }
             }
+            let Said { text, calls, .. } = answer.said;
             self.add_turn(&body);
             let mut turn = Turn { text, calls: Vec::new() };
             for (index, call) in calls.into_iter().enumerate() {
@@ -114,7 +127,7 @@ impl Chat {
                 return Ok(turn);
             }
         }
-        Err(ChatError::Failed(format!("the model misused its tool {MAX_MISUSES_IN_A_ROW} times in a row")))
+        Err(ChatError::Failed(format!("the model misused its tool, or said nothing, {MAX_MISUSES_IN_A_ROW} times in a row")))
     }
 
     /// Gives the output of one of the last turn's calls.
@@ -169,26 +182,36 @@ impl Chat {
         }
     }
 
-    fn fetch(&self, stop: &dyn Fn() -> bool) -> Result<Value, ChatError> {
+    /// The body of the next answer, or `None` if the server could not parse the model's tool call.
+    fn fetch(&mut self, stop: &dyn Fn() -> bool) -> Result<Option<Value>, ChatError> {
         let mut retries = 0;
         loop {
             let reply = self.call(stop)?;
-            let body: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
+            let body: Value =
+ serde_json::from_slice(&reply.body).unwrap_or_else(|_| String::from_utf8_lossy(&reply.body).into());
             let status = match reply.status {
-                200 if body.is_object() && body["error"].is_null() => return Ok(body),
+                200 if body.is_object() && body["error"].is_null() => return Ok(Some(body)),
                 200 => fault::status_of(&body["error"]),
                 status => status,
             };
+            let error = fault::error_in(&body);
+            let cause = fault::cause(status, error, true);
+            if cause == Cause::MalformedCall {
+                return Ok(None);
+            }
+            if status == 400 && fault::refuses_encrypted_reasoning(error) && self.stop_asking_for_reasoning() {
+                continue;
+            }
             let header = |name| reply.headers.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str());
             if retries == RETRIES
                 || header("x-should-retry") == Some("false")
-                || !matches!(status, 408 | 409 | 429 | 500..)
+                || !fault::may_pass(status)
             {
-                let error = fault::error_in(&body);
                 let message = fault::message(error).unwrap_or("no reason given");
                 let why = format!("the model call failed with {status}: {}", excerpt(message));
-                let is_over = lock(&self.trial.book).ending.is_some();
-                let is_settled = is_over || fault::is_about_the_conversation(status, error);
+                let book = lock(&self.trial.book);
+                let is_for_the_lease = book.ending.is_some() || book.program_turns.last_call_is_malformed();
+                let is_settled = is_for_the_lease || cause == Cause::Conversation;
                 return Err(if is_settled { ChatError::Failed(why) } else { ChatError::Fault(why) });
             }
             let asked = header("retry-after").and_then(|seconds| seconds.parse::<u16>().ok());
@@ -203,6 +226,17 @@ impl Chat {
         }
     }
 
+    /// Says whether the request did ask for it.
+    fn stop_asking_for_reasoning(&mut self) -> bool {
+        // Once the model has answered, the error is about the reasoning that it sent, and not about being asked.
+        let is_first_turn = self.conversation().len() == 1;
+        let did_ask = is_first_turn && self.request.as_object_mut().and_then(|fields| fields.remove("include")).is_some();
+        if did_ask {
+            lock(&self.trial.run.book).without_reasoning.insert(self.model.clone());
+        }
+        did_ask
+    }
+
     fn call(&self, stop: &dyn Fn() -> bool) -> Result<Reply, ChatError> {
         let target = match self.wire {
             Wire::Messages => "/v1/messages".to_owned(),
@@ -212,10 +246,10 @@ impl Chat {
         };
         let route = Route::parse(&target).ok_or_else(|| ChatError::Fault(format!("there is no route for {target}")))?;
         let version = (self.wire == Wire::Messages).then(|| ("anthropic-version".to_owned(), "2023-06-01".to_owned()));
-        let request = Request { route, headers: version.into_iter().collect(), body: self.request.to_string().into() };
+        let request = Request { route, headers: version.into_iter().collect(), body: self.request.to_string().into(), is_built_in: true };
         let (trial, (sender, receiver)) = (Arc::clone(&self.trial), mpsc::channel());
         thread::Builder::new()
-            .spawn(move || _ = sender.send(relay(&trial, &request, &mut Unstreamed)))
+            .spawn(move || _ = sender.send(relay(&trial, request, &mut Unstreamed)))
             .map_err(|error| ChatError::Fault(format!("cannot start a thread: {error}")))?;
         while !stop() {
             match receiver.recv_timeout(POLL) {

@@ -24,7 +24,7 @@ pub(crate) fn serve(trial: &Trial, stream: &TcpStream) -> io::Result<()> {
             }
         };
         let mut socket = Socket { stream, is_broken: false, is_whole: false };
-        match relay::relay(trial, &request, &mut socket) {
+        match relay::relay(trial, request, &mut socket) {
             Some(reply) => http::respond(stream, reply.status, &reply.headers, &reply.body)?,
             // The client sees a cut stream as the gateway did: with no last chunk.
             None if socket.is_broken || !socket.is_whole => return Ok(()),
@@ -57,7 +57,7 @@ fn read(trial: &Trial, connection: &mut Connection<'_>, room: &mut Room<'_>) -> 
         return Err(Some(refuse(415, "a compressed request cannot be checked; send it plain")));
     }
     let body = connection.body(&head, room).map_err(unreadable)?;
-    Ok((Request { route, headers: head.headers, body }, head.keep_alive))
+    Ok((Request { route, headers: head.headers, body, is_built_in: false }, head.keep_alive))
 }
 
 fn has_token(head: &Head, token: &str) -> bool {

@@ -92,6 +92,8 @@ pub(crate) struct RunBook {
     /// Until when each model has asked to be left alone.
     pub(crate) holds: HashMap<Model, Instant>,
     pub(crate) has_answered: HashSet<(Model, Wire)>,
+    /// The models that refused to be asked for their encrypted reasoning.
+    pub(crate) without_reasoning: HashSet<Model>,
     pub(crate) trials: Vec<Weak<Trial>>,
 }
 

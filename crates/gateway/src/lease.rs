@@ -12,7 +12,7 @@ use crate::book::Book;
 use crate::gateway::Run;
 use crate::http::Server;
 use crate::trajectory::Recorder;
-use crate::{Ending, Limits, Model, Provider, Usage, front, lock};
+use crate::{Ending, Limits, Model, Provider, Usage, control, front, lock};
 
 /// Only a call that is still connecting takes any time to cut.
 const CLOSING_TIME: Duration = Duration::from_secs(2);
@@ -24,6 +24,10 @@ pub struct Terms {
     pub limits: Limits,
     /// Whether the provider may search and fetch for the agent.
     pub allow_web: bool,
+    /// The program may ask for its Gemini model under another name. The first of `models` answers all the same.
+    pub renames_model: bool,
+    /// The program carries out what its model writes as text, and not only tool calls.
+    pub acts_on_text: bool,
     /// Where to keep the trajectory, out of the agent's reach.
     pub trajectory: Option<PathBuf>,
     pub agent_name: String,
@@ -39,13 +43,26 @@ pub struct Account {
     pub ending: Ending,
     /// The first few reasons why calls were turned down, by the gateway or as the agent's own mistake.
     pub refusals: Vec<String>,
-    /// Why the gateway itself refused the agent's last request, if it did. An agent that then failed may have had no
-    /// fair chance.
+    /// Why the gateway itself refused the agent's last request, if it did so before the model could act. An agent that
+    /// then failed had no fair chance.
     pub last_refusal: Option<String>,
     /// The agent's time that went on the provider's faults, and on a long silence at the end.
     pub lost: std::time::Duration,
     /// Why the trajectory is missing or not whole.
     pub trajectory_error: Option<String>,
+}
+
+/// How the agent's program ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ProgramEnd {
+    /// By its own choice, with any exit code.
+    Exited,
+    /// It had not, when it reached one of its limits.
+    Running,
+    /// By a signal, which one of its model's commands may have sent.
+    Killed,
+    /// The trial will have no score, whoever was at fault.
+    Cancelled,
 }
 
 /// Dropping it closes it too.
@@ -125,20 +142,31 @@ impl Lease {
     }
 
     /// Cuts the calls in flight. The trajectory is final on return.
-    pub fn close(mut self) -> Account {
-        self.shut()
+    pub fn close(self) -> Account {
+        self.close_after(ProgramEnd::Exited)
     }
 
-    fn shut(&mut self) -> Account {
+    /// Like [`Self::close`]. Either may repeat two requests, to learn whose fault the last failure was.
+    pub fn close_after(mut self, end: ProgramEnd) -> Account {
+        self.shut(end)
+    }
+
+    fn shut(&mut self, end: ProgramEnd) -> Account {
         self.is_closed = true;
         let trial = &self.trial;
-        let ending = lock(&trial.book).close(trial.run.settings.patience.stall);
+        let failure = lock(&trial.book).close(trial.run.settings.patience.stall);
         trial.changed.notify_all();
         self.server = None;
         trial.clients.values().cloned().for_each(ureq::Agent::shutdown);
         let landed = trial.changed.wait_timeout_while(lock(&trial.book), CLOSING_TIME, |book| book.is_busy());
+        let ending = landed.unwrap_or_else(PoisonError::into_inner).0.ending.clone().unwrap_or(Ending::Fine);
+        let ending = match failure {
+            Some(failure) if failure.is_genuine(end) => Ending::Outage(failure.reason),
+            Some(failure) => control::settle(trial, failure),
+            None => ending,
+        };
         let (usage, refusals, last_refusal, lost) = {
-            let (book, _) = landed.unwrap_or_else(PoisonError::into_inner);
+            let book = lock(&trial.book);
             (book.usage.clone(), book.refusals.clone(), book.last_refusal.clone(), book.lost)
         };
         let trajectory_error = trial.recorder.finish(&usage, &ending).err();
@@ -149,7 +177,7 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         if !self.is_closed {
-            self.shut();
+            self.shut(ProgramEnd::Cancelled);
         }
     }
 }

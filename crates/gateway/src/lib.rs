@@ -5,6 +5,7 @@
 
 mod book;
 mod chat;
+mod control;
 mod ending;
 mod fault;
 mod front;
@@ -19,6 +20,7 @@ mod proxy;
 mod relay;
 mod route;
 mod secret;
+mod sender;
 mod trajectory;
 mod upstream;
 mod usage;
@@ -31,7 +33,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use chat::{Chat, ChatError, ShellCall, Turn};
 pub use ending::Ending;
 pub use gateway::{Gateway, GatewayError, Patience, Settings};
-pub use lease::{Account, Lease, Terms};
+pub use lease::{Account, Lease, ProgramEnd, Terms};
 pub use prices::{PriceError, Prices};
 pub use proxy::{Asked, Proxy, ProxyError};
 pub use sealrun_record::{Limits, Model, ModelError, Provider, Spent as Usage};

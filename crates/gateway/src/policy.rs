@@ -53,15 +53,15 @@ const STORED_KEYS: &[&str] = &[
 /// These hold the agent's own data, which a provider does not act on.
 const OPAQUE_KEYS: &[&str] = &["parameters", "arguments", "args", "action", "response", "inputexamples", "labels"];
 
-pub(crate) struct Policy<'a, 'b> {
+pub(crate) struct Policy<'a> {
     pub(crate) terms: &'a Terms,
     pub(crate) route: &'a Route,
-    pub(crate) own_ids: &'b HashSet<String>,
+    pub(crate) own_ids: &'a HashSet<String>,
 }
 
-impl<'a> Policy<'a, '_> {
+impl Policy<'_> {
     /// The model that the request is for, or why it is refused.
-    pub(crate) fn check(&self, body: &Value) -> Result<&'a Model, String> {
+    pub(crate) fn check(&self, body: &Value) -> Result<Model, String> {
         let object = body.as_object().ok_or("the request is not a JSON object")?;
         let model = self.model(self.route.model.as_deref().unwrap_or(text(&body["model"])))?;
         if model.name.ends_with(":online") || model.name.contains("-search-") {
@@ -71,16 +71,13 @@ impl<'a> Policy<'a, '_> {
         Ok(model)
     }
 
-    fn model(&self, name: &str) -> Result<&'a Model, String> {
+    fn model(&self, name: &str) -> Result<Model, String> {
         let asked = Model { provider: self.route.wire.provider(), name: name.to_owned() };
-        self.terms.models.iter().find(|&model| *model == asked).ok_or_else(|| {
-            let allowed: Vec<String> = self.terms.models.iter().map(Model::to_string).collect();
-            format!(
-                "the model {} is not allowed; this trial may use {}",
-                excerpt(&asked.to_string()),
-                allowed.join(", ")
-            )
-        })
+        if self.terms.models.iter().any(|model| *model == asked || without_context_size(model) == asked) {
+            return Ok(asked);
+        }
+        let allowed: Vec<String> = self.terms.models.iter().map(Model::to_string).collect();
+        Err(format!("the model {} is not allowed; this trial may use {}", excerpt(&asked.to_string()), allowed.join(", ")))
     }
 
     fn web(&self, what: &str) -> Result<(), String> {
@@ -181,6 +178,12 @@ impl<'a> Policy<'a, '_> {
         };
         judge(kind, undated(kind), LOCAL_TOOLS, WEB_TOOLS)
     }
+}
+
+/// Claude Code takes `NAME[1m]` for the model NAME with its longer context, and asks the provider for NAME.
+pub(crate) fn without_context_size(model: &Model) -> Model {
+    let name = ["[1m]", "[1M]"].iter().find_map(|size| model.name.strip_suffix(size)).unwrap_or(&model.name);
+    Model { provider: model.provider, name: name.to_owned() }
 }
 
 fn stored(what: &str) -> String {

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use sealrun_record::add_dollars;
 
 use crate::usage::Tokens;
+use crate::policy::without_context_size;
 use crate::{Model, ModelError};
 
 const MAX_FILE_MEBIBYTES: u64 = 1;
@@ -61,6 +62,7 @@ impl Prices {
 
     /// A dated name with no entry of its own has the price of the undated one.
     pub(crate) fn of(&self, model: &Model) -> Option<&Price> {
+        let model = &without_context_size(model);
         let undated = ["-########", "-####-##-##"].iter().find_map(|shape| {
             let (name, date) = model.name.split_at_checked(model.name.len().checked_sub(shape.len())?)?;
             let fits = date.bytes().zip(shape.bytes()).all(|(c, want)| c == want || want == b'#' && c.is_ascii_digit());
@@ -85,7 +87,7 @@ fn parse(text: &str) -> Result<BTreeMap<Model, Price>, String> {
         {
             return Err(format!("for {model}, `above` belongs in `long`, which needs it and holds no other `long`"));
         }
-        if prices.insert(model, price).is_some() {
+        if prices.insert(without_context_size(&model), price).is_some() {
             return Err(format!("{name:?} is there twice, in two spellings"));
         }
     }
@@ -93,8 +95,9 @@ fn parse(text: &str) -> Result<BTreeMap<Model, Price>, String> {
 }
 
 impl Price {
+    /// In dollars, with every rate multiplied by `factor`.
     #[expect(clippy::cast_precision_loss, reason = "token counts are far below 2^52")]
-    pub(crate) fn cost(&self, tokens: Tokens) -> f64 {
+    pub(crate) fn cost(&self, tokens: Tokens, factor: f64) -> f64 {
         let price = self.long.as_deref().filter(|long| long.above < Some(tokens.input)).unwrap_or(self);
         let write = price.cache_write.unwrap_or(price.input);
         let parts = [
@@ -104,7 +107,7 @@ impl Price {
             (tokens.written_for_an_hour, price.cache_write_1h.unwrap_or(write)),
             (tokens.output, price.output),
         ];
-        parts.iter().map(|(count, rate)| *count as f64 * rate.0 / 1e6).fold(0.0, add_dollars)
+        parts.iter().map(|(count, rate)| *count as f64 * rate.0 * factor / 1e6).fold(0.0, add_dollars)
     }
 }
 

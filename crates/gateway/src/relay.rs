@@ -4,6 +4,7 @@
 //! An answer is read to its end even if the agent hangs up, since the usage comes last.
 
 use std::io::Read;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -11,33 +12,31 @@ use serde_json::{Value, json};
 use ureq::http::Response;
 
 use crate::book::Flight;
-use crate::fault::{self, Blame};
+use crate::fault::{self, Cause};
+use crate::gateway::Run;
 use crate::http::Headers;
 use crate::lease::Trial;
 use crate::policy::Policy;
 use crate::route::{Purpose, Route};
+use crate::sender::{Origin, Sender};
 use crate::trajectory::{Answered, Exchange};
 use crate::upstream::Upstream;
 use crate::usage::Tokens;
-use crate::wire::{Answer, AnswerReader};
+use crate::wire::{self, Answer, AnswerReader};
 use crate::{Ending, Model, Usage, excerpt, json, lock};
 
-const MAX_ANSWER_BYTES: u64 = 128 << 20;
+pub(crate) const MAX_ANSWER_BYTES: u64 = 128 << 20;
 const MAX_ERROR_BYTES: u64 = 1 << 20;
+/// The agent is told this in place of the provider's words, which may quote a part of the key.
+const KEY_REFUSED: &str = "the provider does not accept the run's key";
 const MAX_ATTEMPTS: u32 = 4;
 /// For estimates. English prose has about four; code has fewer.
 const BYTES_PER_TOKEN: u64 = 3;
 
-/// Headers that are passed on, by how their names start. The others could choose an account, or tell of it.
-const REQUEST_HEADERS: &[&str] = &[
-    "user-agent",
-    "anthropic-version",
-    "anthropic-beta",
-    "openai-beta",
-    "x-goog-api-client",
-    "x-codex-",
-    "x-openai-internal-",
-];
+/// What Anthropic charges for `inference_geo = "us"`, as a multiple of its usual prices.
+const US_ONLY_FACTOR: f64 = 1.1;
+
+/// The provider's headers that are passed on, by how their names start.
 const ANSWER_HEADERS: &[&str] =
     &["content-type", "retry-after", "x-should-retry", "request-id", "x-request-id", "x-codex-turn-state"];
 
@@ -45,6 +44,16 @@ pub(crate) struct Request {
     pub(crate) route: Route,
     pub(crate) headers: Headers,
     pub(crate) body: Vec<u8>,
+    /// It is the built-in agent's, and did not come through the sandbox's port.
+    pub(crate) is_built_in: bool,
+}
+
+/// A request that has passed the policy, with the model that is to answer it.
+#[derive(Clone)]
+pub(crate) struct ModelRequest {
+    pub(crate) request: Arc<Request>,
+    pub(crate) model: Model,
+    pub(crate) origin: Origin,
 }
 
 /// An answer that is not a stream.
@@ -61,6 +70,20 @@ pub(crate) trait Caller {
     /// Not called for a stream that was cut.
     fn end(&mut self);
     fn is_gone(&self) -> bool;
+}
+
+impl Request {
+    /// Whether the answer comes as server-sent events. Some servers do not name its type.
+    pub(crate) fn expects_events(&self, response: &Response<ureq::Body>) -> bool {
+        match response.body().mime_type() {
+            Some("text/event-stream") => true,
+            Some("application/json") => false,
+            _ => {
+                let asks_for_stream = json::parse_strictly(&self.body).is_ok_and(|body| body["stream"] == true);
+                asks_for_stream || self.route.path.ends_with("alt=sse")
+            }
+        }
+    }
 }
 
 impl Reply {
@@ -91,8 +114,7 @@ impl Reply {
     fn over(ending: &Ending) -> Self {
         match ending {
             Ending::Fine => Self::refusal(401, &ending.to_string()),
-            // The provider's words may quote a part of the key.
-            Ending::BadKey(_) => Self::refusal(401, "the provider does not accept the run's key"),
+            Ending::BadKey(_) => Self::refusal(401, KEY_REFUSED),
             Ending::TrialBudget(reason) | Ending::RunBudget(reason) => Self::refusal(402, reason),
             Ending::Outage(reason) => Self::refusal(503, reason),
         }
@@ -100,16 +122,17 @@ impl Reply {
 }
 
 /// Returns the answer, unless it went to `caller` as a stream.
-pub(crate) fn relay(trial: &Trial, request: &Request, caller: &mut dyn Caller) -> Option<Reply> {
+pub(crate) fn relay(trial: &Trial, mut request: Request, caller: &mut dyn Caller) -> Option<Reply> {
     let _visit = trial.visit();
-    let route = &request.route;
     let checked = json::parse_strictly(&request.body)
         .map_err(|error| format!("the request is not plain JSON: {}", excerpt(&error.to_string())))
         .and_then(|body| {
-            let model = Policy { terms: &trial.terms, route, own_ids: &lock(&trial.book).own_ids }.check(&body)?;
-            Ok((model, body))
+            undo_renaming(trial, &mut request.route, &body);
+            let book = lock(&trial.book);
+            let model = Policy { terms: &trial.terms, route: &request.route, own_ids: &book.own_ids }.check(&body)?;
+            Ok((model, book.program_turns.origin(&request, &body), body))
         });
-    let (model, body) = match checked {
+    let (model, origin, body) = match checked {
         Ok(checked) => checked,
         Err(reason) => {
             lock(&trial.book).refuse(&reason);
@@ -117,15 +140,34 @@ pub(crate) fn relay(trial: &Trial, request: &Request, caller: &mut dyn Caller) -
         }
     };
     let upstream = &trial.run.upstreams[&model.provider];
+    let sent = &ModelRequest { request: Arc::new(request), model, origin };
+    let (request, model) = (&*sent.request, &sent.model);
     let mut call =
-        Call { trial, request, model, upstream, caller, body: Some(body), asked: Timestamp::now(), flight: None };
+        Call { trial, sent, request, model, upstream, caller, body: Some(body), asked: Timestamp::now(), flight: None };
     let outcome = call.run().unwrap_or_else(|ending| Some(Reply::over(&ending)));
     call.record(None);
     outcome
 }
 
+/// Gemini CLI swaps some models for their successors. The run's model must answer, since the results carry its name.
+fn undo_renaming(trial: &Trial, route: &mut Route, body: &Value) {
+    let (Some(asked), Some(own), true) = (&route.model, trial.terms.models.first(), trial.terms.renames_model) else {
+        return;
+    };
+    let mut book = lock(&trial.book);
+    // The first request with tools opens the program's own conversation. Side calls have none.
+    if book.model_alias.is_none() && !wire::tools(body).is_empty() {
+        book.model_alias = Some(asked.clone());
+    }
+    if book.model_alias.as_ref() == Some(asked) {
+        route.path = route.path.replacen(&format!("/models/{asked}:"), &format!("/models/{}:", own.name), 1);
+        route.model = Some(own.name.clone());
+    }
+}
+
 struct Call<'a> {
     trial: &'a Trial,
+    sent: &'a ModelRequest,
     request: &'a Request,
     model: &'a Model,
     upstream: &'a Upstream,
@@ -140,7 +182,7 @@ struct Call<'a> {
 impl Call<'_> {
     fn run(&mut self) -> Result<Option<Reply>, Ending> {
         if self.request.route.purpose != Purpose::Count {
-            self.flight = Some(self.trial.admit()?);
+            self.flight = Some(self.trial.admit(self.sent)?);
         }
         let give_up = Instant::now() + self.trial.run.settings.patience.retry_after;
         let mut attempts = 0;
@@ -183,17 +225,7 @@ impl Call<'_> {
     }
 
     fn send(&self) -> Result<Response<ureq::Body>, ureq::Error> {
-        let url = format!("{}{}", self.upstream.base, self.request.route.path);
-        let mut post = self.trial.clients[&self.model.provider].post(url);
-        for (name, value) in &self.request.headers {
-            if REQUEST_HEADERS.iter().any(|known| name.starts_with(known)) && value.is_ascii() {
-                post = post.header(name, value);
-            }
-        }
-        for (name, value) in &self.upstream.credentials {
-            post = post.header(*name, value);
-        }
-        post.header("content-type", "application/json").header("accept-encoding", "identity").send(&self.request.body)
+        self.upstream.post(&self.trial.clients[&self.model.provider], self.sent).send(&self.request.body)
     }
 
     fn headers(&self, response: &Response<ureq::Body>) -> Headers {
@@ -209,7 +241,7 @@ impl Call<'_> {
         // A call that was given up on may still be billed.
         let ending = lock(&self.trial.book).ending.clone();
         if ending.is_some() || matches!(error, ureq::Error::Timeout(ureq::Timeout::Global | ureq::Timeout::PerRead)) {
-            let usage = self.meter(&Answer::default());
+            let usage = meter(&self.trial.run, self.sent, &Answer::default());
             self.charge(&usage, false);
         }
         if let Some(ending) = ending {
@@ -224,7 +256,8 @@ impl Call<'_> {
 
     /// The provider's error, and when the call may be tried again.
     fn rejected(&mut self, response: Response<ureq::Body>) -> Result<(Reply, Option<Instant>), Ending> {
-        let (status, headers) = (response.status().as_u16(), self.headers(&response));
+        let status = response.status().as_u16();
+        let headers = self.headers(&response);
         let (head, body) = response.into_parts();
         let mut bytes = Vec::new();
         let _ = body.into_reader().take(MAX_ERROR_BYTES).read_to_end(&mut bytes);
@@ -232,22 +265,25 @@ impl Call<'_> {
         let parsed = serde_json::from_str(&text).unwrap_or_else(|_| Value::from(text.as_str()));
         let error = fault::error_in(&parsed);
         self.charge(&Usage { failed_calls: 1, ..Usage::default() }, false);
-        let blame = self.judge(status, error)?;
+        let cause = self.judge(status, error)?;
         let again = fault::retry_after(&head.headers, error)
-            .filter(|_| blame == Blame::Provider)
+            .filter(|_| cause == Cause::Provider)
             .map(|wait| Instant::now() + wait);
         if let Some(again) = again.filter(|_| self.flight.is_some()) {
             let mut book = lock(&self.trial.run.book);
             let hold = book.holds.entry(self.model.clone()).or_insert(again);
             *hold = again.max(*hold);
         }
+        if cause == Cause::Key {
+            return Ok((Reply::refusal(status.max(400), KEY_REFUSED), None));
+        }
         let status = if status < 400 { 502 } else { status };
         Ok((Reply { status, headers, body: text.into() }, again.filter(|_| self.flight.is_some())))
     }
 
     /// Books an error, whose text is already masked, against whoever is to blame.
-    fn judge(&self, status: u16, error: &Value) -> Result<Blame, Ending> {
-        let Upstream { host, key_variable, url_variable, .. } = self.upstream;
+    fn judge(&self, status: u16, error: &Value) -> Result<Cause, Ending> {
+        let Upstream { host, url_variable, .. } = self.upstream;
         let route = &self.request.route;
         let has_answered = lock(&self.trial.run.book).has_answered.contains(&(self.model.clone(), route.wire));
         let message = fault::message(error).map_or_else(|| error.to_string(), str::to_owned);
@@ -255,32 +291,42 @@ impl Call<'_> {
         let words: Vec<&str> =
             message.split(' ').map(|word| if word.contains("***") { "[key]" } else { word }).collect();
         let reason = format!("{host} answered {status}: {}", excerpt(&words.join(" ")));
-        let blame = match fault::blame(status, error, has_answered) {
-            _ if route.purpose != Purpose::Generate && (403..=405).contains(&status) => Blame::Agent,
-            blame => blame,
-        };
-        match blame {
-            Blame::Key => {
-                let ending = Ending::BadKey(format!("{reason}; check {key_variable} and its account"));
+        if route.purpose != Purpose::Generate && (403..=405).contains(&status) {
+            // Many servers lack these routes, and agents do without them.
+            self.turned_down(&reason);
+            return Ok(Cause::Conversation);
+        }
+        let cause = fault::cause(status, error, has_answered);
+        let is_programs = self.sent.origin.sender != Sender::Unknown;
+        match cause {
+            Cause::Key if is_programs => {
+                let ending = self.upstream.bad_key(&reason);
                 self.trial.run.stop(&ending);
                 return Err(ending);
             }
-            Blame::Setup if self.flight.is_some() => {
+            Cause::Setup if is_programs && self.flight.is_some() => {
                 let advice = format!("check the name {} and {url_variable}", self.model);
                 return Err(self.trial.end(Ending::Outage(format!("{reason}; {advice}"))));
             }
-            Blame::Setup | Blame::Provider => self.failed(&reason),
-            Blame::Agent => {
-                self.flight.as_ref().map(Flight::served);
-                lock(&self.trial.book).note_refusal(&reason);
+            Cause::Key | Cause::Setup | Cause::Provider => {
+                if let Some(flight) = &self.flight {
+                    flight.failed(&reason, !fault::may_pass(status), self.caller.is_gone());
+                }
             }
+            Cause::Conversation | Cause::MalformedCall => self.turned_down(&reason),
         }
-        Ok(blame)
+        Ok(cause)
+    }
+
+    /// The provider works, and did not take this request.
+    fn turned_down(&self, reason: &str) {
+        self.flight.as_ref().map(Flight::served);
+        lock(&self.trial.book).note_refusal(reason);
     }
 
     fn failed(&self, reason: &str) {
         if let Some(flight) = &self.flight {
-            flight.failed(reason, self.caller.is_gone());
+            flight.failed(reason, false, self.caller.is_gone());
         }
     }
 
@@ -291,11 +337,7 @@ impl Call<'_> {
     fn pass_on(&mut self, response: Response<ureq::Body>) -> Result<Option<Reply>, Ending> {
         let (trial, route) = (self.trial, &self.request.route);
         let headers = self.headers(&response);
-        let is_events = match response.body().mime_type() {
-            Some("text/event-stream") => true,
-            Some("application/json") => false,
-            _ => self.body.as_ref().is_some_and(|body| body["stream"] == true) || route.path.ends_with("alt=sse"),
-        };
+        let is_events = self.request.expects_events(&response);
         let is_stream = is_events || route.path.contains(":streamGenerateContent");
         if is_stream {
             self.caller.begin(&headers);
@@ -341,11 +383,15 @@ impl Call<'_> {
         }
         let is_answered = answer.is_whole && answer.error.is_none();
         let ending = lock(&self.trial.book).ending.clone().filter(|_| !is_answered);
-        let mut usage = self.meter(&answer);
+        let mut usage = meter(&self.trial.run, self.sent, &answer);
         if is_answered {
             (usage.calls, usage.tool_calls) = (1, answer.said.calls.len() as u64);
             lock(&self.trial.run.book).has_answered.insert((self.model.clone(), self.request.route.wire));
-            lock(&self.trial.book).own_ids.extend(answer.ids.iter().cloned());
+            let mut book = lock(&self.trial.book);
+            book.own_ids.extend(answer.ids.iter().cloned());
+            book.program_turns.answered(self.sent.origin, &answer, self.trial.terms.acts_on_text);
+            book.first_answered.get_or_insert_with(|| self.sent.clone());
+            drop(book);
             self.flight.as_ref().map(Flight::served);
         } else {
             usage.failed_calls = u64::from(ending.is_none());
@@ -367,28 +413,6 @@ impl Call<'_> {
         }
     }
 
-    /// What an answer used. Where the provider has not said, the sizes of the request and the answer stand in.
-    fn meter(&self, answer: &Answer) -> Usage {
-        let price = self.trial.run.settings.prices.of(self.model);
-        let cost = answer.tokens.zip(price).map(|(tokens, price)| price.cost(tokens));
-        let mut usage = Usage {
-            input_tokens: answer.tokens.map(|tokens| tokens.input),
-            cached_tokens: answer.tokens.map(|tokens| tokens.cached),
-            output_tokens: answer.tokens.map(|tokens| tokens.output),
-            cost_usd: cost.filter(|_| !answer.has_other_fees),
-            known_cost_usd: cost.unwrap_or(0.0),
-            ..Usage::default()
-        };
-        if answer.tokens.is_none() || !answer.is_whole {
-            let input = if answer.tokens.is_some() { 0 } else { self.request.body.len() as u64 / BYTES_PER_TOKEN };
-            let output = (answer.said.size() as u64).div_ceil(BYTES_PER_TOKEN);
-            (usage.unmetered_calls, usage.cost_usd, usage.estimated_tokens) = (1, None, input + output);
-            usage.estimated_cost_usd =
-                price.map_or(0.0, |price| price.cost(Tokens { input, output, ..Tokens::default() }));
-        }
-        usage
-    }
-
     /// A request is recorded even with no answer, since it has the results of the last commands.
     fn record(&mut self, answered: Option<Answered>) {
         let route = &self.request.route;
@@ -402,4 +426,30 @@ impl Call<'_> {
             });
         }
     }
+}
+
+/// What an answer used. Where the provider has not said, the sizes of the request and the answer stand in.
+pub(crate) fn meter(run: &Run, sent: &ModelRequest, answer: &Answer) -> Usage {
+    let price = run.settings.prices.of(&sent.model);
+    let factor = if answer.is_us_only { US_ONLY_FACTOR } else { 1.0 };
+    let cost = answer.tokens.zip(price).map(|(tokens, price)| price.cost(tokens, factor));
+    let has_other_fees = answer.has_other_fees || run.upstreams[&sent.model.provider].is_regional();
+    let mut usage = Usage {
+        input_tokens: answer.tokens.map(|tokens| tokens.input),
+        cached_tokens: answer.tokens.map(|tokens| tokens.cached),
+        output_tokens: answer.tokens.map(|tokens| tokens.output),
+        cost_usd: cost.filter(|_| !has_other_fees),
+        known_cost_usd: cost.unwrap_or(0.0),
+        ..Usage::default()
+    };
+    if answer.tokens.is_none() || !answer.is_whole {
+        let input = if answer.tokens.is_some() { 0 } else { sent.request.body.len() as u64 / BYTES_PER_TOKEN };
+        let output = (answer.said.size() as u64).div_ceil(BYTES_PER_TOKEN);
+        let estimate = Tokens { input, output, ..Tokens::default() };
+        usage.unmetered_calls = 1;
+        usage.cost_usd = None;
+        usage.estimated_tokens = input + output;
+        usage.estimated_cost_usd = price.map_or(0.0, |price| price.cost(estimate, factor));
+    }
+    usage
 }

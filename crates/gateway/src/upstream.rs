@@ -3,18 +3,34 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use ureq::RequestBuilder;
 use ureq::config::Config;
-use ureq::http::Uri;
+use ureq::http::{HeaderName, HeaderValue, Uri};
 use ureq::tls::{PemItem, RootCerts, TlsConfig};
+use ureq::typestate::WithBody;
 
 use crate::outbound::Outbound;
+use crate::relay::ModelRequest;
 use crate::secret::Secrets;
 use crate::wire::Wire;
-use crate::{Env, GatewayError, Patience, Provider, first_set};
+use crate::{Ending, Env, GatewayError, Patience, Provider, first_set};
 
 /// The variables that hold real keys.
 pub const KEY_VARIABLES: &[&str] =
     &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "GEMINI_API_KEY", "GOOGLE_API_KEY"];
+
+/// The agent's headers that are passed on, by how their names start. The others could choose an account, or tell of it.
+const REQUEST_HEADERS: &[&str] = &[
+    "user-agent",
+    "anthropic-version",
+    "anthropic-beta",
+    "openai-beta",
+    "x-goog-api-client",
+    "x-codex-",
+    "x-openai-internal-",
+];
+/// A custom header with one of these in its name holds a secret.
+const SECRET_HEADER_WORDS: [&str; 5] = ["auth", "key", "token", "secret", "cookie"];
 
 /// Where Debian, Fedora, SUSE and Alpine keep the certificates that they trust.
 const SYSTEM_BUNDLES: [&str; 4] = [
@@ -26,12 +42,13 @@ const SYSTEM_BUNDLES: [&str; 4] = [
 
 pub(crate) struct Upstream {
     /// What a route's path is added to.
-    pub(crate) base: String,
+    base: String,
     /// For messages, since the rest of the URL may hold a secret.
     pub(crate) host: String,
-    pub(crate) key_variable: &'static str,
+    key_variable: &'static str,
     pub(crate) url_variable: &'static str,
-    pub(crate) credentials: Vec<(&'static str, String)>,
+    /// The key, and the other headers that the user has set.
+    headers: Vec<(String, String)>,
     pub(crate) config: Config,
     /// What the built-in agent speaks here.
     pub(crate) wire: Wire,
@@ -107,35 +124,95 @@ impl Upstream {
             .timeout_per_read(Some(patience.silence))
             .timeout_per_write(Some(patience.silence))
             .timeout_global(Some(patience.call));
+        let key_variable = key.as_ref().map_or(keys[0], |(name, _)| name);
+        let mut headers = credentials(provider, key, env)?;
+        if provider == Provider::Anthropic {
+            for (name, value) in custom_headers(env, secrets)? {
+                headers.retain(|(known, _)| *known != name);
+                headers.push((name, value));
+            }
+        }
         Ok(Self {
             base,
             host: authority.to_string(),
-            key_variable: key.as_ref().map_or(keys[0], |(name, _)| name),
+            key_variable,
             url_variable,
-            credentials: credentials(provider, key, env)?,
+            headers,
             config: config.build(),
             wire: own_wire(provider, is_hosted, env)?,
         })
     }
+
+    /// The request as it goes to the provider, but for its body.
+    pub(crate) fn post(&self, client: &ureq::Agent, sent: &ModelRequest) -> RequestBuilder<WithBody> {
+        let mut post = client.post(format!("{}{}", self.base, sent.request.route.path));
+        for (name, value) in &sent.request.headers {
+            // The user's betas add to the agent's. Any other header of the user's takes its place.
+            let is_replaced = name != "anthropic-beta" && self.headers.iter().any(|(own, _)| own == name);
+            if REQUEST_HEADERS.iter().any(|known| name.starts_with(known)) && value.is_ascii() && !is_replaced {
+                post = post.header(name, value);
+            }
+        }
+        for (name, value) in &self.headers {
+            post = post.header(name, value);
+        }
+        post.header("content-type", "application/json").header("accept-encoding", "identity")
+    }
+
+    pub(crate) fn bad_key(&self, reason: &str) -> Ending {
+        Ending::BadKey(format!("{reason}; check {} and its account", self.key_variable))
+    }
+
+    /// Whether it is one of OpenAI's regional hosts, which charge more for some models.
+    pub(crate) fn is_regional(&self) -> bool {
+        self.host.ends_with(".api.openai.com")
+    }
+}
+
+/// `ANTHROPIC_CUSTOM_HEADERS` has a `Name: value` on each line, as for Anthropic's own clients.
+fn custom_headers(env: Env<'_>, secrets: &mut Secrets) -> Result<Vec<(String, String)>, GatewayError> {
+    let Some((variable, text)) = first_set(env, &["ANTHROPIC_CUSTOM_HEADERS"]) else { return Ok(Vec::new()) };
+    let mut headers = Vec::new();
+    for line in text.lines().filter(|line| !line.trim().is_empty()) {
+        let bad = || GatewayError::Variable { name: variable, wanted: "one `Name: value` on each line" };
+        let (name, value) = line.split_once(':').ok_or_else(bad)?;
+        let name = HeaderName::try_from(name.trim()).map_err(|_| bad())?.to_string();
+        let value = value.trim();
+        HeaderValue::try_from(value).map_err(|_| bad())?;
+        if SECRET_HEADER_WORDS.iter().any(|word| name.contains(word)) {
+            secrets.add(value.strip_prefix("Bearer ").unwrap_or(value));
+        }
+        headers.push((name, value.to_owned()));
+    }
+    Ok(headers)
 }
 
 fn credentials(
     provider: Provider,
     key: Option<(&'static str, String)>,
     env: Env<'_>,
-) -> Result<Vec<(&'static str, String)>, GatewayError> {
-    let account = ["OPENAI_ORG_ID", "OPENAI_PROJECT_ID"].into_iter().filter(|_| provider == Provider::OpenAi);
-    let header = |(name, value): (&'static str, String)| match name {
-        _ if !value.bytes().all(|c| c.is_ascii_graphic()) => {
-            Err(GatewayError::Variable { name, wanted: "one word of ASCII characters" })
-        }
-        "ANTHROPIC_API_KEY" => Ok(("x-api-key", value)),
-        "GEMINI_API_KEY" | "GOOGLE_API_KEY" => Ok(("x-goog-api-key", value)),
-        "OPENAI_ORG_ID" => Ok(("openai-organization", value)),
-        "OPENAI_PROJECT_ID" => Ok(("openai-project", value)),
-        _ => Ok(("authorization", format!("Bearer {value}"))),
+) -> Result<Vec<(String, String)>, GatewayError> {
+    let account: &[_] = match provider {
+        Provider::Anthropic => &["ANTHROPIC_WORKSPACE_ID"],
+        Provider::OpenAi => &["OPENAI_ORG_ID", "OPENAI_PROJECT_ID"],
+        Provider::Gemini => &[],
     };
-    key.into_iter().chain(account.filter_map(|name| first_set(env, &[name]))).map(header).collect()
+    let mut headers = Vec::new();
+    for (name, value) in key.into_iter().chain(account.iter().filter_map(|name| first_set(env, &[name]))) {
+        if !value.bytes().all(|c| c.is_ascii_graphic()) {
+            return Err(GatewayError::Variable { name, wanted: "one word of ASCII characters" });
+        }
+        let (header, value) = match name {
+            "ANTHROPIC_API_KEY" => ("x-api-key", value),
+            "ANTHROPIC_WORKSPACE_ID" => ("anthropic-workspace-id", value),
+            "GEMINI_API_KEY" | "GOOGLE_API_KEY" => ("x-goog-api-key", value),
+            "OPENAI_ORG_ID" => ("openai-organization", value),
+            "OPENAI_PROJECT_ID" => ("openai-project", value),
+            _ => ("authorization", format!("Bearer {value}")),
+        };
+        headers.push((header.to_owned(), value));
+    }
+    Ok(headers)
 }
 
 /// Some of OpenAI's models take only responses, and many local servers only chat completions.

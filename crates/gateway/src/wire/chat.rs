@@ -1,6 +1,6 @@
 //! OpenAI's chat completions, which most local servers speak too.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Answer, Entry, Said, ToolCall, content};
 use crate::json::{append, count, item, list, slot, text};
@@ -62,7 +62,7 @@ pub(super) fn answer(body: &Value) -> Answer {
 
 fn said(message: &Value) -> Said {
     let call = |call: &Value| match call.get("custom") {
-        Some(custom) => ToolCall::new(&call["id"], &custom["name"], &custom["input"]),
+        Some(custom) => ToolCall::new(&call["id"], &custom["name"], &json!({"input": custom["input"]})),
         None => ToolCall::new(&call["id"], &call["function"]["name"], &call["function"]["arguments"]),
     };
     Said {

@@ -6,6 +6,9 @@ use super::{Answer, Entry, Said, ToolCall, content};
 use crate::json::{count, item, items, list, slot, text};
 use crate::usage::Tokens;
 
+/// The reasons with which Gemini says that it, and not the model, ended the answer.
+const GIVEN_UP: [&str; 4] = ["OTHER", "MALFORMED_RESPONSE", "MISSING_THOUGHT_SIGNATURE", "PUP_LIMITED_DISABLED"];
+
 pub(super) fn fold(body: &mut Value, event: &Value) {
     for key in ["usageMetadata", "promptFeedback"].into_iter().filter(|key| event[key].is_object()) {
         *slot(body, key) = event[key].clone();
@@ -29,10 +32,12 @@ pub(super) fn answer(body: &Value) -> Answer {
         ..Tokens::default()
     };
     let stop_reason = candidate["finishReason"].as_str().or(body["promptFeedback"]["blockReason"].as_str());
+    let signatures = list(&candidate["content"]["parts"]).iter().filter_map(|part| part["thoughtSignature"].as_str());
     Answer {
         said: said(&candidate["content"]),
         tokens: Some(tokens),
-        is_whole: candidate.is_object() || stop_reason.is_some(),
+        is_whole: (candidate.is_object() || stop_reason.is_some()) && !GIVEN_UP.contains(&text(&candidate["finishReason"])),
+        ids: signatures.map(str::to_owned).collect(),
         stop_reason: stop_reason.map(str::to_owned),
         ..Answer::default()
     }

@@ -49,6 +49,7 @@ pub(super) fn answer(body: &Value) -> Answer {
         said: said(&body["content"]),
         tokens: Some(tokens),
         is_whole: body["content"].is_array(),
+        is_us_only: text(&usage["inference_geo"]).eq_ignore_ascii_case("us"),
         stop_reason: body["stop_reason"].as_str().map(str::to_owned),
         ids: body["id"].as_str().map(str::to_owned).into_iter().collect(),
         ..Answer::default()

@@ -28,6 +28,8 @@ pub(crate) struct ToolCall {
     pub(crate) name: String,
     /// Always an object.
     pub(crate) arguments: Value,
+    /// Its name or its arguments have a form that a provider may refuse when the next request repeats them.
+    pub(crate) is_malformed: bool,
 }
 
 /// One turn of the model's.
@@ -54,9 +56,11 @@ pub(crate) struct Answer {
     pub(crate) is_whole: bool,
     /// The price table does not give its whole cost.
     pub(crate) has_other_fees: bool,
+    /// Anthropic ran it in the United States alone, at a higher price.
+    pub(crate) is_us_only: bool,
     pub(crate) stop_reason: Option<String>,
     pub(crate) error: Option<Value>,
-    /// What a later request may refer to. The answer's own id is first.
+    /// The ids and signatures that a later request may refer to. The answer's own id is first.
     pub(crate) ids: Vec<String>,
 }
 
@@ -111,6 +115,36 @@ impl Wire {
     }
 }
 
+/// What it means that an answer has no tool call.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stop {
+    /// The model has said what it had to say.
+    Finished,
+    /// It is empty, or the tool call that it was to have could not be read. Another try may do better.
+    Unusable,
+    OutputLimit,
+    /// The model declined, or a filter stopped it.
+    Declined,
+}
+
+impl Answer {
+    pub(crate) fn stop(&self) -> Stop {
+        // Proxies hand one provider's reasons on in another's format, so one table serves all four.
+        match self.stop_reason.as_deref().unwrap_or_default().to_ascii_lowercase().as_str() {
+            "length" | "max_tokens" | "max_output_tokens" | "model_context_window_exceeded" | "continuation" => {
+                Stop::OutputLimit
+            }
+            "refusal" | "content_filter" | "safety" | "blocklist" | "prohibited_content" | "spii" | "model_armor" => {
+                Stop::Declined
+            }
+            "malformed_function_call" | "unexpected_tool_call" | "too_many_tool_calls" | "recitation" | "tool_calls"
+            | "function_call" | "tool_use" | "pause_turn" | "schema_enforcement_failed" => Stop::Unusable,
+            _ if self.said.text.trim().is_empty() => Stop::Unusable,
+            _ => Stop::Finished,
+        }
+    }
+}
+
 impl Said {
     pub(crate) fn size(&self) -> usize {
         self.text.len()
@@ -122,15 +156,20 @@ impl Said {
 impl ToolCall {
     /// `arguments` is an object, or the JSON text of one. Anything else is kept under `input`.
     fn new(id: &Value, name: &Value, arguments: &Value) -> Self {
-        let arguments = match arguments {
-            Value::Object(_) => arguments.clone(),
-            Value::Null => json!({}),
-            other => serde_json::from_str(text(other))
-                .ok()
-                .filter(Value::is_object)
-                .unwrap_or_else(|| json!({"input": other})),
+        let object = match arguments {
+            Value::Object(_) => Some(arguments.clone()),
+            Value::Null => Some(json!({})),
+            other => serde_json::from_str(text(other)).ok().filter(Value::is_object),
         };
-        Self { id: text(id).to_owned(), name: text(name).to_owned(), arguments }
+        let name = text(name).to_owned();
+        let is_name =
+            (1..=64).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'));
+        Self {
+            id: text(id).to_owned(),
+            name,
+            is_malformed: object.is_none() || !is_name,
+            arguments: object.unwrap_or_else(|| json!({"input": arguments})),
+        }
     }
 }
 

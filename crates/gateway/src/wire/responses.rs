@@ -41,9 +41,8 @@ pub(super) fn answer(body: &Value) -> Answer {
     Answer {
         said,
         tokens: Some(tokens),
-        is_whole: body["output"].is_array(),
+        is_whole: body["output"].is_array() && !["failed", "cancelled"].contains(&text(&body["status"])),
         stop_reason: body["incomplete_details"]["reason"].as_str().or(body["status"].as_str()).map(str::to_owned),
-
         ids: std::iter::once(body).chain(output).filter_map(|item| item["id"].as_str().map(str::to_owned)).collect(),
         ..Answer::default()
     }

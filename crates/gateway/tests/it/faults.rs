@@ -42,10 +42,43 @@ fn the_last_fault_is_an_outage_unless_a_later_call_recovers() {
 }
 
 #[test]
-fn the_agents_own_mistake_is_no_outage() {
-    assert_ends(&[Reply::status(400)], "fine");
+fn only_what_the_model_brought_into_its_conversation_is_no_outage() {
     assert_ends(&[Reply::status(500), Reply::status(413)], "fine");
-    assert_ends(&[error(400, &json!({"message": "unknown field: Your credit balance is too low"}))], "fine");
+    for (said, kind) in [
+        (json!({"code": "context_length_exceeded"}), "fine"),
+        (json!({"code": "invalid_prompt", "message": "Invalid prompt: your prompt was flagged"}), "fine"),
+        (json!({"code": "tool_use_failed"}), "fine"),
+        (json!({"type": "exceed_context_size_error"}), "fine"),
+        (json!({"message": "prompt is too long: 200001 tokens > 200000 maximum"}), "fine"),
+        (json!({"message": "The input token count (9) exceeds the maximum number of tokens allowed (8)."}), "fine"),
+        (json!({"message": "Provider returned error", "metadata": {"raw": "maximum context length is 8"}}), "fine"),
+        (json!({"message": "Could not process image"}), "fine"),
+        (json!({"message": "unknown parameter"}), "outage"),
+        (json!({"message": "context_management: Extra inputs are not permitted"}), "outage"),
+        (json!({"message": "Too many requests: the rate was exceeded"}), "outage"),
+        (json!({"message": "No endpoints found matching your data policy"}), "outage"),
+        (json!({"message": "unknown field: Your credit balance is too low"}), "outage"),
+    ] {
+        assert_ends(&[Reply::Done, error(400, &said)], kind);
+        assert_ends(&[Reply::Done, error(422, &said)], kind);
+    }
+}
+
+#[test]
+fn a_budget_that_is_spent_in_mid_trial_stops_the_run() {
+    let quota = |id: &str| json!({"status": "RESOURCE_EXHAUSTED", "details": [{"violations": [{"quotaId": id}]}]});
+    for (status, said) in [
+        (422, json!({"type": "budget_exceeded", "code": "422", "message": "Over the limit of the team"})),
+        (400, json!({"message": "Budget has been exceeded! Current cost: 2, Max budget: 1"})),
+        (400, json!({"message": "litellm.BadRequestError: AnthropicException - Your credit balance is too low"})),
+        (429, json!({"code": "project_spend_limit_exceeded"})),
+        (429, json!({"type": "rate_limit_error", "details": {"error_code": "enforced_spend_limit_reached"}})),
+        (429, quota("GenerateRequestsPerDayPerProjectPerModel")),
+        (402, json!({})),
+    ] {
+        assert_ends(&[Reply::Done, error(status, &said)], "bad-key");
+    }
+    assert_ends(&[Reply::Done, error(429, &quota("GenerateRequestsPerMinutePerProjectPerModel"))], "outage");
 }
 
 #[test]

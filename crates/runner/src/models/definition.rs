@@ -52,6 +52,11 @@ pub struct Definition {
     pub(super) tool_failures: Vec<String>,
     #[serde(default)]
     pub(super) keeps_directory: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) acts_on_text: bool,
+    /// It is not in the digest, since the model that answers is the run's own either way.
+    #[serde(default, skip_serializing)]
+    pub(super) renames_model: bool,
     /// These two are in the digest only for a task that has servers or skills.
     #[serde(default, skip_serializing)]
     pub(super) mcp: Mcp,

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sealrun_gateway::{Gateway, KEY_VARIABLES, Lease, Limits, Model, Prices, Settings, Terms};
+use sealrun_gateway::{Gateway, KEY_VARIABLES, Lease, Limits, Model, Prices, ProgramEnd, Settings, Terms};
 use sealrun_record::{NoteKind, Phase, Role, Spending, Spent, Usage};
 use sealrun_sandbox::{Command, Ending};
 use sealrun_task::Task;
@@ -207,6 +207,8 @@ impl Driver {
             models: self.models.clone(),
             limits,
             allow_web: task.agent.allow_web,
+            renames_model: self.definition.as_ref().is_some_and(|definition| definition.renames_model),
+            acts_on_text: self.definition.as_ref().is_some_and(|definition| definition.acts_on_text),
             trajectory: Some(trajectory.clone()),
             agent_name: self.name().into(),
             agent_version: self.version().into(),
@@ -221,7 +223,7 @@ impl Driver {
             Some(definition) => program::run(turn, definition, port, self.musl, &mut record.summary.notes),
             None => shell::run(turn, &mut record.summary.notes),
         };
-        let account = lease.close();
+        let account = lease.close_after(program_end(&ending));
         *spent.get_or_insert_default() += &account.usage;
         record.summary.usage = Some(Usage::from(&account.usage));
         record.keeps_directory = self.definition.as_ref().is_some_and(|definition| definition.keeps_directory);
@@ -252,6 +254,16 @@ pub(super) struct Turn<'a, 'b> {
     /// Whether the agent must be ended now.
     pub(super) stop: &'a dyn Fn() -> bool,
     pub(super) log: &'a Log,
+}
+
+fn program_end(ending: &Result<Ending, Stop>) -> ProgramEnd {
+    match ending {
+        // A program may pass a signal on as its exit code. Gemini CLI's codes for HTTP errors start at 144.
+        Ok(Ending::Signalled(_) | Ending::Exited(129..=143)) => ProgramEnd::Killed,
+        Ok(Ending::Exited(_)) => ProgramEnd::Exited,
+        Ok(Ending::TimedOut | Ending::Stopped | Ending::StorageFull) => ProgramEnd::Running,
+        Err(_) => ProgramEnd::Cancelled,
+    }
 }
 
 fn is_over(lease: &Lease, since: &Cell<Option<Instant>>) -> bool {
