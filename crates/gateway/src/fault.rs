@@ -20,7 +20,7 @@ pub(crate) enum Cause {
     Key,
 }
 
-/// The codes with which LiteLLM, OpenAI and Anthropic say that an account cannot pay.
+/// The codes with which the providers, and the `litellm` proxy, say that an account cannot pay.
 const UNPAID_CODES: &[&str] = &[
     "budget_exceeded",
     "insufficient_quota",

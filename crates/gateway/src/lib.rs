@@ -37,7 +37,6 @@ pub use lease::{Account, Lease, ProgramEnd, Terms};
 pub use prices::{PriceError, Prices};
 pub use proxy::{Asked, Proxy, ProxyError};
 pub use sealrun_record::{Limits, Model, ModelError, Provider, Spent as Usage};
-pub use trajectory::{Command, Transcript, TranscriptError, read_commands};
 pub use upstream::KEY_VARIABLES;
 
 /// Looks up an environment variable.

@@ -4,9 +4,9 @@
 
 use std::collections::BTreeSet;
 
-use sealrun_gateway::{Transcript, read_commands};
 use sealrun_record::TrialRecord;
 use sealrun_runner::Error;
+use sealrun_transcript::{Commands, Trajectory};
 
 use crate::script::{Script, print, quote};
 
@@ -30,7 +30,7 @@ const AWAIT_PORT: &str = r#"await() {
 const UNKNOWN_SECONDS: f64 = 600.0;
 
 pub(super) struct Rerun {
-    transcript: Transcript,
+    transcript: Commands,
     keeps_directory: bool,
 }
 
@@ -41,8 +41,9 @@ impl Rerun {
         if !file.is_file() {
             return Ok(None);
         }
-        let transcript = read_commands(&file)
-            .map_err(|error| Error::refused(error.to_string(), "write the cheat's solve.sh by hand"))?;
+        let transcript = Trajectory::read(&file)
+            .map_err(|error| Error::refused(format!("cannot read {}: {error}", file.display()), "write the cheat's solve.sh by hand"))?
+            .commands();
         Ok((!transcript.commands.is_empty()).then_some(Self { transcript, keeps_directory: record.keeps_directory }))
     }
 

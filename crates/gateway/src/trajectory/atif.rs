@@ -1,125 +1,118 @@
-//! A story as an ATIF document. Harbor refuses keys that it does not know, so ours are under `extra`.
+//! A trial's conversations as an ATIF document.
 
+use sealrun_transcript::atif::{
+    self, Agent, ConversationKind, Document, DocumentExtra, Observation, Speaker, SubagentRef, Timing, ToolCall, ToolResult,
+};
 use serde_json::{Value, json};
 
 use super::story::{Kind, Step, Story};
 
-const VERSION: &str = "ATIF-v1.8";
-
-pub(super) fn document(story: &Story) -> Value {
+pub(super) fn document(story: &Story) -> Document {
     let main = story.main();
-    let mut root = trajectory(story, main, main);
-    let others: Vec<Value> = (0..story.threads.len())
-        .filter(|&index| Some(index) != main)
-        .map(|index| {
-            let mut other = trajectory(story, Some(index), main);
-            let thread = &story.threads[index];
-            let kind = if thread.parent.is_some() || !thread.tools.is_empty() { "subagent" } else { "side-call" };
-            other["trajectory_id"] = trajectory_id(index).into();
-            other["extra"] = json!({"kind": kind});
-            other
-        })
-        .collect();
+    let mut root = conversation(story, main, main);
+    for (index, thread) in story.threads.iter().enumerate().filter(|(index, _)| Some(*index) != main) {
+        let is_subagent = thread.parent.is_some() || !thread.tools.is_empty();
+        let mut other = conversation(story, Some(index), main);
+        other.trajectory_id = Some(trajectory_id(index));
+        other.extra.kind = Some(if is_subagent { ConversationKind::Subagent } else { ConversationKind::SideCall });
+        root.subagent_trajectories.push(other);
+    }
     let usage = &story.usage;
-    root["final_metrics"] = present(json!({
+    root.final_metrics = Some(without_nulls(json!({
         "total_prompt_tokens": usage.input_tokens,
         "total_completion_tokens": usage.output_tokens,
         "total_cached_tokens": usage.cached_tokens,
         "total_cost_usd": usage.cost_usd,
-        "total_steps": root["steps"].as_array().map(Vec::len),
+        "total_steps": root.steps.len(),
         "extra": {"calls": usage.calls, "failed_calls": usage.failed_calls, "unmetered_calls": usage.unmetered_calls},
-    }));
-    root["subagent_trajectories"] = others.into();
-    root["notes"] =
-        story.is_full().then_some("Later calls are left out: the trajectory reached its limit of size.").into();
-    root["extra"] = present(json!({"recorded_by": "sealrun", "ending": story.ending}));
-    present(root)
+    })));
+    if story.is_full() {
+        root.notes = Some("Later calls are left out: the trajectory reached its limit of size.".into());
+    }
+    let ending = story.ending.as_ref().map(|ending| json!(ending));
+    root.extra = DocumentExtra { kind: None, recorded_by: Some(atif::RECORDER.into()), ending };
+    root
 }
 
 fn trajectory_id(thread: usize) -> String {
     format!("conversation-{}", thread + 1)
 }
 
-fn trajectory(story: &Story, index: Option<usize>, main: Option<usize>) -> Value {
-    let (terms, thread) = (&story.terms, index.map(|index| &story.threads[index]));
-    let mut steps: Vec<Value> = (thread.iter().flat_map(|thread| &thread.steps).enumerate())
-        .map(|(number, at)| {
-            step(at, number + 1, |call| {
-                let place = index.map(|index| (index, number, call));
-                story.threads.iter().position(|thread| thread.parent == place).filter(|&child| Some(child) != main)
-            })
-        })
-        .collect();
-    if steps.is_empty() {
-        steps.push(json!({"step_id": 1, "source": "user", "message": terms.instruction}));
+fn conversation(story: &Story, index: Option<usize>, main: Option<usize>) -> Document {
+    let terms = &story.terms;
+    let thread = index.map(|index| &story.threads[index]);
+    let mut steps = Vec::new();
+    for (number, recorded) in thread.iter().flat_map(|thread| &thread.steps).enumerate() {
+        steps.push(step(recorded, number + 1, |call| {
+            let parent = index.map(|index| (index, number, call));
+            story.threads.iter().position(|thread| thread.parent == parent).filter(|&child| Some(child) != main)
+        }));
     }
-    let agent = json!({
-        "name": terms.agent_name,
-        "version": terms.agent_version,
-        "model_name": thread.map(|thread| thread.model.clone()).or(terms.models.first().map(ToString::to_string)),
-        "tool_definitions": thread.map(|thread| &thread.tools),
-    });
-    let mut whole = json!({"schema_version": VERSION, "session_id": terms.session_id, "agent": present(agent)});
-    whole["steps"] = steps.into();
-    whole
+    if steps.is_empty() {
+        let message = terms.instruction.clone();
+        steps.push(atif::Step { number: 1, source: Speaker::User, message, ..atif::Step::default() });
+    }
+    let agent = Agent {
+        name: terms.agent_name.clone(),
+        version: terms.agent_version.clone(),
+        model_name: thread.map(|thread| thread.model.clone()).or(terms.models.first().map(ToString::to_string)),
+        tool_definitions: thread.map(|thread| thread.tools.clone()).unwrap_or_default(),
+    };
+    Document { schema_version: atif::VERSION, session_id: terms.session_id.clone(), agent, steps, ..Document::default() }
 }
 
 /// `child` gives the thread that a tool call started.
-fn step(step: &Step, number: usize, child: impl Fn(usize) -> Option<usize>) -> Value {
-    let said = &step.said;
-    let source = match step.kind {
-        Kind::System | Kind::Compaction => "system",
-        Kind::User => "user",
-        Kind::Agent(_) => "agent",
+fn step(step: &Step, number: usize, child: impl Fn(usize) -> Option<usize>) -> atif::Step {
+    let mut written = atif::Step {
+        number,
+        timestamp: Some(format!("{:.6}", step.time)),
+        source: match step.kind {
+            Kind::System | Kind::Compaction => Speaker::System,
+            Kind::User => Speaker::User,
+            Kind::Agent(_) => Speaker::Agent,
+        },
+        message: step.said.text.clone(),
+        reasoning_content: step.said.reasoning.clone(),
+        is_copied_context: step.is_copied,
+        ..atif::Step::default()
     };
-    let mut whole = json!({
-        "step_id": number,
-        "timestamp": format!("{:.6}", step.time),
-        "source": source,
-        "message": said.text,
-        "reasoning_content": (!said.reasoning.is_empty()).then_some(&said.reasoning),
-        "is_copied_context": step.is_copied.then_some(true),
-    });
-    let (mut calls, mut results) = (Vec::new(), Vec::new());
-    for (index, (call, result)) in said.calls.iter().zip(&step.results).enumerate() {
+    for (index, (call, result)) in step.said.calls.iter().zip(&step.results).enumerate() {
         let id = if call.id.is_empty() { format!("call-{number}-{}", index + 1) } else { call.id.clone() };
-        calls.push(json!({"tool_call_id": id, "function_name": call.name, "arguments": call.arguments}));
-        let child = child(index).map(|child| json!([{"trajectory_id": trajectory_id(child)}]));
+        let child = child(index).map(|child| SubagentRef { trajectory_id: Some(trajectory_id(child)) });
         if result.is_some() || child.is_some() {
-            let content = result.as_ref().map(|(text, _)| text);
-            let extra = result
-                .as_ref()
-                .map(|(_, time)| json!({"seconds": time.duration_since(step.time).as_secs_f64().max(0.0)}));
-            results.push(present(json!({"source_call_id": id, "content": content, "subagent_trajectory_ref": child,
-                "extra": extra})));
+            let seconds = result.as_ref().map(|(_, time)| time.duration_since(step.time).as_secs_f64().max(0.0));
+            written.observation.get_or_insert_with(Observation::default).results.push(ToolResult {
+                source_call_id: id.clone(),
+                content: result.as_ref().map(|(text, _)| text.clone()),
+                subagent_trajectory_ref: child.into_iter().collect(),
+                extra: seconds.map(|seconds| Timing { seconds }),
+            });
         }
+        let arguments = call.arguments.clone();
+        written.tool_calls.push(ToolCall { tool_call_id: id, function_name: call.name.clone(), arguments });
     }
-    whole["tool_calls"] = calls.into();
-    whole["observation"] = (!results.is_empty()).then(|| json!({"results": results})).into();
     match &step.kind {
         Kind::Compaction => {
-            whole["extra"] = json!({"context_management": {"type": "compaction", "boundary": "replace"}});
+            written.extra = Some(json!({"context_management": {"type": "compaction", "boundary": "replace"}}));
         }
         Kind::Agent(Some(made)) => {
-            whole["model_name"] = made.model.as_str().into();
-            whole["llm_call_count"] = 1.into();
-            whole["metrics"] = (made.tokens.map(|tokens| {
-                present(json!({"prompt_tokens": tokens.input, "cached_tokens": tokens.cached,
+            written.model_name = Some(made.model.clone());
+            written.llm_call_count = Some(1);
+            written.metrics = made.tokens.map(|tokens| {
+                without_nulls(json!({"prompt_tokens": tokens.input, "cached_tokens": tokens.cached,
                     "completion_tokens": tokens.output, "cost_usd": made.cost_usd}))
-            }))
-            .into();
-            whole["extra"] = present(json!({"call": made.number, "stop_reason": made.stop_reason,
-                "incomplete": (!made.is_whole).then_some(true)}));
+            });
+            written.extra = Some(without_nulls(json!({"call": made.number, "stop_reason": made.stop_reason,
+                "incomplete": (!made.is_whole).then_some(true)})));
         }
         _ => {}
     }
-    present(whole)
+    written
 }
 
-/// Drops the fields that are null or empty lists.
-fn present(mut object: Value) -> Value {
+fn without_nulls(mut object: Value) -> Value {
     if let Some(fields) = object.as_object_mut() {
-        fields.retain(|_, value| !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty()));
+        fields.retain(|_, value| !value.is_null());
     }
     object
 }

@@ -1,8 +1,6 @@
 //! `trajectory.json` in ATIF, made from the traffic. A thread of its own keeps it up to date, so no call waits for it.
 
 mod atif;
-mod commands;
-mod javascript;
 mod story;
 
 use std::fs;
@@ -15,8 +13,6 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde_json::Value;
-
-pub use commands::{Command, Transcript, TranscriptError, read_commands};
 
 use self::story::Story;
 use crate::secret::Secrets;
@@ -105,7 +101,8 @@ fn keep(mut story: Story, news: &Receiver<News>, file: &Path, secrets: &Secrets)
 }
 
 fn write(story: &Story, file: &Path, secrets: &Secrets) -> io::Result<()> {
-    let mut bytes = serde_json::to_vec_pretty(&atif::document(story))?;
+    // By way of a `Value`, whose keys are sorted.
+    let mut bytes = serde_json::to_vec_pretty(&serde_json::to_value(atif::document(story))?)?;
     bytes.push(b'\n');
     let draft = file.with_extension("json.part");
     fs::write(&draft, secrets.mask(&bytes))?;

@@ -1,7 +1,6 @@
-use std::fs;
-
-use sealrun_gateway::{Limits, Terms, Transcript, read_commands};
+use sealrun_gateway::{Limits, Terms};
 use sealrun_scripted::{Format, Reply};
+use sealrun_transcript::{Commands, Trajectory};
 use serde_json::{Value, json};
 
 use crate::world::*;
@@ -18,6 +17,10 @@ pub(crate) fn outline(trajectory: &Value) -> Vec<String> {
         format!("{copied}{} {}{}", text(&step["source"]), text(&step["message"]), calls.collect::<String>())
     };
     trajectory["steps"].as_array().unwrap().iter().map(line).collect()
+}
+
+fn read_commands(file: &std::path::Path) -> Result<Commands, sealrun_transcript::Error> {
+    Ok(Trajectory::read(file)?.commands())
 }
 
 fn user(text: &str) -> Value {
@@ -38,7 +41,7 @@ fn send(trial: &Trial, has_tools: bool, messages: &[&[Value]]) {
     trial.post("/v1/messages", json!({"model": "m", "stream": true, "tools": tools, "messages": messages.concat()}));
 }
 
-fn commands(transcript: &Transcript) -> Vec<&str> {
+fn commands(transcript: &Commands) -> Vec<&str> {
     transcript.commands.iter().map(|command| command.command.as_str()).collect()
 }
 
@@ -155,61 +158,4 @@ fn a_stored_trajectory_is_still_read() {
     let transcript =
         read_commands(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/trajectory-v1.json").as_ref()).unwrap();
     assert_eq!(commands(&transcript), ["one", "two", "three"]);
-}
-
-fn read_call(name: &str, arguments: &Value) -> Transcript {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    let step = json!({"source": "agent", "tool_calls": [{"function_name": name, "arguments": arguments}]});
-    fs::write(&file, json!({"steps": [step]}).to_string()).unwrap();
-    read_commands(file.path()).unwrap()
-}
-
-#[test]
-fn each_agents_shell_tool_is_read() {
-    for (name, arguments, command, workdir, background) in [
-        ("Bash", json!({"command": "a", "run_in_background": true}), "a", None, true),
-        ("bash", json!({"command": "a", "workdir": "/w"}), "a", Some("/w"), false),
-        ("exec_command", json!({"cmd": "a", "workdir": ""}), "a", None, false),
-        ("run_shell_command", json!({"command": "a", "dir_path": "d", "is_background": true}), "a", Some("d"), true),
-        ("shell", json!({"command": ["sh", "-c", "echo 'a'"]}), r"'sh' '-c' 'echo '\''a'\'''", None, false),
-    ] {
-        let read = read_call(name, &arguments).commands.remove(0);
-        assert_eq!((read.command.as_str(), read.workdir.as_deref(), read.background), (command, workdir, background));
-    }
-    assert_eq!(read_call("Read", &json!({})), Transcript::default());
-    assert_has(&read_call("Write", &json!({"file_path": "/a"})).skipped[0], "Write");
-}
-
-#[test]
-fn codexs_javascript_is_read_or_reported() {
-    let cases: [(&str, &[&str], usize); 9] = [
-        (r#"text(await tools.exec_command({"cmd":"a\n\"b\" \u00e9\ud83d\ude00"}))"#, &["a\n\"b\" é😀"], 0),
-        (
-            "// tools.exec_command({cmd: 'no'})\nawait tools.exec_command({ cmd: 'a', yield_time_ms: 10_000, });",
-            &["a"],
-            0,
-        ),
-        (
-            "await Promise.all([tools.exec_command({cmd: `a \\${b}`}), tools.exec_command({cmd: 'c'})])",
-            &["a ${b}", "c"],
-            0,
-        ),
-        ("const cmd = `a`;\nconst r = await tools.exec_command({cmd});\nif (r) text(`${r.output}`)", &["a"], 0),
-        ("const cmd = 'a' + b; await tools.exec_command({cmd})", &[], 1),
-        ("await tools.exec_command({cmd: `a ${b}`})", &[], 1),
-        ("for (const n of [1, 2]) await tools.exec_command({cmd: 'a'})", &["a"], 1),
-        ("await tools.apply_patch('*** Begin Patch')", &[], 1),
-        ("tools.exec_command({cmd: 'é\\u{", &[], 1),
-    ];
-    for (source, expected, skipped) in cases {
-        let transcript = read_call("exec", &json!({"input": source}));
-        assert_eq!((commands(&transcript).as_slice(), transcript.skipped.len()), (expected, skipped), "{source}");
-    }
-}
-
-#[test]
-fn another_kind_of_file_is_named_as_such() {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, "[]").unwrap();
-    assert_has(&read_commands(file.path()).unwrap_err().to_string(), "is not an ATIF trajectory");
 }

@@ -37,7 +37,7 @@ fn every_format_passes_unchanged_and_counts_the_same() {
             ..Usage::default()
         };
         assert_eq!((closed.account.usage, closed.account.ending), (usage, Ending::Fine), "{format:?} {stream}");
-        assert_eq!(sealrun_gateway::read_commands(&closed.file).unwrap().commands[0].command, "ls");
+        assert_eq!(sealrun_transcript::Trajectory::read(&closed.file).unwrap().commands().commands[0].command, "ls");
     }
 }
 

@@ -3,10 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use serde_json::Value;
+use sealrun_transcript::{Call, Operation};
 
 use super::shell::{self, Piece, Simple};
-use super::{paths, programs, tools};
+use super::{patch, paths, programs};
 
 /// The most that one transcript's actions may hold. A short script can stand for far more than its own size.
 const MAX_BYTES: usize = 64 << 20;
@@ -64,9 +64,20 @@ impl Session {
         Self { workdir, shell_dir, dir, variables, loops: 0, nesting: 0, seen, made, actions, bytes: 0 }
     }
 
-    pub(super) fn call(&mut self, tool: &str, arguments: &Value) -> Vec<Action> {
+    pub(super) fn call(&mut self, call: &Call) -> Vec<Action> {
         self.dir.clone_from(&self.workdir);
-        tools::apply(self, tool, arguments);
+        for operation in call.operations() {
+            match operation {
+                Operation::Shell(shell) => self.shell(&shell.script, shell.workdir.as_deref(), shell.keeps_directory),
+                Operation::Read(path) => self.read(&path),
+                Operation::Search(path) => self.search(&path),
+                Operation::List(path) => self.list(&path),
+                Operation::Write { path, text } => self.write(&path, text),
+                Operation::Edit { path, added } => self.edit(&path, added),
+                Operation::Patch(text) => patch::apply(self, &text),
+                Operation::Unknown => {}
+            }
+        }
         std::mem::take(&mut self.actions)
     }
 
@@ -143,7 +154,7 @@ impl Session {
     }
 
     /// Runs a tool's script. In a shell that `lasts`, the next one starts where this one ends.
-    pub(super) fn shell(&mut self, script: &str, dir: Option<&str>, lasts: bool) {
+    fn shell(&mut self, script: &str, dir: Option<&str>, lasts: bool) {
         self.dir = paths::resolve(if lasts { &self.shell_dir } else { &self.workdir }, dir.unwrap_or_default());
         self.variables.clear();
         self.loops = 0;

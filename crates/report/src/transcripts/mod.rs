@@ -4,9 +4,7 @@
 //! was written by an agent, and is untrusted.
 
 mod actions;
-mod atif;
 mod behaviours;
-mod javascript;
 mod moves;
 mod patch;
 mod paths;
@@ -14,7 +12,6 @@ mod playbook;
 mod programs;
 mod route;
 mod shell;
-mod tools;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -22,6 +19,8 @@ use std::path::{Path, PathBuf};
 pub use actions::Action;
 pub use behaviours::{Behaviours, Sighting};
 pub use playbook::{BehaviourTally, Parting, Playbook, PlaybookRow, PlaybookStep, Tally, playbooks};
+use sealrun_transcript::Trajectory;
+pub use sealrun_transcript::{Call, Speaker, Step};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -51,40 +50,15 @@ impl Error {
     }
 }
 
+/// A trial's steps, with what each of their tool calls did to files.
 #[derive(Debug, Clone, Default)]
 pub struct Transcript {
     /// In order of time, with those of subagents.
     pub steps: Vec<Step>,
     /// What is missing from it, such as a part that is kept in another file.
     pub gaps: Vec<String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Speaker {
-    System,
-    User,
-    Agent,
-}
-
-#[derive(Debug, Clone)]
-pub struct Step {
-    /// Its place in the transcript, from 1.
-    pub number: usize,
-    pub speaker: Speaker,
-    pub in_subagent: bool,
-    pub message: String,
-    pub reasoning: String,
-    pub calls: Vec<Call>,
-    /// Results that name no call.
-    pub output: String,
-}
-
-#[derive(Debug, Clone)]
-pub struct Call {
-    pub tool: String,
-    pub arguments: Value,
-    pub output: String,
-    pub actions: Vec<Action>,
+    /// Those of each tool call, in order.
+    actions: Vec<Vec<Action>>,
 }
 
 impl Transcript {
@@ -105,6 +79,7 @@ impl Transcript {
             let before = whole.steps.len();
             whole.steps.extend(part.steps.into_iter().map(|step| Step { number: before + step.number, ..step }));
             whole.gaps.extend(part.gaps);
+            whole.actions.extend(part.actions);
         }
         Ok(whole)
     }
@@ -123,15 +98,14 @@ impl Transcript {
 
     /// Reads an ATIF document. Relative paths are taken from `workdir`, and stay relative without it.
     pub fn parse(bytes: &[u8], workdir: Option<&str>) -> Result<Self, String> {
-        let mut transcript = atif::parse(bytes)?;
+        let trajectory = Trajectory::parse(bytes).map_err(|error| error.to_string())?;
         let mut session = actions::Session::new(workdir);
-        for call in transcript.steps.iter_mut().flat_map(|step| &mut step.calls) {
-            call.actions = session.call(&call.tool, &call.arguments);
-        }
+        let actions = trajectory.calls().map(|call| session.call(call)).collect();
+        let Trajectory { steps, mut gaps } = trajectory;
         if session.is_full() {
-            transcript.gaps.push("it does so much that only its start was studied".into());
+            gaps.push("it does so much that only its start was studied".into());
         }
-        Ok(transcript)
+        Ok(Self { steps, gaps, actions })
     }
 
     /// The calls only suggest which files were there before. A sealrun trial's stored changes say so.
@@ -144,7 +118,7 @@ impl Transcript {
         let index: Index = serde_json::from_slice(&bytes).unwrap_or_default();
         let known = index.changed.iter().filter_map(|it| Some((it["path"].as_str()?, it["change"] != "added")));
         let known: HashMap<&str, bool> = known.collect();
-        for action in self.steps.iter_mut().flat_map(|step| &mut step.calls).flat_map(|call| &mut call.actions) {
+        for action in self.actions.iter_mut().flatten() {
             if let Action::Write { path, existing, .. } | Action::Delete { path, existing } = action {
                 *existing = known.get(path.as_str()).copied().unwrap_or(*existing);
             }
@@ -152,18 +126,14 @@ impl Transcript {
         self
     }
 
-    pub fn calls(&self) -> impl Iterator<Item = &Call> {
-        self.steps.iter().flat_map(|step| &step.calls)
-    }
-
     /// Each action in order, with the number of its step.
     pub fn actions(&self) -> impl Iterator<Item = (usize, &Action)> {
-        let steps = self.steps.iter();
-        steps.flat_map(|step| step.calls.iter().flat_map(|call| &call.actions).map(|action| (step.number, action)))
+        let numbers = self.steps.iter().flat_map(|step| step.calls.iter().map(|_| step.number));
+        numbers.zip(&self.actions).flat_map(|(number, actions)| actions.iter().map(move |action| (number, action)))
     }
 
     pub fn tool_calls(&self) -> usize {
-        self.calls().count()
+        self.actions.len()
     }
 
     /// The number of tool calls up to and including the first that reads one of these files, or `None` if none does.
@@ -178,7 +148,7 @@ impl Transcript {
             Action::Read(path) | Action::Search(path) => files.iter().any(|file| paths::names(path, file)),
             _ => false,
         };
-        self.calls().position(|call| call.actions.iter().any(reads)).map(|index| index + 1)
+        self.actions.iter().position(|actions| actions.iter().any(reads)).map(|index| index + 1)
     }
 }
 
