@@ -17,15 +17,8 @@ pub(super) fn variables(task: &Task, own: Option<&BTreeMap<String, String>>) -> 
 
 /// Fails with the first name that has no value. What a value holds is never read as a template.
 pub(super) fn render<'a>(template: &'a str, variables: &BTreeMap<String, String>) -> Result<String, &'a str> {
-    let mut pieces = template.split("{{");
-    let mut text = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        // Braces in JSON or code stay. What starts like a name is meant as one, even with a slip in it.
-        let is_name = |name: &str| name.starts_with(|c: char| c.is_alphabetic() || c == '_');
-        match piece.split_once("}}").map(|(name, rest)| (name.trim(), rest)).filter(|(name, _)| is_name(name)) {
-            Some((name, rest)) => text.extend([variables.get(name).ok_or(name)?, rest]),
-            None => text.extend(["{{", piece]),
-        }
-    }
+    // Braces in JSON or code stay. What starts like a name is meant as one, even with a slip in it.
+    let is_name = |name: &str| name.starts_with(|c: char| c.is_alphabetic() || c == '_');
+    let text = sealrun_task::template::fill(template, is_name, |name| variables.get(name).map(String::as_str))?;
     Ok(text.trim_end().to_owned() + "\n")
 }

@@ -3,9 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use sealrun_task::shell::{self, Piece, SimpleCommand};
 use sealrun_transcript::{Call, Operation};
 
-use super::shell::{self, Piece, Simple};
 use super::{patch, paths, programs};
 
 /// The most that one transcript's actions may hold. A short script can stand for far more than its own size.
@@ -189,7 +189,7 @@ impl Session {
     }
 
     /// Follows one command, and returns what it prints if that is known.
-    fn command(&mut self, command: Simple, before: Option<Arc<str>>) -> Option<Arc<str>> {
+    fn command(&mut self, command: SimpleCommand, before: Option<Arc<str>>) -> Option<Arc<str>> {
         let words = self.past_keywords(&command.words);
         let words: Vec<String> = words.iter().flat_map(|word| self.expand(word)).take(MAX_WORDS).collect();
         for input in command.inputs.iter().flat_map(|word| self.expand(word)).take(MAX_WORDS).collect::<Vec<_>>() {

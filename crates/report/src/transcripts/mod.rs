@@ -11,7 +11,6 @@ mod paths;
 mod playbook;
 mod programs;
 mod route;
-mod shell;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};

@@ -7,7 +7,6 @@ use sealrun_gateway::Provider;
 use serde::{Deserialize, Serialize};
 
 use super::extras::{LISTS, Mcp};
-use super::template::fill;
 use crate::Error;
 
 /// Each name, with the text of its definition.
@@ -231,6 +230,14 @@ impl Definition {
         let arch = if machine == "aarch64" { "arm64" } else { "x64" };
         [("version", &self.version), ("arch", arch), ("machine", machine), ("musl", if musl { "-musl" } else { "" })]
     }
+}
+
+/// Fills in a definition's placeholders. The error is the unknown name.
+pub(super) fn fill<'a>(text: &'a str, values: &[(&str, &str)]) -> Result<String, &'a str> {
+    // A command may hold another program's template, such as `{{json .Id}}`.
+    let is_word = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let value = |name: &str| values.iter().find(|(known, _)| *known == name).map(|(_, value)| *value);
+    sealrun_task::template::fill(text, is_word, value)
 }
 
 fn is_name(text: &str) -> bool {

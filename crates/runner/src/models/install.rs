@@ -17,7 +17,7 @@ use serde_json::json;
 
 use super::Definition;
 use super::runtime::copy_program;
-use super::template::fill;
+use super::definition::fill;
 use super::tools::{Tools, installation_error};
 use crate::digests::digest;
 use crate::engine::Staged;

@@ -9,7 +9,6 @@ mod install;
 mod program;
 mod runtime;
 mod shell;
-mod template;
 mod tools;
 
 pub use definition::{BUILT_IN, Definition};

@@ -8,10 +8,9 @@ use sealrun_sandbox::{Ending, Files, Leash, PROGRAM_FOLDER, User};
 use serde_json::Value;
 
 use super::Definition;
-use super::definition::Runtime;
+use super::definition::{Runtime, fill};
 use super::driver::Turn;
 use super::extras::{self, LISTS};
-use super::template::fill;
 use crate::stop::{During, Stop};
 use crate::trial::MAX_VARIABLE_BYTES;
 

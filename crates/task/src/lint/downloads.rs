@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use super::shell;
 use crate::diagnostic::{Place, Problems};
+use crate::shell::{self, Piece, SimpleCommand};
 use crate::text::quote;
 
 /// Programs, and the subcommands with which they download. No subcommand means that they always do.
@@ -56,13 +56,21 @@ const OPTIONS_WITH_VALUES: [&str; 22] = [
 ];
 
 pub(super) fn check(file: &Path, script: &str, problems: &Problems) {
-    for command in shell::commands(script) {
+    let script = script.replace("\r\n", "\n");
+    for command in commands(&script) {
         if let Some(what) = download(&command.words, true) {
             let message = format!("the grader downloads or installs with {}", quote(&what));
-            let warning = Place::at(file, command.line, command.column).warning("grader-downloads", message);
+            let before = &script[..command.offset];
+            let line = before.matches('\n').count() + 1;
+            let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
+            let warning = Place::at(file, line, column).warning("grader-downloads", message);
             problems.add(warning.hint("install it in the image, so that grading needs no network and does not drift"));
         }
     }
+}
+
+fn commands(script: &str) -> impl Iterator<Item = SimpleCommand> {
+    shell::split(script).into_iter().filter_map(|piece| if let Piece::Command(command) = piece { Some(command) } else { None })
 }
 
 pub(super) fn is_shell(program: &str) -> bool {
@@ -91,7 +99,7 @@ fn download(words: &[String], look_inside: bool) -> Option<String> {
     let operands: Vec<_> = arguments.iter().copied().filter(|argument| !argument.starts_with('-')).collect();
     match (program, operands.first().copied()) {
         (_, Some(inner)) if is_shell(program) && look_inside && arguments[0].ends_with('c') => {
-            shell::commands(inner).iter().find_map(|command| download(&command.words, false))
+            commands(inner).find_map(|command| download(&command.words, false))
         }
         ("curl" | "wget", _) => fetches_remote(program, &arguments).then(|| program.to_owned()),
         ("git", _) => {
@@ -116,7 +124,7 @@ fn download(words: &[String], look_inside: bool) -> Option<String> {
 fn fetches_remote(program: &str, arguments: &[&str]) -> bool {
     let takes_value = |option: &str| {
         let names_output = option.ends_with('o') || (program == "wget" && option.ends_with('O'));
-        OPTIONS_WITH_VALUES.contains(&option) || option.ends_with('>') || (option.starts_with('-') && names_output)
+        OPTIONS_WITH_VALUES.contains(&option) || (option.starts_with('-') && names_output)
     };
     arguments.iter().enumerate().any(|(index, argument)| {
         let before = index.checked_sub(1).map_or("", |before| arguments[before]);

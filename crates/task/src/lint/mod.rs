@@ -3,7 +3,6 @@
 mod artifacts;
 mod downloads;
 mod scripts;
-mod shell;
 
 pub(crate) use self::artifacts::{artifacts, settled};
 pub(crate) use self::scripts::files;

@@ -1,40 +1,46 @@
 //! Splitting a shell script into simple commands.
 //!
 //! Agents write scripts that are cut short or not valid, and a strict parser would give nothing for those. This one
-//! never fails. It knows quotes, redirections, here-documents and substitutions, and leaves keywords as words.
+//! never fails, and expands nothing. It knows quotes, redirections, here-documents and substitutions, and leaves
+//! keywords as words.
 
 const MAX_NESTING: usize = 16;
 const MAX_PIECES: usize = 10_000;
 
 #[derive(Debug, Default)]
-pub(super) struct Simple {
-    pub(super) words: Vec<String>,
-    pub(super) inputs: Vec<String>,
+pub struct SimpleCommand {
+    /// Where its first word starts in the script, in bytes.
+    pub offset: usize,
+    /// Without their quotes.
+    pub words: Vec<String>,
+    pub inputs: Vec<String>,
     /// Where its standard output goes, and whether it is appended.
-    pub(super) outputs: Vec<(String, bool)>,
+    pub outputs: Vec<(String, bool)>,
     /// A here-document or here-string.
-    pub(super) stdin: Option<String>,
+    pub stdin: Option<String>,
     /// Whether it reads the output of the command before it.
-    pub(super) piped: bool,
+    pub piped: bool,
     /// The word that ends its here-document, until that has been read.
     delimiter: Option<String>,
 }
 
 #[derive(Debug)]
-pub(super) enum Piece {
-    Command(Simple),
+pub enum Piece {
+    Command(SimpleCommand),
     /// A subshell, whose `cd` does not last, begins or ends.
     Open,
     Close,
 }
 
-pub(super) fn split(script: &str) -> Vec<Piece> {
-    let mut reader = Reader { rest: script, pieces: Vec::new(), waiting: Vec::new() };
+/// The commands inside `$(…)` come before the command that holds them.
+pub fn split(script: &str) -> Vec<Piece> {
+    let mut reader = Reader { length: script.len(), rest: script, pieces: Vec::new(), waiting: Vec::new() };
     reader.commands(None, 0);
     reader.pieces
 }
 
 struct Reader<'a> {
+    length: usize,
     rest: &'a str,
     pieces: Vec<Piece>,
     /// The pieces whose here-documents start on the next line.
@@ -61,7 +67,7 @@ impl Reader<'_> {
     }
 
     fn commands(&mut self, end: Option<char>, depth: usize) {
-        let mut command = Simple::default();
+        let mut command = SimpleCommand::default();
         while let Some(next) = self.peek().filter(|_| self.pieces.len() < MAX_PIECES) {
             if Some(next) == end {
                 self.next();
@@ -87,6 +93,9 @@ impl Reader<'_> {
                 self.finish(&mut command);
                 command.piped = true;
             } else {
+                if command.words.is_empty() {
+                    command.offset = self.length - self.rest.len();
+                }
                 let word = self.word(end, depth);
                 command.words.push(word);
             }
@@ -94,9 +103,11 @@ impl Reader<'_> {
         self.finish(&mut command);
     }
 
-    fn finish(&mut self, command: &mut Simple) {
+    fn finish(&mut self, command: &mut SimpleCommand) {
         if !command.words.is_empty() || !command.inputs.is_empty() || !command.outputs.is_empty() {
-            self.waiting.extend(command.delimiter.is_some().then_some(self.pieces.len()));
+            if command.delimiter.is_some() {
+                self.waiting.push(self.pieces.len());
+            }
             self.pieces.push(Piece::Command(std::mem::take(command)));
         }
     }
@@ -109,7 +120,7 @@ impl Reader<'_> {
         }
     }
 
-    fn redirection(&mut self, command: &mut Simple, end: Option<char>, depth: usize) -> bool {
+    fn redirection(&mut self, command: &mut SimpleCommand, end: Option<char>, depth: usize) -> bool {
         let numbered = self.rest.strip_prefix(|first: char| first.is_ascii_digit() || first == '&');
         let rest = numbered.unwrap_or(self.rest);
         let signs = ["<<<", "<<-", "<<", "<&", "<", ">>", ">&", ">|", ">"];
