@@ -1,6 +1,7 @@
 //! Agents that use a model. The model is scripted and on loopback; all else is real.
 
 mod allowlist;
+mod blame;
 mod budgets;
 mod definitions;
 mod extras;

@@ -5,6 +5,8 @@ use std::time::Duration;
 use sealrun_gateway::{Account, Ending};
 use sealrun_record::{EndingKind, Fault, FaultKind, Phase, ProcessRecord};
 
+use crate::models::DeadTool;
+
 /// An agent that times out has had no fair turn if faults took more than one part in this many of its time.
 const LOSS_DIVISOR: u32 = 10;
 
@@ -21,8 +23,7 @@ pub(crate) struct Turn<'a> {
 pub(crate) struct ModelUse {
     pub(crate) agent: String,
     pub(crate) account: Account,
-    /// A tool of the agent's program that never started, and what it said.
-    pub(crate) dead_tool: Option<(String, String)>,
+    pub(crate) dead_tool: Option<DeadTool>,
 }
 
 impl Turn<'_> {
@@ -66,8 +67,8 @@ impl Turn<'_> {
             let hint = "see --allow-model and `allow_web`, or change the agent's settings";
             return fault(FaultKind::Agent, message, hint);
         }
-        if let Some((tool, said)) = dead_tool {
-            let message = format!("the tool `{tool}` of {agent} never started: {said}");
+        if let Some(DeadTool { name, failure, is_proven: true }) = dead_tool {
+            let message = format!("the tool `{name}` of {agent} never started: {failure}");
             let hint = "see trajectory.json, and check that the image has what this agent needs";
             return fault(FaultKind::Agent, message, hint);
         }

@@ -9,9 +9,10 @@ use sealrun_gateway::{Gateway, KEY_VARIABLES, Lease, Limits, Model, Prices, Prog
 use sealrun_record::{NoteKind, Phase, Role, Spending, Spent, Usage};
 use sealrun_sandbox::{Command, Ending};
 use sealrun_task::Task;
+use sealrun_transcript::Trajectory;
 use serde_json::json;
 
-use super::{Definition, Installation, SHELL, extras, program, shell};
+use super::{DeadTool, Definition, Installation, SHELL, extras, program, shell};
 use crate::blame::ModelUse;
 use crate::digests::digest;
 use crate::engine::Staged;
@@ -238,8 +239,13 @@ impl Driver {
         let refusals = account.refusals.iter().take(3).map(|why| format!("a model call was refused: {why}"));
         let gaps = account.trajectory_error.iter().map(|why| format!("the transcript is incomplete: {why}"));
         notes.add_all(NoteKind::Model, refusals.chain(gaps));
-        let dead_tool = self.definition.as_ref().and_then(|definition| program::dead_tool(definition, &trajectory));
-        let dead_tool = dead_tool.map(|(tool, said)| (tool, said.into()));
+        let failures = self.definition.as_ref().map(|definition| &definition.tool_failures);
+        let dead_tool = failures
+            .filter(|failures| !failures.is_empty())
+            .and_then(|failures| DeadTool::find(&Trajectory::read(&trajectory).ok()?, failures));
+        if let Some(DeadTool { name, failure, .. }) = &dead_tool {
+            notes.add(NoteKind::Model, format!("each answer of the tool `{name}` said: {failure}"));
+        }
         Ok((ending, Some(ModelUse { agent: self.name().into(), account, dead_tool })))
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Either reaches its model only through a lease on the run's gateway, which ends before anything is graded.
 
+mod dead_tool;
 mod definition;
 mod driver;
 mod extras;
@@ -11,6 +12,7 @@ mod runtime;
 mod shell;
 mod tools;
 
+pub(crate) use dead_tool::DeadTool;
 pub use definition::{BUILT_IN, Definition};
 pub(crate) use driver::{Driver, open_gateway};
 pub(crate) use extras::shape;

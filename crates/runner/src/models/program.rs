@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use sealrun_record::{Fault, FaultKind, NoteKind, Notes, Phase};
-use sealrun_sandbox::{Ending, Files, Leash, PROGRAM_FOLDER, User};
-use serde_json::Value;
+use sealrun_sandbox::{Command, Ending, Files, Leash, PROGRAM_FOLDER, User};
 
 use super::Definition;
 use super::definition::{Runtime, fill};
@@ -17,6 +17,7 @@ use crate::trial::MAX_VARIABLE_BYTES;
 /// It is among the sandbox's files, so the storage limit covers it, and is removed before they are stored or graded.
 /// `HOME` stays the user's own, which a task may prepare or ask for work in.
 const HOME: &str = "/.sealrun-home";
+const SHELL_CHECK_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) fn run(
     turn: Turn<'_, '_>,
@@ -31,6 +32,18 @@ pub(super) fn run(
     };
     if let Some(missing) = definition.needs.iter().find(|program| !place.has_program(program)) {
         return Err(unfit(format!("the image has no `{missing}`"), "add it to the image, or choose another agent"));
+    }
+    // Some programs work on without a shell. What their tools then say, the model could print too, so it proves nothing.
+    for shell in definition.needs.iter().filter(|program| ["sh", "bash"].contains(&program.as_str())) {
+        let argv = vec![shell.clone(), "-c".into(), "exit 0".into()];
+        let check = Command { argv, timeout: Some(SHELL_CHECK_TIMEOUT), ..command.clone() };
+        match place.sandbox.run(&check, &log.capture, place.cancel) {
+            Ok(Ending::Exited(0)) => {}
+            Ok(_) | Err(sealrun_sandbox::Error::Launch { .. }) => {
+                return Err(unfit(format!("the agent's user cannot run `{shell}`"), "mend the image, or choose another agent"));
+            }
+            Err(error) => return Err(error).during(Phase::Agent),
+        }
     }
 
     let (url, instruction) = (format!("http://127.0.0.1:{port}"), task.instruction.replace('\0', ""));
@@ -110,27 +123,4 @@ pub(super) fn has_only_musl(layers: &[PathBuf]) -> bool {
     };
     let libraries = ["lib", "lib64", "usr/lib", "usr/lib64"];
     has(&libraries, "ld-musl-") && (has(&["etc"], "alpine-release") || !has(&libraries, "ld-linux"))
-}
-
-/// A tool whose every answer was one of the definition's `tool_failures`, and that text. One answer of another kind
-/// clears a tool, so an agent that is failing cannot get out of its zero by printing the text, or by breaking the tool.
-pub(super) fn dead_tool<'a>(definition: &'a Definition, trajectory: &Path) -> Option<(String, &'a str)> {
-    definition.tool_failures.first()?;
-    let trajectory: Value = serde_json::from_slice(&std::fs::read(trajectory).ok()?).ok()?;
-    let mut tools: BTreeMap<&str, Option<&str>> = BTreeMap::new();
-    let mut has_worked = false;
-    for step in trajectory["steps"].as_array()? {
-        for result in step["observation"]["results"].as_array().into_iter().flatten() {
-            let mut calls = step["tool_calls"].as_array().into_iter().flatten();
-            let Some(call) = calls.find(|call| call["tool_call_id"] == result["source_call_id"]) else { continue };
-            let (asked, answered) = (call["arguments"].to_string(), result["content"].to_string());
-            let mut failures = definition.tool_failures.iter().map(String::as_str);
-            let failure = failures.find(|text| answered.contains(text) && !asked.contains(text));
-            // A tool that first fails after another has run may have been broken by that one.
-            let known = tools.entry(call["function_name"].as_str()?).or_insert(failure.filter(|_| !has_worked));
-            *known = known.and(failure);
-            has_worked |= failure.is_none();
-        }
-    }
-    tools.into_iter().find_map(|(tool, failure)| Some((tool.into(), failure?)))
 }

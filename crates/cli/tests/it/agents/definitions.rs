@@ -39,7 +39,7 @@ impl World {
         self.write("mine/agent.sh", &format!("{ASK}{body}\n"));
     }
 
-    fn run_mine(&self, model: &ScriptedModel) -> Said {
+    pub(super) fn run_mine(&self, model: &ScriptedModel) -> Said {
         let _ = std::fs::remove_dir_all(self.path("run"));
         self.with(model, "run task --agent mine.toml --model openai/scripted --out run --json")
     }

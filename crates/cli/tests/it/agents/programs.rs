@@ -182,12 +182,65 @@ fn opencode_can_search_in_an_image_without_ripgrep() {
 }
 
 #[test]
-fn claude_code_with_a_bash_that_cannot_run_is_errored_though_it_exits_with_0() {
+fn claude_code_with_a_bash_that_cannot_run_is_errored_before_any_call() {
     let Some(world) = shared_world("npm") else { return };
     on_python().setup("chmod a-x /bin/bash").write(&world, "task");
-    let said = world.with(&ScriptedModel::running(&[SOLVE]), "run task -a claude-code -m anthropic/scripted --json");
-    said.exits(3)
-        .shows(json!({"trials": [{"fault": {"kind": "agent", "message": "~`Bash` of claude-code never started"}}]}));
+    let model = ScriptedModel::running(&[SOLVE]);
+    let said = world.with(&model, "run task -a claude-code -m anthropic/scripted --json");
+    said.exits(3).shows(json!({"trials": [{"fault": {"kind": "agent", "message": "~cannot run `bash`"}}]}));
+    assert!(model.calls().is_empty());
+}
+
+#[test]
+fn a_model_that_prints_what_claude_codes_dead_tool_says_is_graded() {
+    let Some(world) = shared_world("npm") else { return };
+    on_python().write(&world, "task");
+    let model = ScriptedModel::running(&["echo No suit''able shell found"]);
+    let said = world.with(&model, "run task -a claude-code -m anthropic/scripted --json");
+    said.exits(0).shows(json!({"trials": [{"score": 0, "notes": "~No suitable shell found"}]}));
+}
+
+/// The provider would still answer the first request, so only following the program's conversation can error this.
+fn meets_a_400_in_mid_trial(agent: &str, installer: &str, name: &str) {
+    let Some(world) = shared_world(installer) else { return };
+    on_python().write(&world, "task");
+    let model = ScriptedModel::start(|call| if call.results.len() < 2 { call.follow(&["true", "pwd"]) } else { Reply::status(400) });
+    let said = world.with(&model, &format!("run task -a {agent} -m {name} --json"));
+    said.exits(3).shows(json!({"trials": [{"agent": agent, "score": null, "fault": {"kind": "provider"}}]}));
+}
+
+#[test]
+fn a_400_in_mid_trial_errors_claude_code_and_codex() {
+    meets_a_400_in_mid_trial("claude-code", "npm", "anthropic/scripted");
+    meets_a_400_in_mid_trial("codex", "npm", "openai/gpt-6.3-astra");
+}
+
+#[test]
+#[ignore = "make test-agents"]
+fn a_400_in_mid_trial_errors_the_other_programs() {
+    meets_a_400_in_mid_trial("gemini-cli", "npm", "gemini/scripted");
+    meets_a_400_in_mid_trial("opencode", "npm", "openai/scripted");
+    meets_a_400_in_mid_trial("mini-swe-agent", "pip3", "openai/scripted");
+}
+
+fn is_answered_by(agent: &str, name: &str, answering: &str) {
+    let Some(world) = shared_world("npm") else { return };
+    on_python().write(&world, "task");
+    let model = ScriptedModel::running(&[SOLVE]);
+    let said = world.with(&model, &format!("run task -a {agent} -m {name} --max-cost 1 --json"));
+    said.exits(0).shows(json!({"trials": [{"score": 1, "model": name, "notes": []}]}));
+    assert!(model.calls().iter().all(|call| call.model == answering));
+}
+
+#[test]
+fn claude_code_takes_a_name_with_a_context_size() {
+    is_answered_by("claude-code", "anthropic/claude-sonnet-4-6[1m]", "claude-sonnet-4-6");
+}
+
+#[test]
+#[ignore = "make test-agents"]
+fn gemini_cli_gets_the_model_that_the_run_names() {
+    is_answered_by("gemini-cli", "gemini/gemini-3.5-flash", "gemini-3.5-flash");
 }
 
 /// Its commands keep their folder, and it has tools that are no shell.
