@@ -35,14 +35,16 @@ pub(crate) struct Price {
 struct Rate(f64);
 
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "cannot use the prices in {}: {cause}\nhint: each model is a table such as [\"openai/NAME\"], with `input` and \
-     `output` in dollars for a million tokens, such as 1.25",
-    file.display()
-)]
+#[error("cannot use the prices in {}: {cause}", file.display())]
 pub struct PriceError {
     file: PathBuf,
     cause: String,
+}
+
+impl PriceError {
+    pub fn hint(&self) -> &'static str {
+        "each model is a table such as [\"openai/NAME\"], with `input` and `output` in dollars for a million tokens, such as 1.25"
+    }
 }
 
 impl Prices {

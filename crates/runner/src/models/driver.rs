@@ -119,11 +119,7 @@ pub(crate) fn open_gateway<'a>(
     }
     let mut prices = Prices::built_in();
     if let Some(file) = &spending.prices {
-        prices = prices.overridden_by(file).map_err(|error| {
-            let text = error.to_string();
-            let (message, hint) = text.split_once("\nhint: ").unwrap_or((&text, "mend the file"));
-            Error::refused(message, hint)
-        })?;
+        prices = prices.overridden_by(file).map_err(|error| Error::refused(error.to_string(), error.hint()))?;
     }
     let Spending { run_limits, trial_limits, .. } = *spending;
     let spent = spent.unwrap_or_default();
