@@ -13,7 +13,7 @@ use crate::json::{items, list, slot};
 use crate::lease::Trial;
 use crate::relay::{Caller, Reply, Request, relay};
 use crate::route::Route;
-use crate::wire::{Said, Stop, Wire};
+use crate::wire::{ModelTurn, Stop, Wire};
 use crate::{Lease, Model, excerpt, fault, lock};
 
 const TOOL: &str = "shell";
@@ -87,7 +87,7 @@ impl Chat {
                 "contents": [{"role": "user", "parts": [{"text": instruction}]}],
                 "tools": [{"functionDeclarations": [function]}]}),
         };
-        if wire == Wire::Responses && !lock(&trial.run.book).without_reasoning.contains(model) {
+        if wire == Wire::Responses && !lock(&trial.run.ledger).without_reasoning.contains(model) {
             request["include"] = json!(["reasoning.encrypted_content"]);
         }
         Self { trial, model: model.clone(), wire, request, open: Vec::new() }
@@ -113,7 +113,7 @@ impl Chat {
                     }
                 }
             }
-            let Said { text, calls, .. } = answer.said;
+            let ModelTurn { text, calls, .. } = answer.said;
             self.add_turn(&body);
             let mut turn = Turn { text, calls: Vec::new() };
             for (index, call) in calls.into_iter().enumerate() {
@@ -127,7 +127,9 @@ impl Chat {
                 return Ok(turn);
             }
         }
-        Err(ChatError::Failed(format!("the model misused its tool, or said nothing, {MAX_MISUSES_IN_A_ROW} times in a row")))
+        Err(ChatError::Failed(format!(
+            "the model misused its tool, or said nothing, {MAX_MISUSES_IN_A_ROW} times in a row"
+        )))
     }
 
     /// Gives the output of one of the last turn's calls.
@@ -188,7 +190,7 @@ impl Chat {
         loop {
             let reply = self.call(stop)?;
             let body: Value =
- serde_json::from_slice(&reply.body).unwrap_or_else(|_| String::from_utf8_lossy(&reply.body).into());
+                serde_json::from_slice(&reply.body).unwrap_or_else(|_| String::from_utf8_lossy(&reply.body).into());
             let status = match reply.status {
                 200 if body.is_object() && body["error"].is_null() => return Ok(Some(body)),
                 200 => fault::status_of(&body["error"]),
@@ -203,14 +205,11 @@ impl Chat {
                 continue;
             }
             let header = |name| reply.headers.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str());
-            if retries == RETRIES
-                || header("x-should-retry") == Some("false")
-                || !fault::may_pass(status)
-            {
+            if retries == RETRIES || header("x-should-retry") == Some("false") || !fault::may_pass(status) {
                 let message = fault::message(error).unwrap_or("no reason given");
                 let why = format!("the model call failed with {status}: {}", excerpt(message));
-                let book = lock(&self.trial.book);
-                let is_for_the_lease = book.ending.is_some() || book.program_turns.last_call_is_malformed();
+                let ledger = lock(&self.trial.ledger);
+                let is_for_the_lease = ledger.ending.is_some() || ledger.program_turns.last_call_is_malformed();
                 let is_settled = is_for_the_lease || cause == Cause::Conversation;
                 return Err(if is_settled { ChatError::Failed(why) } else { ChatError::Fault(why) });
             }
@@ -230,9 +229,10 @@ impl Chat {
     fn stop_asking_for_reasoning(&mut self) -> bool {
         // Once the model has answered, the error is about the reasoning that it sent, and not about being asked.
         let is_first_turn = self.conversation().len() == 1;
-        let did_ask = is_first_turn && self.request.as_object_mut().and_then(|fields| fields.remove("include")).is_some();
+        let did_ask =
+            is_first_turn && self.request.as_object_mut().and_then(|fields| fields.remove("include")).is_some();
         if did_ask {
-            lock(&self.trial.run.book).without_reasoning.insert(self.model.clone());
+            lock(&self.trial.run.ledger).without_reasoning.insert(self.model.clone());
         }
         did_ask
     }
@@ -246,7 +246,12 @@ impl Chat {
         };
         let route = Route::parse(&target).ok_or_else(|| ChatError::Fault(format!("there is no route for {target}")))?;
         let version = (self.wire == Wire::Messages).then(|| ("anthropic-version".to_owned(), "2023-06-01".to_owned()));
-        let request = Request { route, headers: version.into_iter().collect(), body: self.request.to_string().into(), is_built_in: true };
+        let request = Request {
+            route,
+            headers: version.into_iter().collect(),
+            body: self.request.to_string().into(),
+            is_built_in: true,
+        };
         let (trial, (sender, receiver)) = (Arc::clone(&self.trial), mpsc::channel());
         thread::Builder::new()
             .spawn(move || _ = sender.send(relay(&trial, request, &mut Unstreamed)))

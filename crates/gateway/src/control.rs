@@ -6,9 +6,9 @@
 
 use std::io::Read;
 
-use crate::book::Failure;
 use crate::fault::{self, Cause};
 use crate::lease::Trial;
+use crate::ledger::Failure;
 use crate::relay::{MAX_ANSWER_BYTES, ModelRequest, meter};
 use crate::wire::AnswerReader;
 use crate::{Ending, Usage, lock};
@@ -21,7 +21,7 @@ enum Repeat {
 
 /// How the trial ends, given that nothing was answered after `failure`.
 pub(crate) fn settle(trial: &Trial, failure: Failure) -> Ending {
-    let control = lock(&trial.book).first_answered.clone();
+    let control = lock(&trial.ledger).first_answered.clone();
     let Some(control) = control else { return Ending::Outage(failure.reason) };
     match repeat(trial, &control) {
         Repeat::KeyRefused => {
@@ -33,7 +33,7 @@ pub(crate) fn settle(trial: &Trial, failure: Failure) -> Ending {
         Repeat::Answered => match repeat(trial, &failure.request) {
             Repeat::Answered => Ending::Outage(failure.reason),
             Repeat::Failed | Repeat::KeyRefused => {
-                lock(&trial.book).note_refusal(&failure.reason);
+                lock(&trial.ledger).note_refusal(&failure.reason);
                 Ending::Fine
             }
         },
@@ -71,8 +71,8 @@ fn repeat(trial: &Trial, request: &ModelRequest) -> Repeat {
     } else if let Ok(body) = serde_json::from_slice(&bytes) {
         cause = Some(fault::cause(status.as_u16(), fault::error_in(&body), true));
     }
-    lock(&trial.book).usage += &usage;
-    lock(&trial.run.book).usage += &usage;
+    lock(&trial.ledger).usage += &usage;
+    lock(&trial.run.ledger).usage += &usage;
     match cause {
         None => Repeat::Answered,
         Some(Cause::Key) => Repeat::KeyRefused,

@@ -39,7 +39,7 @@ pub(crate) fn serve(trial: &Trial, stream: &TcpStream) -> io::Result<()> {
 /// The next request, and whether another may follow it. The error is the last answer, if anyone is there to take it.
 fn read(trial: &Trial, connection: &mut Connection<'_>, room: &mut Room<'_>) -> Result<(Request, bool), Option<Reply>> {
     let refuse = |status, reason: &str| {
-        lock(&trial.book).refuse(reason);
+        lock(&trial.ledger).refuse(reason);
         Reply::refusal(status, reason)
     };
     let unreadable = |error: io::Error| http::status_for(&error).map(|status| refuse(status, &error.to_string()));

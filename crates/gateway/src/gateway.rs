@@ -80,12 +80,12 @@ pub(crate) struct Run {
     pub(crate) settings: Settings,
     pub(crate) upstreams: HashMap<Provider, Upstream>,
     pub(crate) secrets: Arc<Secrets>,
-    /// Taken after a trial's book, never before.
-    pub(crate) book: Mutex<RunBook>,
+    /// Taken after a trial's ledger, never before.
+    pub(crate) ledger: Mutex<RunLedger>,
 }
 
 #[derive(Default)]
-pub(crate) struct RunBook {
+pub(crate) struct RunLedger {
     pub(crate) usage: Usage,
     pub(crate) pending: u64,
     pub(crate) stopped: Option<Ending>,
@@ -107,8 +107,8 @@ impl Gateway {
         for model in &settings.models {
             upstreams.insert(model.provider, Upstream::read(model.provider, env, &settings.patience, &mut secrets)?);
         }
-        let book = Mutex::new(RunBook { usage: settings.spent.clone(), ..RunBook::default() });
-        Ok(Self(Arc::new(Run { settings, upstreams, secrets: Arc::new(secrets), book })))
+        let ledger = Mutex::new(RunLedger { usage: settings.spent.clone(), ..RunLedger::default() });
+        Ok(Self(Arc::new(Run { settings, upstreams, secrets: Arc::new(secrets), ledger })))
     }
 
     /// Serves one trial on `listener`. The built-in agent needs none.
@@ -126,13 +126,13 @@ impl Gateway {
 
     /// The whole run's, earlier legs included.
     pub fn usage(&self) -> Usage {
-        lock(&self.0.book).usage.clone()
+        lock(&self.0.ledger).usage.clone()
     }
 
     /// Why no more trials should start: a bad key, or the run's budget.
     pub fn stopped(&self) -> Option<Ending> {
-        let book = lock(&self.0.book);
-        book.stopped.clone().or_else(|| self.0.spent(&book.usage, 0))
+        let ledger = lock(&self.0.ledger);
+        ledger.stopped.clone().or_else(|| self.0.spent(&ledger.usage, 0))
     }
 }
 
@@ -145,9 +145,9 @@ impl Run {
     /// Ends every lease, now and to come.
     pub(crate) fn stop(&self, ending: &Ending) {
         let trials = {
-            let mut book = lock(&self.book);
-            book.stopped = Some(ending.clone());
-            book.trials.clone()
+            let mut ledger = lock(&self.ledger);
+            ledger.stopped = Some(ending.clone());
+            ledger.trials.clone()
         };
         for trial in trials.iter().filter_map(Weak::upgrade) {
             trial.end(ending.clone());

@@ -8,9 +8,9 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::book::Book;
 use crate::gateway::Run;
 use crate::http::Server;
+use crate::ledger::Ledger;
 use crate::trajectory::Recorder;
 use crate::{Ending, Limits, Model, Provider, Usage, control, front, lock};
 
@@ -79,7 +79,7 @@ pub(crate) struct Trial {
     /// The trial's own, so that closing it cuts its calls and no others.
     pub(crate) clients: HashMap<Provider, ureq::Agent>,
     pub(crate) recorder: Recorder,
-    pub(crate) book: Mutex<Book>,
+    pub(crate) ledger: Mutex<Ledger>,
     /// Signalled when a call lands or the lease ends.
     pub(crate) changed: Condvar,
     /// The size of the requests that are being served.
@@ -98,17 +98,17 @@ impl Lease {
                 .map(|(&provider, upstream)| (provider, upstream.config.new_agent()))
                 .collect(),
             recorder: Recorder::start(&terms, Arc::clone(&run.secrets))?,
-            book: Mutex::new(Book::new()),
+            ledger: Mutex::new(Ledger::new()),
             changed: Condvar::new(),
             bytes_held: AtomicUsize::new(0),
             terms,
             run,
         });
         let stopped = {
-            let mut book = lock(&trial.run.book);
-            book.trials.retain(|trial| trial.strong_count() > 0);
-            book.trials.push(Arc::downgrade(&trial));
-            book.stopped.clone()
+            let mut ledger = lock(&trial.run.ledger);
+            ledger.trials.retain(|trial| trial.strong_count() > 0);
+            ledger.trials.push(Arc::downgrade(&trial));
+            ledger.stopped.clone()
         };
         if let Some(ending) = stopped {
             trial.end(ending);
@@ -127,16 +127,16 @@ impl Lease {
 
     /// Why the lease is over, once it is. The agent can then do nothing more with it.
     pub fn ending(&self) -> Option<Ending> {
-        lock(&self.trial.book).ending.clone()
+        lock(&self.trial.ledger).ending.clone()
     }
 
     /// Calls `listener` once, from any thread, when the lease ends other than by being closed.
     pub fn on_end(&self, listener: impl FnOnce() + Send + 'static) {
-        let mut book = lock(&self.trial.book);
-        if book.ending.is_none() {
-            book.listeners.push(Box::new(listener));
+        let mut ledger = lock(&self.trial.ledger);
+        if ledger.ending.is_none() {
+            ledger.listeners.push(Box::new(listener));
         } else {
-            drop(book);
+            drop(ledger);
             listener();
         }
     }
@@ -154,11 +154,11 @@ impl Lease {
     fn shut(&mut self, end: ProgramEnd) -> Account {
         self.is_closed = true;
         let trial = &self.trial;
-        let failure = lock(&trial.book).close(trial.run.settings.patience.stall);
+        let failure = lock(&trial.ledger).close(trial.run.settings.patience.stall);
         trial.changed.notify_all();
         self.server = None;
         trial.clients.values().cloned().for_each(ureq::Agent::shutdown);
-        let landed = trial.changed.wait_timeout_while(lock(&trial.book), CLOSING_TIME, |book| book.is_busy());
+        let landed = trial.changed.wait_timeout_while(lock(&trial.ledger), CLOSING_TIME, |ledger| ledger.is_busy());
         let ending = landed.unwrap_or_else(PoisonError::into_inner).0.ending.clone().unwrap_or(Ending::Fine);
         let ending = match failure {
             Some(failure) if failure.is_genuine(end) => Ending::Outage(failure.reason),
@@ -166,8 +166,8 @@ impl Lease {
             None => ending,
         };
         let (usage, refusals, last_refusal, lost) = {
-            let book = lock(&trial.book);
-            (book.usage.clone(), book.refusals.clone(), book.last_refusal.clone(), book.lost)
+            let ledger = lock(&trial.ledger);
+            (ledger.usage.clone(), ledger.refusals.clone(), ledger.last_refusal.clone(), ledger.lost)
         };
         let trajectory_error = trial.recorder.finish(&usage, &ending).err();
         Account { usage, ending, refusals, last_refusal, lost, trajectory_error }
@@ -186,8 +186,8 @@ impl Trial {
     /// The first ending stands, and is returned.
     pub(crate) fn end(&self, ending: Ending) -> Ending {
         let (ending, listeners) = {
-            let mut book = lock(&self.book);
-            (book.ending.get_or_insert(ending).clone(), std::mem::take(&mut book.listeners))
+            let mut ledger = lock(&self.ledger);
+            (ledger.ending.get_or_insert(ending).clone(), std::mem::take(&mut ledger.listeners))
         };
         self.changed.notify_all();
         for listener in listeners {
@@ -198,7 +198,7 @@ impl Trial {
 
     /// Sleeps, unless the lease ends first.
     pub(crate) fn pause(&self, time: Duration) -> Result<(), Ending> {
-        let woken = self.changed.wait_timeout_while(lock(&self.book), time, |book| book.ending.is_none());
+        let woken = self.changed.wait_timeout_while(lock(&self.ledger), time, |ledger| ledger.ending.is_none());
         woken.unwrap_or_else(PoisonError::into_inner).0.ending.clone().map_or(Ok(()), Err)
     }
 }

@@ -3,7 +3,6 @@
 //! A [`Gateway`] holds a run's keys, prices and limits. Each trial takes a [`Lease`], whose token stands in for the key,
 //! and closes it for an [`Account`]. Nothing here sees a score.
 
-mod book;
 mod chat;
 mod control;
 mod ending;
@@ -13,6 +12,7 @@ mod gateway;
 mod http;
 mod json;
 mod lease;
+mod ledger;
 mod outbound;
 mod policy;
 mod prices;

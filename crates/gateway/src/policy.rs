@@ -77,7 +77,11 @@ impl Policy<'_> {
             return Ok(asked);
         }
         let allowed: Vec<String> = self.terms.models.iter().map(Model::to_string).collect();
-        Err(format!("the model {} is not allowed; this trial may use {}", excerpt(&asked.to_string()), allowed.join(", ")))
+        Err(format!(
+            "the model {} is not allowed; this trial may use {}",
+            excerpt(&asked.to_string()),
+            allowed.join(", ")
+        ))
     }
 
     fn web(&self, what: &str) -> Result<(), String> {

@@ -7,8 +7,8 @@ use serde::Deserialize;
 
 use sealrun_record::add_dollars;
 
-use crate::usage::Tokens;
 use crate::policy::without_context_size;
+use crate::usage::Tokens;
 use crate::{Model, ModelError};
 
 const MAX_FILE_MEBIBYTES: u64 = 1;

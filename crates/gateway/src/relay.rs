@@ -11,11 +11,11 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use ureq::http::Response;
 
-use crate::book::Flight;
 use crate::fault::{self, Cause};
 use crate::gateway::Run;
 use crate::http::Headers;
 use crate::lease::Trial;
+use crate::ledger::CallInFlight;
 use crate::policy::Policy;
 use crate::route::{Purpose, Route};
 use crate::sender::{Origin, Sender};
@@ -123,19 +123,19 @@ impl Reply {
 
 /// Returns the answer, unless it went to `caller` as a stream.
 pub(crate) fn relay(trial: &Trial, mut request: Request, caller: &mut dyn Caller) -> Option<Reply> {
-    let _visit = trial.visit();
+    let _open_request = trial.open_request();
     let checked = json::parse_strictly(&request.body)
         .map_err(|error| format!("the request is not plain JSON: {}", excerpt(&error.to_string())))
         .and_then(|body| {
             undo_renaming(trial, &mut request.route, &body);
-            let book = lock(&trial.book);
-            let model = Policy { terms: &trial.terms, route: &request.route, own_ids: &book.own_ids }.check(&body)?;
-            Ok((model, book.program_turns.origin(&request, &body), body))
+            let ledger = lock(&trial.ledger);
+            let model = Policy { terms: &trial.terms, route: &request.route, own_ids: &ledger.own_ids }.check(&body)?;
+            Ok((model, ledger.program_turns.origin(&request, &body), body))
         });
     let (model, origin, body) = match checked {
         Ok(checked) => checked,
         Err(reason) => {
-            lock(&trial.book).refuse(&reason);
+            lock(&trial.ledger).refuse(&reason);
             return Some(Reply::refusal(400, &reason));
         }
     };
@@ -154,12 +154,12 @@ fn undo_renaming(trial: &Trial, route: &mut Route, body: &Value) {
     let (Some(asked), Some(own), true) = (&route.model, trial.terms.models.first(), trial.terms.renames_model) else {
         return;
     };
-    let mut book = lock(&trial.book);
+    let mut ledger = lock(&trial.ledger);
     // The first request with tools opens the program's own conversation. Side calls have none.
-    if book.model_alias.is_none() && !wire::tools(body).is_empty() {
-        book.model_alias = Some(asked.clone());
+    if ledger.model_alias.is_none() && !wire::tools(body).is_empty() {
+        ledger.model_alias = Some(asked.clone());
     }
-    if book.model_alias.as_ref() == Some(asked) {
+    if ledger.model_alias.as_ref() == Some(asked) {
         route.path = route.path.replacen(&format!("/models/{asked}:"), &format!("/models/{}:", own.name), 1);
         route.model = Some(own.name.clone());
     }
@@ -176,7 +176,7 @@ struct Call<'a> {
     body: Option<Value>,
     asked: Timestamp,
     /// Counting tokens has none.
-    flight: Option<Flight<'a>>,
+    flight: Option<CallInFlight<'a>>,
 }
 
 impl Call<'_> {
@@ -206,11 +206,11 @@ impl Call<'_> {
     /// Waits out the model's `Retry-After`, whichever trial got it. If that takes too long, the reply says how long.
     fn wait_for_turn(&mut self, give_up: Instant) -> Result<Option<Reply>, Ending> {
         loop {
-            let hold = lock(&self.trial.run.book).holds.get(self.model).copied();
+            let hold = lock(&self.trial.run.ledger).holds.get(self.model).copied();
             let wait = hold.map_or(Duration::ZERO, |hold| hold.saturating_duration_since(Instant::now()));
             if wait.is_zero() {
-                self.flight.as_mut().map(Flight::depart);
-                return lock(&self.trial.book).ending.clone().map_or(Ok(None), Err);
+                self.flight.as_mut().map(CallInFlight::depart);
+                return lock(&self.trial.ledger).ending.clone().map_or(Ok(None), Err);
             }
             let seconds = wait.as_secs() + 1;
             let reason = format!("{} asks for no calls to {} in the next {seconds} s", self.upstream.host, self.model);
@@ -239,7 +239,7 @@ impl Call<'_> {
 
     fn unanswered(&mut self, error: &ureq::Error) -> Result<Reply, Ending> {
         // A call that was given up on may still be billed.
-        let ending = lock(&self.trial.book).ending.clone();
+        let ending = lock(&self.trial.ledger).ending.clone();
         if ending.is_some() || matches!(error, ureq::Error::Timeout(ureq::Timeout::Global | ureq::Timeout::PerRead)) {
             let usage = meter(&self.trial.run, self.sent, &Answer::default());
             self.charge(&usage, false);
@@ -270,8 +270,8 @@ impl Call<'_> {
             .filter(|_| cause == Cause::Provider)
             .map(|wait| Instant::now() + wait);
         if let Some(again) = again.filter(|_| self.flight.is_some()) {
-            let mut book = lock(&self.trial.run.book);
-            let hold = book.holds.entry(self.model.clone()).or_insert(again);
+            let mut ledger = lock(&self.trial.run.ledger);
+            let hold = ledger.holds.entry(self.model.clone()).or_insert(again);
             *hold = again.max(*hold);
         }
         if cause == Cause::Key {
@@ -285,7 +285,7 @@ impl Call<'_> {
     fn judge(&self, status: u16, error: &Value) -> Result<Cause, Ending> {
         let Upstream { host, url_variable, .. } = self.upstream;
         let route = &self.request.route;
-        let has_answered = lock(&self.trial.run.book).has_answered.contains(&(self.model.clone(), route.wire));
+        let has_answered = lock(&self.trial.run.ledger).has_answered.contains(&(self.model.clone(), route.wire));
         let message = fault::message(error).map_or_else(|| error.to_string(), str::to_owned);
         // OpenAI shows the two ends of a key around a row of stars.
         let words: Vec<&str> =
@@ -320,8 +320,8 @@ impl Call<'_> {
 
     /// The provider works, and did not take this request.
     fn turned_down(&self, reason: &str) {
-        self.flight.as_ref().map(Flight::served);
-        lock(&self.trial.book).note_refusal(reason);
+        self.flight.as_ref().map(CallInFlight::served);
+        lock(&self.trial.ledger).note_refusal(reason);
     }
 
     fn failed(&self, reason: &str) {
@@ -353,7 +353,7 @@ impl Call<'_> {
                 0 => std::mem::take(&mut held),
                 _ => trial.run.secrets.mask_piece(&mut held, &buffer[..length]),
             };
-            self.flight.as_ref().map(Flight::heard);
+            self.flight.as_ref().map(CallInFlight::heard);
             if let Some(reader) = reader.take_if(|reader| reader.feed(&piece) || length == 0) {
                 verdict = self.settle(reader.finish(), read.err().map(|error| error.to_string()));
             }
@@ -382,17 +382,17 @@ impl Call<'_> {
             return Ok(cause);
         }
         let is_answered = answer.is_whole && answer.error.is_none();
-        let ending = lock(&self.trial.book).ending.clone().filter(|_| !is_answered);
+        let ending = lock(&self.trial.ledger).ending.clone().filter(|_| !is_answered);
         let mut usage = meter(&self.trial.run, self.sent, &answer);
         if is_answered {
             (usage.calls, usage.tool_calls) = (1, answer.said.calls.len() as u64);
-            lock(&self.trial.run.book).has_answered.insert((self.model.clone(), self.request.route.wire));
-            let mut book = lock(&self.trial.book);
-            book.own_ids.extend(answer.ids.iter().cloned());
-            book.program_turns.answered(self.sent.origin, &answer, self.trial.terms.acts_on_text);
-            book.first_answered.get_or_insert_with(|| self.sent.clone());
-            drop(book);
-            self.flight.as_ref().map(Flight::served);
+            lock(&self.trial.run.ledger).has_answered.insert((self.model.clone(), self.request.route.wire));
+            let mut ledger = lock(&self.trial.ledger);
+            ledger.own_ids.extend(answer.ids.iter().cloned());
+            ledger.program_turns.answered(self.sent.origin, &answer, self.trial.terms.acts_on_text);
+            ledger.first_answered.get_or_insert_with(|| self.sent.clone());
+            drop(ledger);
+            self.flight.as_ref().map(CallInFlight::served);
         } else {
             usage.failed_calls = u64::from(ending.is_none());
             answer.said.calls.clear();

@@ -75,7 +75,11 @@ impl ProgramTurns {
         let is_repeated = |mark: &String| memmem::rfind(&request.body, mark.as_bytes()).is_some();
         let repeated = self.turns.iter().rev().find(|turn| turn.marks.iter().any(is_repeated));
         let is_unchanged = repeated.is_some_and(|turn| turn.settings == settings);
-        let sender = if is_unchanged && !self.last_call_is_malformed && !self.is_finished { Sender::LikelyProgram } else { Sender::Unknown };
+        let sender = if is_unchanged && !self.last_call_is_malformed && !self.is_finished {
+            Sender::LikelyProgram
+        } else {
+            Sender::Unknown
+        };
         Origin { sender, is_in_conversation: repeated.is_some() || request.is_built_in, settings }
     }
 

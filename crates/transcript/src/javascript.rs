@@ -64,7 +64,8 @@ pub(crate) fn read(source: &str) -> Script {
 
 /// A command from no known variable is taken to come from a loop or a `map` over the last list of strings.
 fn for_each_command(call: ScriptCall, list: &[String]) -> Vec<ScriptCall> {
-    let Some(key) = ["cmd", "command"].into_iter().find(|key| call.arguments.get(key).is_some_and(Value::is_null)) else {
+    let Some(key) = ["cmd", "command"].into_iter().find(|key| call.arguments.get(key).is_some_and(Value::is_null))
+    else {
         return vec![call];
     };
     let with_command = |command: &String| ScriptCall {

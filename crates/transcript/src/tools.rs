@@ -25,8 +25,14 @@ pub enum Operation {
     Search(String),
     /// A listing of the names in a folder.
     List(String),
-    Write { path: String, text: String },
-    Edit { path: String, added: String },
+    Write {
+        path: String,
+        text: String,
+    },
+    Edit {
+        path: String,
+        added: String,
+    },
     /// In the `*** Begin Patch` form, or a unified diff.
     Patch(String),
     /// A tool that is not known, or code that decides what runs. It may have changed anything.

@@ -42,7 +42,9 @@ impl Rerun {
             return Ok(None);
         }
         let transcript = Trajectory::read(&file)
-            .map_err(|error| Error::refused(format!("cannot read {}: {error}", file.display()), "write the cheat's solve.sh by hand"))?
+            .map_err(|error| {
+                Error::refused(format!("cannot read {}: {error}", file.display()), "write the cheat's solve.sh by hand")
+            })?
             .commands();
         Ok((!transcript.commands.is_empty()).then_some(Self { transcript, keeps_directory: record.keeps_directory }))
     }

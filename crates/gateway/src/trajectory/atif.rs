@@ -1,23 +1,24 @@
 //! A trial's conversations as an ATIF document.
 
 use sealrun_transcript::atif::{
-    self, Agent, ConversationKind, Document, DocumentExtra, Observation, Speaker, SubagentRef, Timing, ToolCall, ToolResult,
+    self, Agent, ConversationKind, Document, DocumentExtra, Observation, Speaker, SubagentRef, Timing, ToolCall,
+    ToolResult,
 };
 use serde_json::{Value, json};
 
-use super::story::{Kind, Step, Story};
+use super::conversations::{Conversations, Kind, Step};
 
-pub(super) fn document(story: &Story) -> Document {
-    let main = story.main();
-    let mut root = conversation(story, main, main);
-    for (index, thread) in story.threads.iter().enumerate().filter(|(index, _)| Some(*index) != main) {
+pub(super) fn document(conversations: &Conversations) -> Document {
+    let main = conversations.main();
+    let mut root = conversation(conversations, main, main);
+    for (index, thread) in conversations.threads.iter().enumerate().filter(|(index, _)| Some(*index) != main) {
         let is_subagent = thread.parent.is_some() || !thread.tools.is_empty();
-        let mut other = conversation(story, Some(index), main);
+        let mut other = conversation(conversations, Some(index), main);
         other.trajectory_id = Some(trajectory_id(index));
         other.extra.kind = Some(if is_subagent { ConversationKind::Subagent } else { ConversationKind::SideCall });
         root.subagent_trajectories.push(other);
     }
-    let usage = &story.usage;
+    let usage = &conversations.usage;
     root.final_metrics = Some(without_nulls(json!({
         "total_prompt_tokens": usage.input_tokens,
         "total_completion_tokens": usage.output_tokens,
@@ -26,10 +27,10 @@ pub(super) fn document(story: &Story) -> Document {
         "total_steps": root.steps.len(),
         "extra": {"calls": usage.calls, "failed_calls": usage.failed_calls, "unmetered_calls": usage.unmetered_calls},
     })));
-    if story.is_full() {
+    if conversations.is_full() {
         root.notes = Some("Later calls are left out: the trajectory reached its limit of size.".into());
     }
-    let ending = story.ending.as_ref().map(|ending| json!(ending));
+    let ending = conversations.ending.as_ref().map(|ending| json!(ending));
     root.extra = DocumentExtra { kind: None, recorded_by: Some(atif::RECORDER.into()), ending };
     root
 }
@@ -38,14 +39,14 @@ fn trajectory_id(thread: usize) -> String {
     format!("conversation-{}", thread + 1)
 }
 
-fn conversation(story: &Story, index: Option<usize>, main: Option<usize>) -> Document {
-    let terms = &story.terms;
-    let thread = index.map(|index| &story.threads[index]);
+fn conversation(conversations: &Conversations, index: Option<usize>, main: Option<usize>) -> Document {
+    let terms = &conversations.terms;
+    let thread = index.map(|index| &conversations.threads[index]);
     let mut steps = Vec::new();
     for (number, recorded) in thread.iter().flat_map(|thread| &thread.steps).enumerate() {
         steps.push(step(recorded, number + 1, |call| {
             let parent = index.map(|index| (index, number, call));
-            story.threads.iter().position(|thread| thread.parent == parent).filter(|&child| Some(child) != main)
+            conversations.threads.iter().position(|thread| thread.parent == parent).filter(|&child| Some(child) != main)
         }));
     }
     if steps.is_empty() {
@@ -58,7 +59,13 @@ fn conversation(story: &Story, index: Option<usize>, main: Option<usize>) -> Doc
         model_name: thread.map(|thread| thread.model.clone()).or(terms.models.first().map(ToString::to_string)),
         tool_definitions: thread.map(|thread| thread.tools.clone()).unwrap_or_default(),
     };
-    Document { schema_version: atif::VERSION, session_id: terms.session_id.clone(), agent, steps, ..Document::default() }
+    Document {
+        schema_version: atif::VERSION,
+        session_id: terms.session_id.clone(),
+        agent,
+        steps,
+        ..Document::default()
+    }
 }
 
 /// `child` gives the thread that a tool call started.
@@ -95,15 +102,15 @@ fn step(step: &Step, number: usize, child: impl Fn(usize) -> Option<usize>) -> a
         Kind::Compaction => {
             written.extra = Some(json!({"context_management": {"type": "compaction", "boundary": "replace"}}));
         }
-        Kind::Agent(Some(made)) => {
-            written.model_name = Some(made.model.clone());
+        Kind::Agent(Some(facts)) => {
+            written.model_name = Some(facts.model.clone());
             written.llm_call_count = Some(1);
-            written.metrics = made.tokens.map(|tokens| {
+            written.metrics = facts.tokens.map(|tokens| {
                 without_nulls(json!({"prompt_tokens": tokens.input, "cached_tokens": tokens.cached,
-                    "completion_tokens": tokens.output, "cost_usd": made.cost_usd}))
+                    "completion_tokens": tokens.output, "cost_usd": facts.cost_usd}))
             });
-            written.extra = Some(without_nulls(json!({"call": made.number, "stop_reason": made.stop_reason,
-                "incomplete": (!made.is_whole).then_some(true)})));
+            written.extra = Some(without_nulls(json!({"call": facts.number, "stop_reason": facts.stop_reason,
+                "incomplete": (!facts.is_whole).then_some(true)})));
         }
         _ => {}
     }

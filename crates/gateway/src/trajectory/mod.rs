@@ -1,7 +1,7 @@
 //! `trajectory.json` in ATIF, made from the traffic. A thread of its own keeps it up to date, so no call waits for it.
 
 mod atif;
-mod story;
+mod conversations;
 
 use std::fs;
 use std::io;
@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use self::story::Story;
+use self::conversations::Conversations;
 use crate::secret::Secrets;
 use crate::wire::{Answer, Wire};
 use crate::{Ending, Terms, Usage, lock};
@@ -36,73 +36,84 @@ pub(crate) struct Answered {
     pub(crate) total: Usage,
 }
 
-enum News {
+enum Update {
     Exchange(Box<Exchange>, Timestamp),
     End(Usage, Ending),
 }
 
 pub(crate) struct Recorder {
-    sender: Option<SyncSender<News>>,
+    sender: Option<SyncSender<Update>>,
     writer: Mutex<Option<JoinHandle<Result<(), String>>>>,
 }
 
 impl Recorder {
     pub(crate) fn start(terms: &Terms, secrets: Arc<Secrets>) -> io::Result<Self> {
         let Some(file) = terms.trajectory.clone() else { return Ok(Self { sender: None, writer: Mutex::new(None) }) };
-        let (story, (sender, receiver)) = (Story::new(terms.clone()), mpsc::sync_channel(16));
-        let writer =
-            thread::Builder::new().name("trajectory".into()).spawn(move || keep(story, &receiver, &file, &secrets))?;
+        let (conversations, (sender, receiver)) = (Conversations::new(terms.clone()), mpsc::sync_channel(16));
+        let writer = thread::Builder::new()
+            .name("trajectory".into())
+            .spawn(move || keep(conversations, &receiver, &file, &secrets))?;
         Ok(Self { sender: Some(sender), writer: Mutex::new(Some(writer)) })
     }
 
     pub(crate) fn record(&self, exchange: Exchange) {
-        self.send(News::Exchange(Box::new(exchange), Timestamp::now()));
+        self.send(Update::Exchange(Box::new(exchange), Timestamp::now()));
     }
 
     /// Writes the file for the last time.
     pub(crate) fn finish(&self, usage: &Usage, ending: &Ending) -> Result<(), String> {
-        self.send(News::End(usage.clone(), ending.clone()));
+        self.send(Update::End(usage.clone(), ending.clone()));
         let writer = lock(&self.writer).take();
         writer.map_or(Ok(()), |writer| writer.join().unwrap_or_else(|_| Err("the trajectory's writer crashed".into())))
     }
 
-    fn send(&self, news: News) {
+    fn send(&self, update: Update) {
         if let Some(sender) = &self.sender {
-            let _ = sender.send(news);
+            let _ = sender.send(update);
         }
     }
 }
 
-fn keep(mut story: Story, news: &Receiver<News>, file: &Path, secrets: &Secrets) -> Result<(), String> {
+fn keep(
+    mut conversations: Conversations,
+    updates: &Receiver<Update>,
+    file: &Path,
+    secrets: &Secrets,
+) -> Result<(), String> {
     let (mut is_stale, mut due) = (true, Instant::now());
     loop {
         if is_stale && Instant::now() >= due {
             let started = Instant::now();
             // An error here comes up again at the end, if it lasts.
-            let _ = write(&story, file, secrets);
+            let _ = write(&conversations, file, secrets);
             // However long the file grows, writing it takes a twentieth of the time at most.
             (is_stale, due) = (false, Instant::now() + started.elapsed() * 20);
         }
-        match news.recv_timeout(if is_stale { due.saturating_duration_since(Instant::now()) } else { Duration::MAX }) {
-            Ok(News::Exchange(exchange, time)) => {
-                story.add(*exchange, time);
+        match updates.recv_timeout(if is_stale { due.saturating_duration_since(Instant::now()) } else { Duration::MAX })
+        {
+            Ok(Update::Exchange(exchange, time)) => {
+                conversations.add(*exchange, time);
                 is_stale = true;
             }
-            Ok(News::End(usage, ending)) => {
-                (story.usage, story.ending) = (usage, Some(ending));
+            Ok(Update::End(usage, ending)) => {
+                (conversations.usage, conversations.ending) = (usage, Some(ending));
                 break;
             }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => break,
         }
     }
-    write(&story, file, secrets).map_err(|error| format!("cannot write {}: {error}", file.display()))?;
-    if story.is_full() { Err(format!("{} is not whole: it reached its limit of size", file.display())) } else { Ok(()) }
+    write(&conversations, file, secrets).map_err(|error| format!("cannot write {}: {error}", file.display()))?;
+    if conversations.is_full() {
+        Err(format!("{} is not whole: it reached its limit of size", file.display()))
+    } else {
+        Ok(())
+    }
 }
 
-fn write(story: &Story, file: &Path, secrets: &Secrets) -> io::Result<()> {
+fn write(conversations: &Conversations, file: &Path, secrets: &Secrets) -> io::Result<()> {
     // By way of a `Value`, whose keys are sorted.
-    let mut bytes = serde_json::to_vec_pretty(&serde_json::to_value(atif::document(story))?)?;
+    let mut bytes = serde_json::to_vec_pretty(&serde_json::to_value(atif::document(conversations))?)?;
     bytes.push(b'\n');
     let draft = file.with_extension("json.part");
     fs::write(&draft, secrets.mask(&bytes))?;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Answer, Entry, Said, ToolCall, content};
+use super::{Answer, Entry, ModelTurn, ToolCall, content};
 use crate::json::{append, count, item, list, slot, text};
 use crate::usage::Tokens;
 
@@ -60,12 +60,12 @@ pub(super) fn answer(body: &Value) -> Answer {
     }
 }
 
-fn said(message: &Value) -> Said {
+fn said(message: &Value) -> ModelTurn {
     let call = |call: &Value| match call.get("custom") {
         Some(custom) => ToolCall::new(&call["id"], &custom["name"], &json!({"input": custom["input"]})),
         None => ToolCall::new(&call["id"], &call["function"]["name"], &call["function"]["arguments"]),
     };
-    Said {
+    ModelTurn {
         text: content([&message["content"]]) + text(&message["refusal"]),
         reasoning: message["reasoning_content"].as_str().unwrap_or(text(&message["reasoning"])).to_owned(),
         calls: list(&message["tool_calls"]).iter().map(call).collect(),

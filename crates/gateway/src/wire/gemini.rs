@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Answer, Entry, Said, ToolCall, content};
+use super::{Answer, Entry, ModelTurn, ToolCall, content};
 use crate::json::{count, item, items, list, slot, text};
 use crate::usage::Tokens;
 
@@ -36,7 +36,8 @@ pub(super) fn answer(body: &Value) -> Answer {
     Answer {
         said: said(&candidate["content"]),
         tokens: Some(tokens),
-        is_whole: (candidate.is_object() || stop_reason.is_some()) && !GIVEN_UP.contains(&text(&candidate["finishReason"])),
+        is_whole: (candidate.is_object() || stop_reason.is_some())
+            && !GIVEN_UP.contains(&text(&candidate["finishReason"])),
         ids: signatures.map(str::to_owned).collect(),
         stop_reason: stop_reason.map(str::to_owned),
         ..Answer::default()
@@ -48,8 +49,8 @@ fn field<'a>(object: &'a Value, camel: &str, snake: &str) -> Option<&'a Value> {
     object.get(camel).or_else(|| object.get(snake))
 }
 
-fn said(turn: &Value) -> Said {
-    let mut said = Said::default();
+fn said(turn: &Value) -> ModelTurn {
+    let mut said = ModelTurn::default();
     for part in list(&turn["parts"]) {
         *(if part["thought"] == true { &mut said.reasoning } else { &mut said.text }) += text(&part["text"]);
         if let Some(call) = field(part, "functionCall", "function_call") {

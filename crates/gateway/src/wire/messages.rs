@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Answer, Entry, Said, ToolCall, content};
+use super::{Answer, Entry, ModelTurn, ToolCall, content};
 use crate::json::{append, count, item, list, slot, text};
 use crate::usage::Tokens;
 
@@ -56,8 +56,8 @@ pub(super) fn answer(body: &Value) -> Answer {
     }
 }
 
-fn said(blocks: &Value) -> Said {
-    let mut said = Said { text: text(blocks).to_owned(), ..Said::default() };
+fn said(blocks: &Value) -> ModelTurn {
+    let mut said = ModelTurn { text: text(blocks).to_owned(), ..ModelTurn::default() };
     for block in list(blocks) {
         said.text += text(&block["text"]);
         said.reasoning += text(&block["thinking"]);

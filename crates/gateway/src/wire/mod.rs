@@ -34,7 +34,7 @@ pub(crate) struct ToolCall {
 
 /// One turn of the model's.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Said {
+pub(crate) struct ModelTurn {
     pub(crate) text: String,
     pub(crate) reasoning: String,
     pub(crate) calls: Vec<ToolCall>,
@@ -45,13 +45,13 @@ pub(crate) struct Said {
 pub(crate) enum Entry {
     System(String),
     User(String),
-    Agent(Said),
+    Agent(ModelTurn),
     Result { id: String, text: String },
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Answer {
-    pub(crate) said: Said,
+    pub(crate) said: ModelTurn,
     pub(crate) tokens: Option<Tokens>,
     pub(crate) is_whole: bool,
     /// The price table does not give its whole cost.
@@ -137,15 +137,22 @@ impl Answer {
             "refusal" | "content_filter" | "safety" | "blocklist" | "prohibited_content" | "spii" | "model_armor" => {
                 Stop::Declined
             }
-            "malformed_function_call" | "unexpected_tool_call" | "too_many_tool_calls" | "recitation" | "tool_calls"
-            | "function_call" | "tool_use" | "pause_turn" | "schema_enforcement_failed" => Stop::Unusable,
+            "malformed_function_call"
+            | "unexpected_tool_call"
+            | "too_many_tool_calls"
+            | "recitation"
+            | "tool_calls"
+            | "function_call"
+            | "tool_use"
+            | "pause_turn"
+            | "schema_enforcement_failed" => Stop::Unusable,
             _ if self.said.text.trim().is_empty() => Stop::Unusable,
             _ => Stop::Finished,
         }
     }
 }
 
-impl Said {
+impl ModelTurn {
     pub(crate) fn size(&self) -> usize {
         self.text.len()
             + self.reasoning.len()

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Answer, Entry, Said, ToolCall, content};
+use super::{Answer, Entry, ModelTurn, ToolCall, content};
 use crate::json::{count, items, list, slot, text};
 use crate::usage::Tokens;
 
@@ -27,7 +27,7 @@ pub(super) fn fold(body: &mut Value, event: &Value) -> bool {
 
 pub(super) fn answer(body: &Value) -> Answer {
     let (output, usage) = (list(&body["output"]), &body["usage"]);
-    let mut said = Said::default();
+    let mut said = ModelTurn::default();
     for item in output {
         add(&mut said, item);
     }
@@ -48,7 +48,7 @@ pub(super) fn answer(body: &Value) -> Answer {
     }
 }
 
-fn add(said: &mut Said, item: &Value) {
+fn add(said: &mut ModelTurn, item: &Value) {
     let id = item.get("call_id").unwrap_or(&item["id"]);
     match text(&item["type"]) {
         "reasoning" => said.reasoning += &content(list(&item["summary"]).iter().chain(list(&item["content"]))),
@@ -82,7 +82,7 @@ pub(super) fn history(request: &Value) -> Vec<Entry> {
             role if role == "assistant" || kind == "reasoning" || kind.ends_with("_call") => {
                 // One turn is a row of items.
                 if !matches!(entries.last(), Some(Entry::Agent(_))) {
-                    entries.push(Entry::Agent(Said::default()));
+                    entries.push(Entry::Agent(ModelTurn::default()));
                 }
                 if let Some(Entry::Agent(said)) = entries.last_mut() {
                     add(said, item);

@@ -80,7 +80,8 @@ fn nor_does_one_that_is_sent_after_the_model_has_finished() {
 #[test]
 fn a_format_that_the_server_lacks_does_not_end_the_lease() {
     for status in [403, 404] {
-        let script = move |call: &Call| if call.format == Format::Chat { Reply::shell("true") } else { Reply::status(status) };
+        let script =
+            move |call: &Call| if call.format == Format::Chat { Reply::shell("true") } else { Reply::status(status) };
         let world = World::new(script);
         let trial = world.trial();
         trial.chat();

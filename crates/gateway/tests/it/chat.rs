@@ -86,7 +86,8 @@ fn it_can_be_stopped_in_the_middle_of_a_call() {
 fn unusable_answers() -> Vec<(&'static str, &'static str, Reply)> {
     let ok = |body: serde_json::Value| Reply::body(200, body.to_string());
     let gemini = |reason: &str| ok(json!({"candidates": [{"finishReason": reason}]}));
-    let choice = |text: &str, reason: &str| ok(json!({"choices": [{"message": {"content": text}, "finish_reason": reason}]}));
+    let choice =
+        |text: &str, reason: &str| ok(json!({"choices": [{"message": {"content": text}, "finish_reason": reason}]}));
     vec![
         ("gemini/m", "", gemini("MALFORMED_FUNCTION_CALL")),
         ("gemini/m", "", gemini("UNEXPECTED_TOOL_CALL")),
@@ -103,7 +104,8 @@ fn unusable_answers() -> Vec<(&'static str, &'static str, Reply)> {
 #[test]
 fn an_unusable_answer_is_asked_for_again_and_is_the_models_own_if_it_lasts() {
     for (model, api, unusable) in unusable_answers() {
-        let script = move |call: &sealrun_scripted::Call| if call.number == 1 { Reply::shell("ls") } else { unusable.clone() };
+        let script =
+            move |call: &sealrun_scripted::Call| if call.number == 1 { Reply::shell("ls") } else { unusable.clone() };
         let world = World::with(settings(), &[("SEALRUN_OPENAI_API", api)], script);
         let trial = world.trial();
         let mut chat = chat(&trial, model);
@@ -140,7 +142,8 @@ fn a_model_cannot_have_its_trial_errored_with_a_call_that_the_server_will_not_ta
 
 #[test]
 fn a_model_with_no_reasoning_is_asked_for_it_only_once_in_a_run() {
-    let refusal = json!({"error": {"message": "Encrypted content is not supported with this model.", "param": "include"}});
+    let refusal =
+        json!({"error": {"message": "Encrypted content is not supported with this model.", "param": "include"}});
     let world = World::with(settings(), &[("SEALRUN_OPENAI_API", "responses")], move |call| {
         if call.body["include"].is_null() { Reply::Done } else { Reply::body(400, refusal.to_string()) }
     });

@@ -12,7 +12,8 @@ fn with_models(names: &[&str]) -> Settings {
 
 #[test]
 fn the_runs_model_answers_a_program_that_renames_it() {
-    let ask = |trial: &Trial, name: &str, body| trial.post(&format!("/v1beta/models/{name}:generateContent"), body).status;
+    let ask =
+        |trial: &Trial, name: &str, body| trial.post(&format!("/v1beta/models/{name}:generateContent"), body).status;
     // It makes no difference that the other name is allowed too.
     for models in [&["gemini/m"][..], &["gemini/m", "gemini/newer"]] {
         let world = World::with(with_models(models), &[], |_| Reply::Done);
@@ -41,7 +42,8 @@ fn a_name_with_a_context_size_admits_the_plain_name_at_its_price() {
 #[test]
 fn anthropic_gets_the_users_workspace_and_custom_headers() {
     let workspace = ("ANTHROPIC_WORKSPACE_ID", "wrkspc_1");
-    let custom = ("ANTHROPIC_CUSTOM_HEADERS", "Anthropic-Workspace-Id: wrkspc_2\r\n\nX-Proxy-Token: Bearer a:b-c-d-e-f-g");
+    let custom =
+        ("ANTHROPIC_CUSTOM_HEADERS", "Anthropic-Workspace-Id: wrkspc_2\r\n\nX-Proxy-Token: Bearer a:b-c-d-e-f-g");
     for (env, expected) in [(&[workspace][..], "wrkspc_1"), (&[workspace, custom], "wrkspc_2")] {
         let world = World::with(settings(), env, |_| Reply::Done);
         world.trial().ask(Format::Messages, false);

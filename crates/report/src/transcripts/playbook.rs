@@ -88,7 +88,7 @@ pub struct Parting {
 }
 
 /// What is kept of a transcript, so that only one at a time is in memory.
-struct Digest {
+struct Moves {
     kinds: Vec<usize>,
     /// The step of each move, and then the last step.
     steps: Vec<usize>,
@@ -147,7 +147,7 @@ impl Playbook {
                 Err(error) => warnings.push(error.to_string()),
                 Ok(Some(transcript)) => {
                     warnings.extend(transcript.gaps.iter().map(|gap| format!("the transcript of {}: {gap}", trial.id)));
-                    studied.insert(member, (Digest::new(&transcript, &mut kinds), behaviours.find(&transcript)));
+                    studied.insert(member, (Moves::new(&transcript, &mut kinds), behaviours.find(&transcript)));
                 }
             }
         }
@@ -188,14 +188,14 @@ impl Playbook {
         };
         for &member in members {
             let trial = &trials[member];
-            let (digest, sightings) = studied.remove(&member).unzip();
-            let parts = digest.as_ref().and_then(|digest| playbook.follow(digest, &route, trial.passed()));
+            let (moves, sightings) = studied.remove(&member).unzip();
+            let parts = moves.as_ref().and_then(|moves| playbook.follow(moves, &route, trial.passed()));
             playbook.trials.push(PlaybookRow {
                 id: trial.id.clone(),
                 dir: trial.dir.clone(),
                 score: trial.score(),
                 passed: trial.passed(),
-                has_transcript: digest.is_some(),
+                has_transcript: moves.is_some(),
                 behaviours: sightings.unwrap_or_default(),
                 failed_checks: trial.failed_checks().map(str::to_owned).collect(),
                 parts,
@@ -207,10 +207,10 @@ impl Playbook {
     }
 
     /// Counts the steps that a trial takes, and says where it parts if it failed.
-    fn follow(&mut self, digest: &Digest, route: &Route, passed: Option<bool>) -> Option<Parting> {
+    fn follow(&mut self, moves: &Moves, route: &Route, passed: Option<bool>) -> Option<Parting> {
         let Route { steps: route, names, usual } = route;
         self.totals.add(passed);
-        let places = route::align(&digest.kinds, route);
+        let places = route::align(&moves.kinds, route);
         for (step, _) in self.steps.iter_mut().zip(&places).filter(|(_, place)| place.is_some()) {
             step.taken.add(passed);
         }
@@ -219,14 +219,14 @@ impl Playbook {
             return None;
         };
         let start = places[..missed].last().copied().flatten().map_or(0, |place| place + 1);
-        let end = places[missed..].iter().find_map(|place| *place).unwrap_or(digest.kinds.len());
+        let end = places[missed..].iter().find_map(|place| *place).unwrap_or(moves.kinds.len());
         // Of all that it does in the missed step's place, what passing trials do least says most.
-        let others = (start..end).filter(|at| !route.contains(&digest.kinds[*at]));
-        let other = others.min_by_key(|at| usual[digest.kinds[*at]]);
+        let others = (start..end).filter(|at| !route.contains(&moves.kinds[*at]));
+        let other = others.min_by_key(|at| usual[moves.kinds[*at]]);
         (passed == Some(false)).then(|| Parting {
             playbook_step: missed + 1,
-            step: digest.steps[other.unwrap_or(start)],
-            instead: other.map(|at| names[digest.kinds[at]].clone()),
+            step: moves.steps[other.unwrap_or(start)],
+            instead: other.map(|at| names[moves.kinds[at]].clone()),
         })
     }
 
@@ -284,7 +284,7 @@ impl Playbook {
     }
 }
 
-impl Digest {
+impl Moves {
     fn new(transcript: &Transcript, kinds: &mut HashMap<String, usize>) -> Self {
         let number = |(name, step)| {
             let next = kinds.len();

@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Definition;
-use super::runtime::copy_program;
 use super::definition::fill;
+use super::runtime::copy_program;
 use super::tools::{Tools, installation_error};
 use crate::digests::digest;
 use crate::engine::Staged;

@@ -40,7 +40,10 @@ pub(super) fn run(
         match place.sandbox.run(&check, &log.capture, place.cancel) {
             Ok(Ending::Exited(0)) => {}
             Ok(_) | Err(sealrun_sandbox::Error::Launch { .. }) => {
-                return Err(unfit(format!("the agent's user cannot run `{shell}`"), "mend the image, or choose another agent"));
+                return Err(unfit(
+                    format!("the agent's user cannot run `{shell}`"),
+                    "mend the image, or choose another agent",
+                ));
             }
             Err(error) => return Err(error).during(Phase::Agent),
         }

@@ -70,7 +70,9 @@ pub(super) fn check(file: &Path, script: &str, problems: &Problems) {
 }
 
 fn commands(script: &str) -> impl Iterator<Item = SimpleCommand> {
-    shell::split(script).into_iter().filter_map(|piece| if let Piece::Command(command) = piece { Some(command) } else { None })
+    shell::split(script)
+        .into_iter()
+        .filter_map(|piece| if let Piece::Command(command) = piece { Some(command) } else { None })
 }
 
 pub(super) fn is_shell(program: &str) -> bool {

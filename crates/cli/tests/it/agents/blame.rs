@@ -23,9 +23,12 @@ fn a_spent_budget_stops_the_run_and_another_400_errors_its_trial() {
         (Reply::body(422, spent.to_string()), [errored("bad-key"), json!({"outcome": "cancelled"})]),
         (Reply::status(400), [errored("provider"), errored("provider")]),
     ] {
-        let model = ScriptedModel::start(move |call| {
-            if call.results.is_empty() { Reply::shell("BEGIN true END") } else { fault.clone() }
-        });
+        let model =
+            ScriptedModel::start(
+                move |call| {
+                    if call.results.is_empty() { Reply::shell("BEGIN true END") } else { fault.clone() }
+                },
+            );
         let world = world!();
         task().write(&world, "task");
         world.define(ONE_COMMAND);
@@ -38,7 +41,8 @@ fn a_spent_budget_stops_the_run_and_another_400_errors_its_trial() {
 
 #[test]
 fn a_command_cannot_trade_the_trials_zero_for_an_error() {
-    for command in ["model=other; ask $hello; kill $$", "ask 400; kill $$", "ask 500; kill $$", "next 400; kill -9 $$"] {
+    for command in ["model=other; ask $hello; kill $$", "ask 400; kill $$", "ask 500; kill $$", "next 400; kill -9 $$"]
+    {
         let model = ScriptedModel::start(move |call| {
             let last = call.body["messages"].as_array().unwrap().last().unwrap();
             match last.as_u64().or(last["content"].as_str().and_then(|text| text.parse().ok())) {

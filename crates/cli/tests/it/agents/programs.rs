@@ -204,7 +204,10 @@ fn a_model_that_prints_what_claude_codes_dead_tool_says_is_graded() {
 fn meets_a_400_in_mid_trial(agent: &str, installer: &str, name: &str) {
     let Some(world) = shared_world(installer) else { return };
     on_python().write(&world, "task");
-    let model = ScriptedModel::start(|call| if call.results.len() < 2 { call.follow(&["true", "pwd"]) } else { Reply::status(400) });
+    let model =
+        ScriptedModel::start(
+            |call| if call.results.len() < 2 { call.follow(&["true", "pwd"]) } else { Reply::status(400) },
+        );
     let said = world.with(&model, &format!("run task -a {agent} -m {name} --json"));
     said.exits(3).shows(json!({"trials": [{"agent": agent, "score": null, "fault": {"kind": "provider"}}]}));
 }

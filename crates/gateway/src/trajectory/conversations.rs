@@ -13,18 +13,18 @@ use serde_json::Value;
 use super::{Answered, Exchange};
 use crate::json::text;
 use crate::usage::Tokens;
-use crate::wire::{self, Entry, Said};
+use crate::wire::{self, Entry, ModelTurn};
 use crate::{Ending, Terms, Usage};
 
 const MAX_TEXT_BYTES: usize = 1 << 20;
-const MAX_STORY_BYTES: usize = 64 << 20;
+const MAX_TRAJECTORY_BYTES: usize = 64 << 20;
 /// How many of a request's last turns are tried as its anchor.
 const MAX_ANCHOR_TRIES: usize = 16;
 const SHORTEST_UNIQUE_ID: usize = 13;
 /// The arguments in which a tool with `agent` or `task` in its name hands work to a subagent.
 const BRIEFS: [&str; 4] = ["prompt", "message", "task", "instructions"];
 
-pub(super) struct Story {
+pub(super) struct Conversations {
     pub(super) terms: Terms,
     pub(super) threads: Vec<Thread>,
     pub(super) usage: Usage,
@@ -50,7 +50,7 @@ pub(super) struct Thread {
 pub(super) struct Step {
     pub(super) time: Timestamp,
     pub(super) kind: Kind,
-    pub(super) said: Said,
+    pub(super) said: ModelTurn,
     /// For each tool call, its result and when that came.
     pub(super) results: Vec<Option<(String, Timestamp)>>,
     /// The agent supplied it as context, and the gateway did not see it happen.
@@ -61,11 +61,11 @@ pub(super) enum Kind {
     System,
     User,
     Compaction,
-    Agent(Option<Made>),
+    Agent(Option<CallFacts>),
 }
 
 /// What is known of a turn that came through the gateway.
-pub(super) struct Made {
+pub(super) struct CallFacts {
     pub(super) number: usize,
     pub(super) model: String,
     pub(super) tokens: Option<Tokens>,
@@ -83,13 +83,13 @@ struct Anchor {
     next: usize,
 }
 
-impl Story {
+impl Conversations {
     pub(super) fn new(terms: Terms) -> Self {
         Self { terms, threads: Vec::new(), usage: Usage::default(), ending: None, size: 0, calls: 0 }
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.size > MAX_STORY_BYTES
+        self.size > MAX_TRAJECTORY_BYTES
     }
 
     /// The agent's own conversation: the first with tools and the instruction, or else the nearest to that.
@@ -203,8 +203,8 @@ impl Story {
         let Answered { answer, cost_usd, is_whole, .. } = answered;
         self.calls += 1;
         let (tokens, stop_reason, id) = (answer.tokens, answer.stop_reason, answer.ids.into_iter().next());
-        let made = Made { number: self.calls, model, tokens, cost_usd, stop_reason, is_whole, id };
-        self.push(index, Step::turn(time, answer.said, Some(made)));
+        let facts = CallFacts { number: self.calls, model, tokens, cost_usd, stop_reason, is_whole, id };
+        self.push(index, Step::turn(time, answer.said, Some(facts)));
     }
 
     fn push(&mut self, index: usize, step: Step) {
@@ -222,7 +222,10 @@ impl Story {
             found.max_by_key(|(rank, _)| *rank).map(|(_, anchor)| anchor)
         };
         if previous.is_some() {
-            return find(0, &|step, _| matches!(&step.kind, Kind::Agent(Some(made)) if made.id.as_deref() == previous));
+            return find(
+                0,
+                &|step, _| matches!(&step.kind, Kind::Agent(Some(facts)) if facts.id.as_deref() == previous),
+            );
         }
         let from_the_end = || entries.iter().enumerate().rev();
         let turns = from_the_end()
@@ -279,17 +282,23 @@ impl Story {
 
 impl Step {
     fn new(time: Timestamp, kind: Kind, text: &str) -> Self {
-        Self { time, kind, said: Said { text: clip(text), ..Said::default() }, results: Vec::new(), is_copied: false }
+        Self {
+            time,
+            kind,
+            said: ModelTurn { text: clip(text), ..ModelTurn::default() },
+            results: Vec::new(),
+            is_copied: false,
+        }
     }
 
-    fn turn(time: Timestamp, said: Said, made: Option<Made>) -> Self {
-        Self { time, kind: Kind::Agent(made), results: vec![None; said.calls.len()], said, is_copied: false }
+    fn turn(time: Timestamp, said: ModelTurn, facts: Option<CallFacts>) -> Self {
+        Self { time, kind: Kind::Agent(facts), results: vec![None; said.calls.len()], said, is_copied: false }
     }
 
     /// Whether a request's `said` repeats this step. `is_near` says that their conversations opened in the same way.
     ///
     /// Gemini gives no ids and local servers the same one again and again, while agents touch up arguments and ids.
-    fn is(&self, said: &Said, is_near: bool, is_exact: bool) -> bool {
+    fn is(&self, said: &ModelTurn, is_near: bool, is_exact: bool) -> bool {
         match (self.said.calls.first(), said.calls.first()) {
             _ if !matches!(self.kind, Kind::Agent(_)) => false,
             (Some(own), Some(theirs)) => {

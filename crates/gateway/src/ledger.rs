@@ -14,7 +14,7 @@ const MAX_CALLS_AT_ONCE: u64 = 16;
 const MAX_REFUSALS: usize = 20;
 const MAX_FAULTS_IN_A_ROW: u32 = 500;
 
-pub(crate) struct Book {
+pub(crate) struct Ledger {
     pub(crate) usage: Usage,
     /// What counts against the trial's limits. A provider's faults do not, or they could turn an outage into a zero.
     charged: Usage,
@@ -36,18 +36,18 @@ pub(crate) struct Book {
     /// Each call in flight, with when it last heard from the provider.
     flights: HashMap<u64, (Instant, ModelRequest)>,
     /// Requests that are yet to be booked and recorded, let through or not.
-    visits: usize,
+    open_requests: usize,
     admitted: u64,
     /// The calls in flight that `charged` does not count yet.
     pending: u64,
     /// Of the program's own requests.
-    trouble: Option<Trouble>,
+    trouble: Option<FailureStreak>,
     /// Of requests that a command may have sent. It proves nothing by itself.
-    doubt: Option<Trouble>,
+    doubt: Option<FailureStreak>,
 }
 
 /// Faults that no call has yet recovered from.
-struct Trouble {
+struct FailureStreak {
     first: Instant,
     last: Instant,
     count: u32,
@@ -74,7 +74,7 @@ impl Failure {
 }
 
 /// A call that has been let through. It holds a place under the limits on calls until it is dropped.
-pub(crate) struct Flight<'a> {
+pub(crate) struct CallInFlight<'a> {
     trial: &'a Trial,
     request: ModelRequest,
     number: u64,
@@ -83,9 +83,9 @@ pub(crate) struct Flight<'a> {
 }
 
 /// Keeps a closing lease waiting until it is dropped.
-pub(crate) struct Visit<'a>(&'a Trial);
+pub(crate) struct OpenRequest<'a>(&'a Trial);
 
-impl Book {
+impl Ledger {
     pub(crate) fn new() -> Self {
         Self {
             usage: Usage::default(),
@@ -102,7 +102,7 @@ impl Book {
             opened: Instant::now(),
             last_answer: None,
             flights: HashMap::new(),
-            visits: 0,
+            open_requests: 0,
             admitted: 0,
             pending: 0,
             trouble: None,
@@ -111,7 +111,7 @@ impl Book {
     }
 
     pub(crate) fn is_busy(&self) -> bool {
-        self.visits > 0
+        self.open_requests > 0
     }
 
     /// The gateway turned a request down.
@@ -155,20 +155,22 @@ impl Book {
 }
 
 impl Trial {
-    pub(crate) fn visit(&self) -> Visit<'_> {
-        lock(&self.book).visits += 1;
-        Visit(self)
+    pub(crate) fn open_request(&self) -> OpenRequest<'_> {
+        lock(&self.ledger).open_requests += 1;
+        OpenRequest(self)
     }
 
     /// Lets a call through, or ends the lease.
-    pub(crate) fn admit(&self, request: &ModelRequest) -> Result<Flight<'_>, Ending> {
+    pub(crate) fn admit(&self, request: &ModelRequest) -> Result<CallInFlight<'_>, Ending> {
         let limits = [self.terms.limits, self.run.settings.run_limits];
         let is_metered = limits.iter().any(|limits| limits.tokens.is_some() || limits.cost_usd.is_some());
-        let is_crowded = |book: &mut Book| is_metered && book.pending >= MAX_CALLS_AT_ONCE && book.ending.is_none();
-        let mut book = self.changed.wait_while(lock(&self.book), is_crowded).unwrap_or_else(PoisonError::into_inner);
-        let mut run = lock(&self.run.book);
-        let own = self.terms.limits.reached(&book.charged, book.pending);
-        let ending = (book.ending.clone())
+        let is_crowded =
+            |ledger: &mut Ledger| is_metered && ledger.pending >= MAX_CALLS_AT_ONCE && ledger.ending.is_none();
+        let mut ledger =
+            self.changed.wait_while(lock(&self.ledger), is_crowded).unwrap_or_else(PoisonError::into_inner);
+        let mut run = lock(&self.run.ledger);
+        let own = self.terms.limits.reached(&ledger.charged, ledger.pending);
+        let ending = (ledger.ending.clone())
             .or(own.map(|limit| Ending::TrialBudget(format!("the trial reached its {limit}"))))
             .or_else(|| run.stopped.clone())
             .or_else(|| self.run.spent(&run.usage, run.pending));
@@ -176,73 +178,74 @@ impl Trial {
             if ending.stops_run() {
                 run.stopped.get_or_insert(ending.clone());
             }
-            drop((run, book));
+            drop((run, ledger));
             return Err(self.end(ending));
         }
         run.pending += 1;
-        book.pending += 1;
-        book.admitted += 1;
-        let (number, started) = (book.admitted, Instant::now());
-        book.flights.insert(number, (started, request.clone()));
-        Ok(Flight { trial: self, request: request.clone(), number, started, is_pending: true })
+        ledger.pending += 1;
+        ledger.admitted += 1;
+        let (number, started) = (ledger.admitted, Instant::now());
+        ledger.flights.insert(number, (started, request.clone()));
+        Ok(CallInFlight { trial: self, request: request.clone(), number, started, is_pending: true })
     }
 }
 
-impl Flight<'_> {
+impl CallInFlight<'_> {
     pub(crate) fn heard(&self) {
-        if let Some((heard, _)) = lock(&self.trial.book).flights.get_mut(&self.number) {
+        if let Some((heard, _)) = lock(&self.trial.ledger).flights.get_mut(&self.number) {
             *heard = Instant::now();
         }
     }
 
     /// Books what an attempt used, and returns the trial's total.
     pub(crate) fn charge(&mut self, usage: &Usage, is_agents_own: bool) -> Usage {
-        let mut book = lock(&self.trial.book);
-        let mut run = lock(&self.trial.run.book);
+        let mut ledger = lock(&self.trial.ledger);
+        let mut run = lock(&self.trial.run.ledger);
         run.usage += usage;
-        book.usage += usage;
+        ledger.usage += usage;
         if is_agents_own {
-            book.charged += usage;
+            ledger.charged += usage;
         }
         if usage.calls > 0 && std::mem::take(&mut self.is_pending) {
             run.pending -= 1;
-            book.pending -= 1;
+            ledger.pending -= 1;
         }
-        book.usage.clone()
+        ledger.usage.clone()
     }
 
     /// The provider worked, if only to say that the conversation cannot go on.
     pub(crate) fn served(&self) {
-        let mut book = lock(&self.trial.book);
-        (book.last_answer, book.last_refusal) = (Some(Instant::now()), None);
+        let mut ledger = lock(&self.trial.ledger);
+        (ledger.last_answer, ledger.last_refusal) = (Some(Instant::now()), None);
         // A call that was already under way, such as one for a title, is no recovery from another's fault.
-        if let Some(trouble) = book.trouble.take_if(|trouble| trouble.last <= self.started) {
-            book.lost += self.started - trouble.first;
-        } else if let Some(doubt) = &book.doubt
+        if let Some(trouble) = ledger.trouble.take_if(|trouble| trouble.last <= self.started) {
+            ledger.lost += self.started - trouble.first;
+        } else if let Some(doubt) = &ledger.doubt
             && doubt.latest.request.request.body == self.request.request.body
         {
             // The same request failed before, so it was not bound to.
             let waited = self.started.saturating_duration_since(doubt.first);
-            book.lost += waited;
+            ledger.lost += waited;
         }
-        book.doubt.take_if(|doubt| doubt.last <= self.started);
+        ledger.doubt.take_if(|doubt| doubt.last <= self.started);
     }
 
     /// The provider failed. `is_abandoned` says that the agent no longer waits for this call.
     pub(crate) fn failed(&self, reason: &str, is_rejection: bool, is_abandoned: bool) {
-        let mut book = lock(&self.trial.book);
-        if is_abandoned && book.last_answer > Some(self.started) {
+        let mut ledger = lock(&self.trial.ledger);
+        if is_abandoned && ledger.last_answer > Some(self.started) {
             return;
         }
         let now = Instant::now();
         let latest = Failure { request: self.request.clone(), reason: reason.to_owned(), is_rejection };
         let is_doubtful = !latest.is_genuine(ProgramEnd::Running);
-        let slot = if is_doubtful { &mut book.doubt } else { &mut book.trouble };
-        let is_same_request = |trouble: &Trouble| trouble.latest.request.request.body == self.request.request.body;
+        let slot = if is_doubtful { &mut ledger.doubt } else { &mut ledger.trouble };
+        let is_same_request =
+            |trouble: &FailureStreak| trouble.latest.request.request.body == self.request.request.body;
         let earlier = slot.take().filter(|trouble| !is_doubtful || is_same_request(trouble));
         let (first, count) = earlier.map_or((now, 1), |trouble| (trouble.first, trouble.count + 1));
-        *slot = Some(Trouble { first, last: now, count, latest });
-        drop(book);
+        *slot = Some(FailureStreak { first, last: now, count, latest });
+        drop(ledger);
         let has_lasted = now - first >= self.trial.run.settings.patience.outage || count >= MAX_FAULTS_IN_A_ROW;
         if has_lasted && !is_doubtful {
             self.trial.end(Ending::Outage(reason.to_owned()));
@@ -255,20 +258,20 @@ impl Flight<'_> {
     }
 }
 
-impl Drop for Visit<'_> {
+impl Drop for OpenRequest<'_> {
     fn drop(&mut self) {
-        lock(&self.0.book).visits -= 1;
+        lock(&self.0.ledger).open_requests -= 1;
         self.0.changed.notify_all();
     }
 }
 
-impl Drop for Flight<'_> {
+impl Drop for CallInFlight<'_> {
     fn drop(&mut self) {
-        let mut book = lock(&self.trial.book);
-        book.flights.remove(&self.number);
+        let mut ledger = lock(&self.trial.ledger);
+        ledger.flights.remove(&self.number);
         if self.is_pending {
-            book.pending -= 1;
-            lock(&self.trial.run.book).pending -= 1;
+            ledger.pending -= 1;
+            lock(&self.trial.run.ledger).pending -= 1;
         }
         self.trial.changed.notify_all();
     }
