@@ -240,6 +240,11 @@ impl CallInFlight<'_> {
         let latest = Failure { request: self.request.clone(), reason: reason.to_owned(), is_rejection };
         let is_doubtful = !latest.is_genuine(ProgramEnd::Running);
         let slot = if is_doubtful { &mut ledger.doubt } else { &mut ledger.trouble };
+        // After a 400, Claude Code tries again with other settings. The first failure is the one that is known to be its.
+        let holds_programs = slot.as_ref().is_some_and(|known| known.latest.request.origin.sender != Sender::Unknown);
+        if holds_programs && self.request.origin.sender == Sender::Unknown {
+            return;
+        }
         let is_same_request =
             |trouble: &FailureStreak| trouble.latest.request.request.body == self.request.request.body;
         let earlier = slot.take().filter(|trouble| !is_doubtful || is_same_request(trouble));

@@ -47,6 +47,14 @@ fn a_failure_of_the_programs_next_request_is_an_outage() {
 }
 
 #[test]
+fn it_stays_one_when_the_program_tries_again_with_other_settings() {
+    let world = poisoned_by(Reply::status(400));
+    let trial = ending_with(&world, &continuation("poison"));
+    trial.post(path(Format::Chat, false), merged(continuation("poison"), &json!({"temperature": 1})));
+    assert_eq!(trial.close().account.ending.kind(), "outage");
+}
+
+#[test]
 fn a_request_that_is_bound_to_fail_neither_errors_the_trial_nor_stops_the_run() {
     let with_other_settings = merged(continuation("fine"), &json!({"temperature": "poison"}));
     for fault in faults().chain([Reply::status(401), Reply::status(402)]) {

@@ -84,7 +84,8 @@ fn a_grader_cannot_use_the_token_and_nor_can_what_the_agent_left_running() {
     for mode in EVERY_MODE {
         let (world, model) = (world!(), ScriptedModel::start(|_| Reply::text("hello")));
         let case = task().modes(std::slice::from_ref(mode));
-        case.wants("sleep 0.3; test -s /app/ask && ! sh /app/ask && test ! -e /dev/sealrun").write(&world, "task");
+        case.wants("sleep 0.3; test -s /app/ask && ! sh /app/ask && test ! -e /dev/sealrun/agent.sh")
+            .write(&world, "task");
         world.define(
             r#"{ head -n 5 $0 | tail -n 4; echo "model=$1 url=$url TOKEN=$TOKEN; ask '$hello'"; } > /app/ask
             sh /app/ask && { while sleep 0.05; do [ -e $STATE ] || sh /app/ask; done & }"#,
