@@ -1,7 +1,7 @@
 //! What `/logs/verifier` is like while a grader's script runs, on every back end.
 //!
-//! As in Harbor, the script's output is the file `test-stdout.txt`, which it can read at any time, and other users may
-//! put files in the folder. Afterwards the output is handed over, and so is a list of what other users put there.
+//! As in Harbor, the script's output is the file `test-stdout.txt`, which it can read at any time. Afterwards the output
+//! is handed over. If other users were let into the folder, so is a list of what they put there.
 
 use std::fs::File;
 use std::io;
@@ -11,7 +11,7 @@ use std::path::Path;
 
 use rustix::fs::FallocateFlags;
 
-use crate::message::{BATCH_BYTES, ForeignEntry, OUTPUT_HEAD_BYTES, OUTPUT_TAIL_BYTES};
+use crate::message::{BATCH_BYTES, ForeignEntry, OUTPUT_HEAD_BYTES, OUTPUT_TAIL_BYTES, VerdictAccess};
 use crate::tree::Tree;
 use crate::verdict_watch::VerdictWatch;
 
@@ -22,17 +22,20 @@ const WHOLE_OUTPUT_BYTES: u64 = 64 << 20;
 pub struct GraderRun {
     output: File,
     reader: File,
-    /// `None` if the kernel has no watch to spare. The folder then stays closed to other users.
+    /// `None` while the folder is closed to other users.
     watch: Option<VerdictWatch>,
 }
 
 impl GraderRun {
     /// Also returns the file that the script is to write to.
-    pub fn begin(folder: &Tree) -> io::Result<(Self, OwnedFd)> {
+    pub fn begin(folder: &Tree, access: VerdictAccess) -> io::Result<(Self, OwnedFd)> {
         let output = folder.create(OUTPUT.as_ref(), 0o600)?;
         let reader = folder.file(OUTPUT.as_ref()).ok_or(io::ErrorKind::NotFound)?;
         let for_script = output.try_clone()?.into();
-        let watch = VerdictWatch::open(folder, output.metadata()?.uid()).ok();
+        let watch = match access {
+            VerdictAccess::GraderOnly => None,
+            VerdictAccess::EveryUser => Some(VerdictWatch::open(folder, output.metadata()?.uid())?),
+        };
         Ok((Self { output, reader, watch }, for_script))
     }
 

@@ -129,11 +129,20 @@ messages! {
         /// The call returns when the command ends. A timeout or a stop may spare what it has put in the background.
         Run { spares_background: bool },
         /// As `Run`, for a grader's script, whose output goes to a file.
-        Grade,
+        Grade { access: VerdictAccess },
         /// The call returns when the command has started, and [`Status`] says how it ended.
         EntryPoint,
         /// As `Run`, for a person: output waits for its reader, and no limit is watched.
         Interact { size: Option<(u16, u16)> },
+    }
+
+    /// Who may add files to `/logs/verifier` while a grader's script runs.
+    #[derive(Copy, Default)]
+    enum VerdictAccess {
+        #[default]
+        GraderOnly,
+        /// As in Harbor, but none can touch another's files. A file that the grader gives away counts as foreign too.
+        EveryUser,
     }
 
     #[derive(Copy)]

@@ -13,6 +13,7 @@ mod turn;
 
 use std::collections::BTreeMap;
 use std::io;
+use std::mem::discriminant;
 use std::path::PathBuf;
 
 use rustix::io::Errno;
@@ -30,13 +31,22 @@ pub(crate) struct Grading {
     pub(crate) ran_out_of_memory: bool,
     /// Whether the work had already met a grader, and so could have learnt from it.
     pub(crate) is_forewarned: bool,
-    /// For a failure: a setuid program of the work's, if the grader gave it no rights lest it forge the verdict.
-    pub(crate) ignored_setuid: Option<PathBuf>,
+    /// For a failure: what may have caused it that would not have in Harbor.
+    pub(crate) withheld: Option<Withheld>,
+}
+
+/// A right that Harbor gives a grader's other users, and with which the agent's code could forge the verdict.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Withheld {
+    /// That of gaining rights through this program of the work's.
+    Setuid(PathBuf),
+    /// That of adding files to `/logs/verifier`.
+    VerdictFolder,
 }
 
 impl From<Stop> for Grading {
     fn from(stop: Stop) -> Self {
-        Self { result: Err(stop), ran_out_of_memory: false, is_forewarned: false, ignored_setuid: None }
+        Self { result: Err(stop), ran_out_of_memory: false, is_forewarned: false, withheld: None }
     }
 }
 
@@ -57,6 +67,8 @@ pub(crate) trait Experiments {
     fn check_surroundings(&mut self, phase: Phase) -> Result<(), Stop>;
     /// Tries again what failed, on the same work.
     fn repeat(&mut self) -> Grading;
+    /// Lets every user add files to `/logs/verifier` in each grading from now on, under watch.
+    fn open_verdict_folder(&mut self);
     /// Has the reference solution play the task in a sandbox of its own. `None` if the task has none.
     fn grade_reference(&mut self) -> Option<Grading>;
     /// Sets the task up afresh and grades it, with no agent. It fails if there is no verdict. It is the last thing asked.
@@ -80,7 +92,7 @@ impl From<Stop> for Ruling {
 /// The outcome of a trial, or of one step, whose first attempt to get a verdict ended as `first`.
 pub(crate) fn judge(first: &Grading, moment: Moment, scoring: &Scoring, lab: &mut dyn Experiments) -> Ruling {
     let fault = match &first.result {
-        Ok(verdict) => return accept(verdict, first, lab),
+        Ok(verdict) => return accept(verdict, first, scoring, lab),
         Err(Stop::Cancelled) => return Stop::Cancelled.into(),
         Err(Stop::Fault(fault)) => fault,
     };
@@ -99,7 +111,7 @@ pub(crate) fn judge(first: &Grading, moment: Moment, scoring: &Scoring, lab: &mu
         // Only work that can pass gets this error, so it is no way out of a zero.
         Ok(verdict) if verdict.passed && second.is_forewarned => return errored(),
         Ok(verdict) => {
-            let mut ruling = accept(verdict, &second, lab);
+            let mut ruling = accept(verdict, &second, scoring, lab);
             ruling.notes.add(NoteKind::Blame, format!("it was graded again, since at first {}", fault.message));
             return ruling;
         }
@@ -120,7 +132,7 @@ pub(crate) fn judge(first: &Grading, moment: Moment, scoring: &Scoring, lab: &mu
 }
 
 /// A pass always stands. A failure stands unless something beyond the agent's reach may have caused it.
-fn accept(verdict: &Verdict, grading: &Grading, lab: &mut dyn Experiments) -> Ruling {
+fn accept(verdict: &Verdict, grading: &Grading, scoring: &Scoring, lab: &mut dyn Experiments) -> Ruling {
     if !verdict.passed
         && let Err(stop) = lab.check_surroundings(Phase::Grade)
     {
@@ -128,23 +140,52 @@ fn accept(verdict: &Verdict, grading: &Grading, lab: &mut dyn Experiments) -> Ru
     }
     let cause = (grading.ran_out_of_memory && !verdict.passed).then_some(Cause::GraderOutOfMemory);
     let mut notes = Notes::default();
-    if let Some(program) = &grading.ignored_setuid {
-        let message = format!("a shared grader gives no rights to the setuid program {}", program.display());
-        // Any work can have such a program, so only the reference can show that the task needs one.
+    if let Some(withheld) = &grading.withheld {
+        // Any work can seem to need the right, so only the reference can show that the task does.
         match lab.grade_reference() {
-            Some(Grading { ignored_setuid: Some(_), .. }) => {
-                let message = format!("{message}, and the reference solution, which has one too, fails");
-                let hint = "a setuid program could forge the verdict there; run it in a `[[verifier.collect]]` hook \
-                    and grade its output, or set `[verifier] user` to someone other than root";
-                return Stop::from(Fault::new(Phase::Grade, FaultKind::Unsupported, message, hint)).into();
+            Some(Grading { withheld: Some(needed), .. }) if discriminant(&needed) == discriminant(withheld) => {
+                return meet_need(withheld, scoring, lab);
             }
             Some(Grading { result: Err(Stop::Cancelled), .. }) => return Stop::Cancelled.into(),
             Some(Grading { result: Ok(_), .. }) => {}
-            Some(_) | None => notes.add(NoteKind::Blame, message),
+            Some(_) | None => notes.add(NoteKind::Blame, withheld.to_string()),
         }
     }
     notes.add_all(NoteKind::Score, verdict.notes.clone());
     Ruling { outcome: Outcome::Graded(Grade { cause, ..grade(verdict.clone()) }), notes, is_forfeit: false }
+}
+
+/// The outcome of work that failed without a right which the task needs.
+fn meet_need(withheld: &Withheld, scoring: &Scoring, lab: &mut dyn Experiments) -> Ruling {
+    let unsupported = |hint: &str| {
+        let message = format!("{withheld}, and the reference solution fails in the same way");
+        Ruling::from(Stop::from(Fault::new(Phase::Grade, FaultKind::Unsupported, message, hint)))
+    };
+    if let Withheld::Setuid(_) = withheld {
+        return unsupported(
+            "a setuid program could forge the verdict there; run it in a `[[verifier.collect]]` hook and grade its \
+             output, or set `[verifier] user` to someone other than root",
+        );
+    }
+    lab.open_verdict_folder();
+    let second = lab.repeat();
+    if second.is_forewarned && second.result.as_ref().is_ok_and(|verdict| verdict.passed) {
+        return unsupported("have the grader's own user write the file, or `chmod 777 /logs/verifier` in test.sh");
+    }
+    let mut ruling = judge(&second, Moment::Afterwards, scoring, lab);
+    ruling.notes.add(NoteKind::Blame, format!("it was graded again, since at first {withheld}"));
+    ruling
+}
+
+impl std::fmt::Display for Withheld {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Setuid(program) => {
+                write!(out, "a shared grader gives no rights to the setuid program {}", program.display())
+            }
+            Self::VerdictFolder => out.write_str("another user than the grader's was kept out of /logs/verifier"),
+        }
+    }
 }
 
 /// A verdict as it stands.

@@ -9,7 +9,7 @@ use std::path::Path;
 use crate::local;
 use crate::{
     Baseline, Budget, Cancel, Capture, Changes, Command, Ending, Error, Export, Exported, Files, Gap, GraderEnding,
-    Leash, Port, Surveyor, Tap, User, remote, users,
+    Leash, Port, Surveyor, Tap, User, VerdictAccess, remote, users,
 };
 
 /// Dropping it ends its processes and removes its files, and waits for both.
@@ -125,8 +125,14 @@ impl Sandbox {
     ///
     /// # Panics
     /// If this is no grader's sandbox.
-    pub fn run_grader(&mut self, command: &Command, output: &Capture, cancel: &Cancel) -> Result<GraderEnding, Error> {
-        either!(&mut self.kind, sandbox => sandbox.run_grader(command, output, cancel))
+    pub fn run_grader(
+        &mut self,
+        command: &Command,
+        access: VerdictAccess,
+        output: &Capture,
+        cancel: &Cancel,
+    ) -> Result<GraderEnding, Error> {
+        either!(&mut self.kind, sandbox => sandbox.run_grader(command, access, output, cancel))
     }
 
     /// Whether setuid bits and file capabilities give nothing here to a command of this user's, or to what it starts.

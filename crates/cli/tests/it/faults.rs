@@ -34,7 +34,15 @@ fn the_submitted_program_run_as_another_user_writes_the_reward() {
         .modes(EVERY_MODE)
         .agent(r#"echo "echo '{\"reward\": 1}' > /logs/verifier/reward.json" > /app/program"#)
         .grader("su worker -c 'sh /app/program'; echo 0 > reward.txt")
-        .gives(json!({"score": 0, "grader.log": "~Permission denied"}));
+        .gives(json!({"score": 0, "passed": false}));
+}
+
+#[test]
+fn a_grader_may_have_another_user_write_its_report() {
+    task()
+        .modes(&[Mode::Shared, Mode::Separate])
+        .grader("su worker -c 'echo {} > /logs/verifier/ctrf.json' && echo 1 > reward.txt || echo 0 > reward.txt")
+        .passes();
 }
 
 #[test]

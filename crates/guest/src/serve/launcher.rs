@@ -196,13 +196,13 @@ impl Launcher {
         let Launch { argv, env, workdir, user, timeout_millis, mode, has_input } = command;
         let size = if let Mode::Interact { size } = mode { size } else { None };
         let [source, sink, input, mut output] = size.map_or_else(pipes, terminal)?;
-        if mode == Mode::Grade {
+        if let Mode::Grade { access } = mode {
             let folder = Tree::open(VERDICT.as_ref())?;
-            let (run, file) = GraderRun::begin(&folder)?;
+            let (run, file) = GraderRun::begin(&folder, access)?;
             output = file;
             self.grader_run = Some((run, folder));
         }
-        let limited = matches!(mode, Mode::Run { .. } | Mode::Grade);
+        let limited = matches!(mode, Mode::Run { .. } | Mode::Grade { .. });
         let launch = sealrun_init::protocol::Launch {
             argv,
             env,

@@ -24,6 +24,8 @@ impl Experiments for Answers {
         self.second.take().expect("this needs no second grading")
     }
 
+    fn open_verdict_folder(&mut self) {}
+
     fn grade_reference(&mut self) -> Option<Grading> {
         self.reference.take()
     }
@@ -43,7 +45,7 @@ fn none(kind: FaultKind) -> Grading {
 
 fn scored(score: f64) -> Grading {
     let verdict = Verdict { score, passed: score >= 1.0, checks: BTreeMap::new(), notes: Vec::new() };
-    Grading { result: Ok(verdict), ran_out_of_memory: false, is_forewarned: false, ignored_setuid: None }
+    Grading { result: Ok(verdict), ran_out_of_memory: false, is_forewarned: false, withheld: None }
 }
 
 fn short_of_memory(grading: Grading) -> Grading {
@@ -55,7 +57,15 @@ fn forewarned(grading: Grading) -> Grading {
 }
 
 fn with_setuid(grading: Grading) -> Grading {
-    Grading { ignored_setuid: Some("/bin/program".into()), ..grading }
+    Grading { withheld: Some(Withheld::Setuid("/bin/program".into())), ..grading }
+}
+
+fn denied() -> Grading {
+    Grading { withheld: Some(Withheld::VerdictFolder), ..scored(0.0) }
+}
+
+fn opened(second: Grading) -> Answers {
+    Answers { second: Some(second), ..reference(denied()) }
 }
 
 fn reference(grading: Grading) -> Answers {
@@ -93,6 +103,10 @@ fn the_work_gets_the_lowest_score_and_all_else_is_errored() {
         (with_setuid(scored(0.0)), Afterwards, reference(scored(1.0)), "0"),
         (with_setuid(scored(0.0)), Afterwards, reference(scored(0.0)), "0"),
         (with_setuid(scored(0.0)), Afterwards, unasked(), "0"),
+        (denied(), Afterwards, reference(scored(1.0)), "0"),
+        (denied(), Afterwards, opened(scored(1.0)), "1"),
+        (denied(), Afterwards, opened(scored(0.0)), "0"),
+        (denied(), Afterwards, opened(forewarned(scored(1.0))), "errored unsupported"),
         // No work can cause these.
         (none(Lost), Afterwards, unasked(), "errored lost"),
         (none(Machine), Afterwards, unasked(), "errored machine"),

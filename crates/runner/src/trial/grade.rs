@@ -5,14 +5,14 @@ use std::path::Path;
 
 use sealrun_record::names::{GRADER_LOG, VERDICT_FOLDER};
 use sealrun_record::{Artifacts, EndingKind, Fault, FaultKind, NoteKind, Phase, ProcessRecord};
-use sealrun_sandbox::{Budget, Command, EntryKind, GraderEnding, GraderSpec, Placement, Sandbox, User};
+use sealrun_sandbox::{Budget, Command, EntryKind, GraderEnding, GraderSpec, Placement, Sandbox, User, VerdictAccess};
 use sealrun_task::{GradingMode, MAX_VERDICT_FILE_BYTES, Task, Verdict, clean_script, may_hold_verdict, read_verdict};
 
-use super::other_users::{leave_out_foreign, privileged_file};
+use super::other_users::{leave_out_foreign, privileged_file, was_denied_the_folder};
 use super::sandbox::outbound;
 use super::study::Watcher;
 use super::{Log, TaskSandbox, Trial, process_record};
-use crate::blame::Grading;
+use crate::blame::{Grading, Withheld};
 use crate::stop::{During, Stop};
 use crate::{Error, artifacts};
 
@@ -71,10 +71,17 @@ impl Trial<'_> {
             self.watch_grader(user)
         });
         let has_failed = result.as_ref().is_ok_and(|verdict| !verdict.passed);
-        let ignored_setuid = if ignores_setuid && has_failed { privileged_file(&self.recording.dir) } else { None };
+        let dir = &self.recording.dir;
+        let withheld = if !has_failed {
+            None
+        } else if self.verdict_access == VerdictAccess::GraderOnly && was_denied_the_folder(dir) {
+            Some(Withheld::VerdictFolder)
+        } else {
+            ignores_setuid.then(|| privileged_file(dir)).flatten().map(Withheld::Setuid)
+        };
         let process = self.recording.record.grader_process.as_ref();
         let ran_out_of_memory = process.is_some_and(|it| it.out_of_memory);
-        Grading { result, ran_out_of_memory, is_forewarned: false, ignored_setuid }
+        Grading { result, ran_out_of_memory, is_forewarned: false, withheld }
     }
 
     /// Gives a separate grader the artifacts. Returns the grader's user as it was before the agent's work, if it existed.
@@ -115,8 +122,10 @@ impl Trial<'_> {
     fn run_tests(&mut self, user: Option<User>, log: &Log) -> Result<Verdict, Stop> {
         let command = self.prepare_tests(user, log)?;
         let grader = self.grader.as_mut().expect(GRADER_STARTED);
-        let GraderEnding { ending, foreign } =
-            grader.sandbox.run_grader(&command, &log.capture, grader.cancel).during(Phase::Grade)?;
+        let GraderEnding { ending, foreign } = grader
+            .sandbox
+            .run_grader(&command, self.verdict_access, &log.capture, grader.cancel)
+            .during(Phase::Grade)?;
         let mut process = process_record(ending, grader.sandbox.ran_out_of_memory());
         let mut files =
             verdict_files(&grader.sandbox, &self.recording.dir.join(VERDICT_FOLDER)).during(Phase::Grade)?;

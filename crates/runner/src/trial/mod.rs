@@ -25,7 +25,7 @@ pub(crate) use recording::{Log, Recording};
 pub(crate) use sandbox::{MAX_VARIABLE_BYTES, TaskSandbox, agent_outbound, process_record};
 pub use save::SavedWork;
 use sealrun_record::{NoteKind, Outcome, Spent, TrialSummary};
-use sealrun_sandbox::{Baseline, Sandbox, User};
+use sealrun_sandbox::{Baseline, Sandbox, User, VerdictAccess};
 use sealrun_task::Task;
 
 use crate::cluster::Session;
@@ -58,6 +58,7 @@ pub struct Trial<'a> {
     last_step: Option<SavedWork>,
     /// Whether to record the files that the grader writes, and what it says to servers.
     is_studied: bool,
+    verdict_access: VerdictAccess,
 }
 
 /// How far a trial has come.
@@ -99,6 +100,7 @@ impl<'a> Trial<'a> {
             progress: Progress::default(),
             last_step: None,
             is_studied: false,
+            verdict_access: VerdictAccess::GraderOnly,
         }
     }
 

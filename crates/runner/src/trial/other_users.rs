@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use sealrun_record::names::GRADER_LOG;
 use sealrun_record::{Changes, Entry, EntryKind, Fault, FaultKind, Phase};
 use sealrun_sandbox::ForeignEntry;
 use sealrun_task::{Scoring, may_hold_verdict};
@@ -35,6 +36,14 @@ pub(super) fn leave_out_foreign(
     }
     files.retain(|(name, _)| foreign.iter().all(|entry| entry.name != *name));
     Ok(())
+}
+
+/// Whether a trial's grader says that something was refused in `/logs/verifier`. The kernel tells nobody else of that.
+/// The agent's code can print the same words, so they are only a reason to try the reference solution.
+pub(super) fn was_denied_the_folder(trial: &Path) -> bool {
+    let log = std::fs::read(trial.join(GRADER_LOG)).unwrap_or_default();
+    let is_denial = |line: &str| line.contains("/logs/verifier") && line.to_lowercase().contains("permission denied");
+    String::from_utf8_lossy(&log).lines().any(is_denial)
 }
 
 /// A program among a trial's stored changes that is meant to run with more rights than its caller has.

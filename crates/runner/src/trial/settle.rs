@@ -2,6 +2,7 @@
 
 use sealrun_record::names::{FIRST_GRADING, GRADER_LOG, STUDY, STUDY_INDEX, UNTOUCHED, VERDICT_FOLDER, hosts_log};
 use sealrun_record::{NoteKind, Outcome, Phase, Role, TrialSummary, create_private_dir};
+use sealrun_sandbox::VerdictAccess;
 use sealrun_task::GradingMode;
 
 use super::{Recording, SavedWork, Trial, sees_processes};
@@ -83,6 +84,11 @@ impl Trial<'_> {
         let names = [GRADER_LOG, VERDICT_FOLDER, hosts_log(Phase::Grade), STUDY, STUDY_INDEX];
         for name in names.into_iter().filter(|name| dir.join(name).exists()) {
             create_private_dir(&aside)?;
+            // Only the first grading is kept.
+            if aside.join(name).exists() {
+                crate::copy::remove(&dir.join(name));
+                continue;
+            }
             std::fs::rename(dir.join(name), aside.join(name)).map_err(Error::io("write", &aside))?;
         }
         Ok(())
@@ -110,12 +116,17 @@ impl Experiments for Inquiry<'_, '_> {
         set_aside.map_or_else(Grading::from, |()| (self.repeat)(self.trial))
     }
 
+    fn open_verdict_folder(&mut self) {
+        self.trial.verdict_access = VerdictAccess::EveryUser;
+    }
+
     fn grade_reference(&mut self) -> Option<Grading> {
         let engine = self.trial.engine;
         let preparation = engine.untouched(self.trial.preparation, self.trial.task);
         let reference = engine.agent(&AgentSpec::Reference, &preparation.task).ok()?;
         let play = || {
             let mut trial = engine.unstarted(&preparation)?;
+            trial.verdict_access = self.trial.verdict_access;
             trial.set_up_afresh()?;
             Ok::<_, Stop>(trial.play_once(&reference))
         };
@@ -142,6 +153,7 @@ impl Experiments for Inquiry<'_, '_> {
         recording.record.seed = own.seed;
         recording.make_folders()?;
         let mut untouched = Trial::new(trial.engine, &preparation, prepared, recording);
+        untouched.verdict_access = trial.verdict_access;
         let result = untouched.set_up_afresh().and_then(|()| untouched.play_once(&nop).result);
         let outcome = result.clone().map_or_else(Outcome::from, |verdict| Outcome::Graded(blame::grade(verdict)));
         untouched.finish(outcome, drop);

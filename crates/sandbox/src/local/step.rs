@@ -15,7 +15,7 @@ use super::container::{State, is_readable, wait_readable};
 use super::storage::{Storage, Watch};
 use crate::command::TICK;
 use crate::error::{Doing, Error};
-use crate::{Cancel, Capture, Command, Ending, GraderEnding, Leash};
+use crate::{Cancel, Capture, Command, Ending, GraderEnding, Leash, VerdictAccess};
 
 const CHUNK_BYTES: usize = 64 << 10;
 /// How a command ends when its whole sandbox collapses.
@@ -43,11 +43,12 @@ impl Sandbox {
     pub(crate) fn run_grader(
         &self,
         command: &Command,
+        access: VerdictAccess,
         output: &Capture,
         cancel: &Cancel,
     ) -> Result<GraderEnding, Error> {
         let folder = &self.grading.as_ref().expect("only a grader's sandbox runs a grader").verdict;
-        let (run, file) = GraderRun::begin(folder).doing("make the grader's output file")?;
+        let (run, file) = GraderRun::begin(folder, access).doing("make the grader's output file")?;
         let mut script = GraderScript { run, folder };
         let ending = match self.launch(Request::Launch, command, feed(&[])?.as_fd(), file.as_fd(), false) {
             Ok(pid) => self.supervise(pid, command, &mut script, &|| false, cancel),
@@ -58,9 +59,6 @@ impl Sandbox {
             take(offset, bytes);
             Ok(())
         });
-        // Closing an inotify instance takes the kernel many milliseconds.
-        let run = script.run;
-        std::thread::spawn(move || drop(run));
         let ending = self.check_fairness().and(ending)?;
         Ok(GraderEnding { ending, foreign: foreign.doing("read the grader's output")? })
     }

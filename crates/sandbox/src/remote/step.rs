@@ -11,7 +11,7 @@ use super::Sandbox;
 use super::peer::{Call, Peer};
 use crate::error::{Doing, Error};
 use crate::terminal::{RawMode, relay};
-use crate::{Cancel, Capture, Command, Ending, GraderEnding, Leash};
+use crate::{Cancel, Capture, Command, Ending, GraderEnding, Leash, VerdictAccess};
 
 const ACTION: &str = "run a command in the sandbox";
 const SIGPIPE: i32 = 13;
@@ -30,10 +30,12 @@ impl Sandbox {
     pub(crate) fn run_grader(
         &self,
         command: &Command,
+        access: VerdictAccess,
         output: &Capture,
         cancel: &Cancel,
     ) -> Result<GraderEnding, Error> {
-        let ending = self.run(command, Mode::Grade, Leash { input: &[], stop: &|| false }, output, cancel)?;
+        let ending =
+            self.run(command, Mode::Grade { access }, Leash { input: &[], stop: &|| false }, output, cancel)?;
         let mut take = output.pieces();
         let foreign = self.peer()?.ask_for(Request::FinishGrading, &mut |piece| {
             let Piece::Data { offset, bytes } = piece else { return Err(broken("it sent what was not asked for")) };

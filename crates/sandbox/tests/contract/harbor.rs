@@ -4,7 +4,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use sealrun_sandbox::{
-    AgentSpec, Baseline, Budget, Cancel, Capture, Command, Ending, GraderEnding, Limits, Placement, Root, Sandbox, User,
+    AgentSpec, Baseline, Budget, Cancel, Capture, Command, Ending, GraderEnding, Limits, Placement, Root, Sandbox,
+    User, VerdictAccess,
 };
 
 use crate::Outcome;
@@ -30,7 +31,7 @@ const ROOMY: Budget = Budget { bytes: 1 << 26, entries: 10_000 };
 fn grade(world: &World, grader: &mut Sandbox, text: &str) -> (GraderEnding, String) {
     let log = world.folder().join("log");
     let capture = Capture::create(&log).unwrap();
-    let ended = grader.run_grader(&script(text), &capture, &Cancel::default()).unwrap();
+    let ended = grader.run_grader(&script(text), VerdictAccess::EveryUser, &capture, &Cancel::default()).unwrap();
     capture.finish().unwrap();
     (ended, read(log))
 }
@@ -60,7 +61,7 @@ fn the_hosts_file_can_be_edited_but_not_replaced(world: &World) -> Outcome {
     copy.files().restore(&changes.entries, Path::new("/"), &copies).unwrap();
     world.sh(&mut copy, "! rm /etc/hosts");
     for sandbox in [&mut agent, &mut copy] {
-        let seen = world.sh(&mut world.grader(Placement::Inside(sandbox)), "grep -E 'api|db|lost' /etc/hosts");
+        let seen = world.sh(&mut world.grader(Placement::Inside(sandbox)), "grep -wE 'api|db|lost' /etc/hosts");
         assert_eq!(seen, "127.0.0.1 api\n127.0.0.1 db");
     }
     Ok(())
@@ -153,6 +154,10 @@ fn what_other_users_put_in_the_verdict_folder_is_reported(world: &World) -> Outc
         let found: Vec<_> = ended.foreign.iter().map(|entry| (&entry.name[..], entry.may_have_swayed)).collect();
         assert_eq!(found, wanted, "{text}");
     }
+    let command = script("cd /logs/verifier; ! su worker -c 'echo > report' && echo > given && chown 1000 given");
+    let mut grader = world.grader(Placement::Inside(&mut agent));
+    let ended = grader.run_grader(&command, VerdictAccess::GraderOnly, &world.capture(), &Cancel::default()).unwrap();
+    assert_eq!(ended, GraderEnding { ending: Ending::Exited(0), foreign: Vec::new() });
     Ok(())
 }
 
