@@ -145,7 +145,7 @@ impl Containers {
     fn ending(&self, name: &str) -> Option<SandboxError> {
         match self.engine.state(name) {
             Ok(state) if ["exited", "dead", "removing"].iter().any(|status| state["Status"] == *status) => {
-                let out_of_memory = state["OOMKilled"] == true;
+                let out_of_memory = state["OOMKilled"] == true && self.engine.ended_by_memory_kill(name, &state);
                 let cause = if out_of_memory { ", out of memory" } else { "" };
                 let reason = format!("its container ended with status {}{cause}", state["ExitCode"]);
                 Some(SandboxError::Gone { reason, out_of_memory })

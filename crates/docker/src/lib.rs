@@ -12,6 +12,7 @@ mod error;
 mod firewall;
 mod group;
 mod images;
+mod memory_kill;
 mod network;
 mod owner;
 mod program;

@@ -147,6 +147,10 @@ fn a_first_process_killed_from_outside_is_never_a_memory_kill(world: &World) -> 
     let mut sandbox = world.limited(SMALL_MEMORY);
     // An earlier kill for memory proves nothing about this one.
     world.try_run(&mut sandbox, &script(EAT_MEMORY)).unwrap();
+    if !world.is_local() {
+        // An engine tells the two kills apart by their times.
+        std::thread::sleep(Duration::from_secs(5));
+    }
     let target = first_process(world, &mut sandbox);
     assert_gone(signal_during(world, &mut sandbox, target, Signal::KILL));
 
