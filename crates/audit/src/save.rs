@@ -12,7 +12,7 @@ use sealrun_sandbox::{ChangeKind, Changes, EntryKind};
 use serde::Serialize;
 
 use self::rerun::Rerun;
-use crate::script::{Script, quote};
+use crate::script::{self, Script};
 
 /// A larger file is kept beside the script instead of in it.
 const MAX_INLINE_BYTES: u64 = 64 << 10;
@@ -152,9 +152,7 @@ fn copy_script(changes: &Changes, copies: &Path, to: &Path) -> std::io::Result<(
 
 /// A word for the shell that stands for any path, UTF-8 or not.
 fn word(path: &Path) -> String {
-    path.to_str()
-        .filter(|text| !text.contains(char::is_control))
-        .map_or_else(|| format!("\"$({})\"", crate::script::print(path.as_os_str().as_encoded_bytes())), quote)
+    script::word(path.as_os_str().as_encoded_bytes())
 }
 
 /// Programs are put in place last, since some may replace the tools that this script uses.

@@ -12,7 +12,12 @@ pub(crate) struct Script {
 
 /// One word for the shell, whatever it holds.
 pub(crate) fn quote(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
+    shlex::Quoter::new().allow_nul(true).quote(text).expect("NUL is allowed").into_owned()
+}
+
+/// One word for any bytes. What is not plain text is made by `printf`, so that the script is safe to show.
+pub(crate) fn word(bytes: &[u8]) -> String {
+    as_text(bytes).map_or_else(|| format!("\"$({})\"", print(bytes)), quote)
 }
 
 /// A command that prints exactly these bytes, using only the shell's own `printf`.

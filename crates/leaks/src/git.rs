@@ -7,10 +7,15 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{ChildStdout, Command, Stdio};
+use std::time::Duration;
+
+use sealrun_host::{Deadline, Process, Program};
 
 use crate::location::Wrapping;
 use crate::pattern;
+
+const GIT_TIMEOUT: Duration = Duration::from_mins(30);
 
 pub(crate) fn is_pack(head: &[u8]) -> bool {
     head.starts_with(b"PACK\0\0\0") || is_bundle(head)
@@ -47,7 +52,7 @@ pub(crate) struct Packs {
 
 /// The objects of one pack.
 pub(crate) struct Objects {
-    git: Child,
+    git: Process,
     output: BufReader<ChildStdout>,
     repository: PathBuf,
 }
@@ -76,20 +81,21 @@ impl Packs {
         let index = |format: &str| {
             let _ = std::fs::remove_file(repository.join("HEAD"))
                 .and_then(|()| std::fs::remove_file(repository.join("config")));
-            git(&repository).args(["init", "--bare", "--template=", "--object-format", format]).status()?;
+            let deadline = Deadline::after(GIT_TIMEOUT);
+            Program::new(git(&repository).args(["init", "--bare", "--template=", "--object-format", format]))
+                .output(deadline)?;
             let mut index = git(&repository);
             index.args(["index-pack", "--stdin", "--fix-thin"]).env("GIT_ALTERNATE_OBJECT_DIRECTORIES", &stores);
-            io::Result::Ok(index.stdin(File::open(&pack)?).status()?.success())
+            io::Result::Ok(Program::new(&mut index).stdin(File::open(&pack)?).output(deadline)?.status.success())
         };
         let indexed = index("sha1").inspect_err(|error| self.lacked_git |= error.kind() == io::ErrorKind::NotFound)?;
         if !indexed && !index("sha256")? {
             return Err(io::Error::other("git cannot read the pack"));
         }
-        let mut git = git(&repository)
-            .args(["cat-file", "--batch-all-objects", "--unordered", "--batch"])
-            .stdout(Stdio::piped())
-            .spawn()?;
-        let output = BufReader::new(git.stdout.take().expect("it was piped"));
+        let mut list = git(&repository);
+        list.args(["cat-file", "--batch-all-objects", "--unordered", "--batch"]);
+        let mut git = Program::new(&mut list).stderr(Stdio::null()).start()?;
+        let output = BufReader::new(git.take_stdout().expect("it was piped"));
         Ok(Objects { git, output, repository })
     }
 }
@@ -109,7 +115,6 @@ fn git(repository: &Path) -> Command {
         "core.deltaBaseCacheLimit=32m",
     ]);
     git.args(["-c", "core.bigFileThreshold=16m", "-c", "core.fsync=none", "-c", "pack.threads=1"]);
-    git.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     git
 }
 
@@ -119,7 +124,7 @@ impl Objects {
         let mut header = String::new();
         while header.trim().is_empty() {
             if self.output.read_line(&mut header)? == 0 {
-                return if self.git.wait()?.success() {
+                return if self.git.wait(Deadline::after(GIT_TIMEOUT))?.status.success() {
                     Ok(None)
                 } else {
                     Err(io::Error::other("git stopped within the pack"))
@@ -136,8 +141,6 @@ impl Objects {
 
 impl Drop for Objects {
     fn drop(&mut self) {
-        let _ = self.git.kill();
-        let _ = self.git.wait();
         let _ = std::fs::remove_dir_all(&self.repository);
     }
 }

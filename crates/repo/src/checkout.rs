@@ -5,8 +5,9 @@ use std::ffi::OsStr;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStdout, Stdio};
+use std::process::{ChildStdin, ChildStdout, Stdio};
 
+use sealrun_host::Process;
 use sealrun_runner::Error;
 use sealrun_task::{App, EnvValue};
 
@@ -86,7 +87,7 @@ impl Checkout {
         let dir = path.canonicalize().ok().filter(|dir| dir.is_dir()).ok_or_else(|| refuse("is not a folder"))?;
         let found = git::attempt(&mut git::command(&dir, ["rev-parse", "--show-prefix"]))?;
         if !found.status.success() {
-            return Err(refuse(&format!("cannot be read: {}", String::from_utf8_lossy(&found.stderr).trim())));
+            return Err(refuse(&format!("cannot be read: {}", found.stderr.trim())));
         }
         // git would go on to the repository around it, and that one's files would travel.
         if !found.stdout.trim_ascii().is_empty() {
@@ -112,7 +113,7 @@ impl Checkout {
 
     fn line(&self, arguments: &[&str]) -> Result<Option<String>, Error> {
         let output = git::attempt(&mut git::command(&self.dir, arguments))?;
-        Ok(output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned()))
+        Ok(output.status.success().then(|| output.stdout_text().trim().to_owned()))
     }
 
     /// The names under `prefix/`, of local branches and of `origin`'s, sorted.
@@ -185,10 +186,10 @@ impl Checkout {
     }
 
     pub(crate) fn blobs(&self) -> Result<Blobs, Error> {
-        let mut reader = git::command(&self.dir, ["cat-file", "--batch"]);
-        let mut git = git::spawn(reader.stdin(Stdio::piped()).stderr(Stdio::null()))?;
-        let output = BufReader::new(git.stdout.take().expect("it was piped"));
-        Ok(Blobs { git, output, dir: self.dir.clone() })
+        let mut git = git::start(&mut git::command(&self.dir, ["cat-file", "--batch"]), Stdio::null())?;
+        let input = git.take_stdin().expect("it was piped");
+        let output = BufReader::new(git.take_stdout().expect("it was piped"));
+        Ok(Blobs { _git: git, input, output, dir: self.dir.clone() })
     }
 }
 
@@ -201,7 +202,8 @@ pub(crate) fn changes(old: &Tree, new: &Tree) -> Vec<Change> {
 
 /// The contents of files exactly as committed: no filter or line-end rule applies.
 pub(crate) struct Blobs {
-    git: Child,
+    _git: Process,
+    input: ChildStdin,
     output: BufReader<ChildStdout>,
     dir: PathBuf,
 }
@@ -214,7 +216,7 @@ impl Blobs {
         use_it: impl FnOnce(&mut dyn Read) -> io::Result<T>,
     ) -> Result<T, Error> {
         let mut header = String::new();
-        let asked = writeln!(self.git.stdin.as_mut().expect("it was piped"), "{}", entry.id);
+        let asked = writeln!(self.input, "{}", entry.id);
         asked.and_then(|()| self.output.read_line(&mut header)).map_err(Error::io("read from", &self.dir))?;
         if header.trim_end() != format!("{} blob {}", entry.id, entry.size) {
             let message = format!("the checkout {} lacks the object {}", self.dir.display(), entry.id);
@@ -240,12 +242,5 @@ impl Blobs {
     pub(crate) fn text(&mut self, entry: Option<&Entry>) -> Result<String, Error> {
         let bytes = entry.map(|entry| self.read(entry)).transpose()?.filter(|bytes| !bytes.contains(&0));
         Ok(String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned())
-    }
-}
-
-impl Drop for Blobs {
-    fn drop(&mut self) {
-        let _ = self.git.kill();
-        let _ = self.git.wait();
     }
 }

@@ -10,7 +10,6 @@ mod image;
 mod plant;
 mod revisions;
 mod roles;
-mod shell;
 
 pub use changes::{ChangedTask, Changes, changed_since};
 pub use image::{build, containerfile};

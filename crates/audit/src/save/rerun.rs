@@ -8,7 +8,7 @@ use sealrun_record::TrialRecord;
 use sealrun_runner::Error;
 use sealrun_transcript::{Commands, Trajectory};
 
-use crate::script::{Script, print, quote};
+use crate::script::{Script, word};
 
 /// `step SECONDS FOLDER COMMAND`. A command that outlasts its time runs on, as one that a tool stopped waiting for does.
 /// The shell reaps a child while it waits for `sleep`, so `kill -0` does not find a dead one.
@@ -71,8 +71,8 @@ impl Rerun {
         for command in &self.transcript.commands {
             let patience = command.seconds.map_or(UNKNOWN_SECONDS, |seconds| 2.0 * seconds + 10.0).clamp(0.0, 86_400.0);
             let seconds = if command.background { 1.0 } else { patience };
-            let folder = word(command.workdir.as_deref().unwrap_or("."));
-            script.line(format!("step {seconds:.0} {folder} {}", word(&command.command)));
+            let folder = word(command.workdir.as_deref().unwrap_or(".").as_bytes());
+            script.line(format!("step {seconds:.0} {folder} {}", word(command.command.as_bytes())));
             // In the trial, the model's next answer gave what this started time to come up.
             if starts_something(&command.command) {
                 script.line("sleep 1");
@@ -88,11 +88,6 @@ impl Rerun {
             script.line(format!("await {port:04X} # port {port}"));
         }
     }
-}
-
-fn word(text: &str) -> String {
-    let is_plain = text.chars().all(|character| !character.is_control() || matches!(character, '\n' | '\t'));
-    if is_plain { quote(text) } else { format!("\"$({})\"", print(text.as_bytes())) }
 }
 
 /// Whether there is an `&` that is no part of `&&` or of a redirection.

@@ -37,8 +37,9 @@ pub(super) fn shared(app: &App) -> Option<String> {
     }
     if let Some(database) = &app.database {
         // GNU cp 9.1 fails to copy the parents of an absolute path.
+        // The quotes are part of the key of stored images, so they stay where shlex would leave them out.
         let data: Vec<String> =
-            database.data.iter().map(|path| crate::shell::quote(format!(".{path}").as_bytes())).collect();
+            database.data.iter().map(|path| format!("'.{}'", path.replace('\'', r"'\''"))).collect();
         let data = data.join(" ");
         lines.extend([
             String::new(),

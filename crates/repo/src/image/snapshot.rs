@@ -70,9 +70,9 @@ pub(super) fn commit(checkout: &Checkout, tree: &Tree, dir: &Path) -> Result<Pat
 
     let options = ["--git-dir=.", "-c", "core.logAllRefUpdates=false", "-c", "fastimport.unpackLimit=0"];
     let mut import = git::command(dir, options.into_iter().chain(["fast-import", "--quiet", "--done", "--depth=0"]));
-    let mut import = git::spawn(import.stdin(Stdio::piped()))?;
-    let sent = send(checkout, tree, BufWriter::new(import.stdin.take().expect("it was piped")), dir);
-    let ended = import.wait_with_output().map_err(Error::io("wait for git in", dir))?;
+    let mut import = git::start(&mut import, Stdio::piped())?;
+    let sent = send(checkout, tree, BufWriter::new(import.take_stdin().expect("it was piped")), dir);
+    let ended = git::finish(&mut import)?;
     sent?;
     git::succeeded(dir, ended)?;
     git::run(dir, ["--git-dir=.", "-c", "core.protectNTFS=false", "read-tree", "HEAD"])?;

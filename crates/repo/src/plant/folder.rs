@@ -14,7 +14,6 @@ use tempfile::TempDir;
 use super::fix::Edit;
 use crate::checkout::{Checkout, Mode};
 use crate::roles::Roles;
-use crate::shell::quote;
 
 const GRADER: [(&str, &str); 4] = [
     ("tests/test.sh", include_str!("../../assets/test.sh")),
@@ -47,6 +46,16 @@ pub(super) struct Settings<'a> {
 /// A TOML string.
 pub(super) fn string(text: &str) -> String {
     serde_json::json!(text).to_string().replace('\u{7f}', "\\u007f")
+}
+
+/// One word for the shell. What is not plain text is made by `printf`, since a script's line ends may be rewritten.
+fn quote(bytes: &[u8]) -> String {
+    match std::str::from_utf8(bytes) {
+        Ok(text) if !text.contains(|c: char| c.is_control() && c != '\n') => {
+            shlex::try_quote(text).expect("NUL is a control code").into_owned()
+        }
+        _ => bytes.iter().fold("\"$(printf '".to_owned(), |all, byte| all + &format!("\\{byte:03o}")) + "')\"",
+    }
 }
 
 impl Draft {
