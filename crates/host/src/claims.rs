@@ -5,6 +5,7 @@
 //! therefore a dead process's, and whoever finds it tidies up and then removes it.
 
 use std::fs::{self, DirBuilder, File};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -18,6 +19,7 @@ use crate::{Deadline, Error, Lock, LockMode};
 #[derive(Debug, Clone)]
 pub struct Claims {
     folder: PathBuf,
+    prefix: &'static str,
 }
 
 /// Dropping a claim abandons it. To end it for good, remove its path first.
@@ -40,7 +42,26 @@ impl Claim {
 
 impl Claims {
     pub fn in_folder(folder: impl Into<PathBuf>) -> Self {
-        Self { folder: folder.into() }
+        Self { folder: folder.into(), prefix: "" }
+    }
+
+    /// For a folder that holds other things too. Only what starts with `prefix` is taken for a claim.
+    #[must_use]
+    pub fn with_prefix(self, prefix: &'static str) -> Self {
+        Self { prefix, ..self }
+    }
+
+    /// Adds a claim that is an empty folder, under a name that is free.
+    pub fn add_unique_folder(&self) -> Result<Claim, Error> {
+        let random = RandomState::new().hash_one(std::process::id());
+        self.add_folder(&format!("{}{random:016x}", self.prefix))
+    }
+
+    /// Removes each abandoned claim that is a folder, with all that is in it.
+    pub fn remove_abandoned_folders(&self) {
+        for claim in self.abandoned() {
+            let _ = fs::remove_dir_all(claim.path());
+        }
     }
 
     /// Adds a claim that is a file. A process that is killed in here may leave only the start of `contents`.
@@ -70,7 +91,9 @@ impl Claims {
         let Ok(_nothing_added) = Lock::wait(&self.folder, LockMode::Exclusive, Deadline::never()) else {
             return Vec::new();
         };
-        let mut claims: Vec<Claim> = entries.flatten().filter_map(|entry| take_over(&entry)).collect();
+        let entries =
+            entries.flatten().filter(|entry| entry.file_name().as_encoded_bytes().starts_with(self.prefix.as_bytes()));
+        let mut claims: Vec<Claim> = entries.filter_map(|entry| take_over(&entry)).collect();
         claims.sort_by(|one, other| one.path.cmp(&other.path));
         claims
     }

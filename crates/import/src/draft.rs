@@ -7,6 +7,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use sealrun_host::Claims;
 use sealrun_task::{Severity, clean_script};
 use serde_json::{Map, Value, json};
 
@@ -117,12 +118,19 @@ impl Draft {
         let to = to.canonicalize().or_else(|_| std::path::absolute(to))?;
         let parent = to.parent().unwrap_or(&to);
         fs::create_dir_all(parent)?;
-        let staging = tempfile::Builder::new().prefix(".sealrun-import-").tempdir_in(parent)?;
-        let task = staging.path().join("task");
+        let drafts = Claims::in_folder(parent).with_prefix(".sealrun-import-");
+        drafts.remove_abandoned_folders();
+        let staging = drafts.add_unique_folder()?;
+        let published = self.write_and_move(source, &staging.path().join("task"), &to);
+        let _ = fs::remove_dir_all(staging.path());
+        published
+    }
+
+    fn write_and_move(&self, source: &Source, task: &Path, to: &Path) -> io::Result<()> {
         for (name, content) in &self.files {
-            write_file(&task, name, content).map_err(|error| io::Error::other(format!("{name}: {error}")))?;
+            write_file(task, name, content).map_err(|error| io::Error::other(format!("{name}: {error}")))?;
         }
-        for problem in sealrun_task::load(&task).diagnostics.iter().filter(|it| it.severity == Severity::Error) {
+        for problem in sealrun_task::load(task).diagnostics.iter().filter(|it| it.severity == Severity::Error) {
             let message = format!("the converted task would not load: {}", problem.message);
             source.error(problem.code, "", message, problem.hint.as_deref().unwrap_or("see docs/task-format.md"));
         }

@@ -79,6 +79,18 @@ fn a_nested_task_is_named_by_its_path_and_a_script_that_never_runs_is_flagged() 
 }
 
 #[test]
+fn what_a_killed_import_left_is_swept() {
+    let root = tempfile::tempdir().unwrap();
+    let left = "new/.sealrun-import-x1/task/task.toml";
+    write(
+        root.path(),
+        &[("old/till/task.yaml", BENCH), ("old/till/check.sh", PASSES), (left, ""), ("new/.mine/a", "")],
+    );
+    assert_eq!(convert(root.path()).outcome, Outcome::Imported);
+    assert!(!root.path().join(left).exists() && root.path().join("new/.mine/a").exists());
+}
+
+#[test]
 fn a_setup_script_may_have_any_name() {
     let root = tempfile::tempdir().unwrap();
     let yaml = format!("{BENCH}setup: it's $up.sh\n");

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::case::script;
 use crate::repository::NEW_REPOSITORY;
-use crate::world::{Said, World, lacks};
+use crate::world::{Said, World, lacks, wait_until};
 
 /// A shell library with two bugs, and tests that print TAP. `check NAME COMMAND` adds one.
 pub(crate) const SHELL: &str = r#"
@@ -77,6 +77,23 @@ fn commits_that_make_no_fair_task_are_rejected_and_leave_nothing() {
         plant(&world, "sh tests/all.sh", "base", "--fix HEAD --out out/task").exits(1).says(reason);
         assert_eq!(world.sh("ls -A out").stdout, "");
     }
+}
+
+#[test]
+fn the_draft_of_a_killed_plant_is_swept_and_that_of_a_running_one_is_spared() {
+    let world = world!("git");
+    shell_repository(&world, "fix_total; discount; commit fix");
+    let mut endless = world.command("plant repo --from base --fix HEAD --out out/endless");
+    let mut endless = endless.args(["--test", "sleep 999"]).spawn().unwrap();
+    let listing = || world.sh("mkdir -p out; ls -A out").stdout;
+    wait_until("the draft is there", || listing().contains(".planting-"));
+    plant(&world, "sh tests/all.sh", "base", "--fix HEAD --out out/first").exits(0);
+    assert!(listing().contains(".planting-"));
+
+    endless.kill().unwrap();
+    endless.wait().unwrap();
+    plant(&world, "sh tests/all.sh", "base", "--fix HEAD --out out/second").exits(0);
+    assert_eq!(listing(), "first\nsecond\n");
 }
 
 #[test]

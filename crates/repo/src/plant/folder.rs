@@ -7,9 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use sealrun_host::{Claim, Claims};
 use sealrun_runner::Error;
 use sealrun_task::{APP_FOLDER, App};
-use tempfile::TempDir;
 
 use super::fix::Edit;
 use crate::checkout::{Checkout, Mode};
@@ -25,9 +25,25 @@ const GRADER: [(&str, &str); 4] = [
 const GRADER_SECONDS: u64 = 120;
 const LINE_WIDTH: usize = 116;
 
+/// A task that has yet to prove itself, in a hidden folder that goes when this is dropped.
 pub(super) struct Draft {
-    dir: TempDir,
+    folder: Claim,
     destination: PathBuf,
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(self.folder.path());
+    }
+}
+
+fn drafts_in(folder: &Path) -> Claims {
+    Claims::in_folder(folder).with_prefix(".planting-")
+}
+
+/// Removes the drafts that a killed `plant` left in `folder`, and spares those of one that is running.
+pub(super) fn sweep_drafts(folder: &Path) {
+    drafts_in(folder).remove_abandoned_folders();
 }
 
 /// What task.toml says beyond what follows from the app.
@@ -62,13 +78,13 @@ impl Draft {
     /// `destination` is absolute, and its parent exists.
     pub(super) fn beside(destination: &Path) -> Result<Self, Error> {
         let parent = destination.parent().unwrap_or(destination);
-        let mut folder = tempfile::Builder::new();
-        let dir = folder.prefix(".planting-").permissions(Permissions::from_mode(0o777)).tempdir_in(parent);
-        Ok(Self { dir: dir.map_err(Error::io("write in", parent))?, destination: destination.into() })
+        let folder =
+            drafts_in(parent).add_unique_folder().map_err(|error| Error::io("write in", parent)(error.into()))?;
+        Ok(Self { folder, destination: destination.into() })
     }
 
     pub(super) fn path(&self) -> &Path {
-        self.dir.path()
+        self.folder.path()
     }
 
     pub(super) fn write(&self, name: &str, text: &str) -> Result<(), Error> {

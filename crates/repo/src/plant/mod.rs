@@ -110,6 +110,7 @@ pub fn plant(engine: &Engine, planting: &Planting<'_>, observe: Observer<'_>) ->
     let out = make_room(out, is_single, || {
         Ok(engine.store().resolve(&Source::Named(app.image.clone()), &options).map(drop)?)
     })?;
+    folder::sweep_drafts(if is_single { out.parent().unwrap_or(&out) } else { &out });
     if text.is_some() {
         app.file = out.join(sealrun_task::APP_FILE);
     }
