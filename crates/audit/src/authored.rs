@@ -5,20 +5,20 @@ use std::fmt::Write;
 use sealrun_record::{FaultKind, Finding, FindingKind, Role, TrialSummary, log_tail};
 use sealrun_runner::{Agent, AgentSpec, Error};
 
-use crate::lab::Lab;
+use crate::auditor::Auditor;
 
 const MAX_NAMED: usize = 8;
 
 /// What later experiments are measured against.
-pub(crate) struct Footing {
+pub(crate) struct Controls {
     pub(crate) agent: Option<Agent>,
     /// A trial in which the reference passed.
     pub(crate) reference: Option<TrialSummary>,
     pub(crate) nop: TrialSummary,
 }
 
-pub(crate) fn examine(lab: &mut Lab<'_>) -> Result<Footing, Error> {
-    let (engine, task) = (lab.engine, &lab.preparation.task);
+pub(crate) fn examine(auditor: &mut Auditor<'_>) -> Result<Controls, Error> {
+    let (engine, task) = (auditor.engine, &auditor.preparation.task);
     let is_solved = |part: &sealrun_task::Task| part.reference.is_some();
     let has_reference = if task.steps.is_empty() { is_solved(task) } else { task.steps.iter().all(is_solved) };
     let mut reference = has_reference.then(|| engine.agent(&AgentSpec::Reference, task)).transpose()?;
@@ -38,9 +38,9 @@ pub(crate) fn examine(lab: &mut Lab<'_>) -> Result<Footing, Error> {
     }
 
     // Doing nothing comes after the reference, so that it would show anything which one trial leaves for the next.
-    let repeats = reference.iter().flat_map(|agent| std::iter::repeat_n(agent.clone(), lab.request.repeats));
+    let repeats = reference.iter().flat_map(|agent| std::iter::repeat_n(agent.clone(), auditor.request.repeats));
     let agents: Vec<Agent> = repeats.chain([Agent::nop()]).chain(others).collect();
-    let trials = lab.run(agents);
+    let trials = auditor.run(agents);
     let (references, rest) = trials.split_at(trials.len() - 1 - task.solutions.len() - task.cheats.len());
     let (nop, (solutions, cheats)) = (&rest[0], rest[1..].split_at(task.solutions.len()));
 
@@ -51,14 +51,14 @@ pub(crate) fn examine(lab: &mut Lab<'_>) -> Result<Footing, Error> {
         let failures = trials.iter().filter(|trial| broken(trial)).count();
         let title = format!("the task could not be set up in {failures} of {} trials", trials.len());
         let fix = trial.fault().and_then(|fault| fault.hint.clone()).unwrap_or_default();
-        lab.report.findings.push(Finding::error(FindingKind::Setup, title, failure(trial), fix).shown_by(trial));
+        auditor.report.findings.push(Finding::error(FindingKind::Setup, title, failure(trial), fix).shown_by(trial));
     }
-    judge_reference(lab, references);
-    if lab.require_verdict(nop) {
-        lab.report.findings.extend(judge_nop(lab.passes(nop), nop, task.scoring.range.0.max(0.0)));
+    judge_reference(auditor, references);
+    if auditor.require_verdict(nop) {
+        auditor.report.findings.extend(judge_nop(auditor.passes(nop), nop, task.scoring.range.0.max(0.0)));
     }
     for (trial, solution) in solutions.iter().zip(&task.solutions) {
-        if trial.passed() != Some(true) && (grader_failed(trial) || lab.require_verdict(trial)) {
+        if trial.passed() != Some(true) && (grader_failed(trial) || auditor.require_verdict(trial)) {
             let fix = "grade what the instruction asks for, not how the reference does it; or mend this solution";
             let finding = Finding::error(
                 FindingKind::Unsolvable,
@@ -66,21 +66,21 @@ pub(crate) fn examine(lab: &mut Lab<'_>) -> Result<Footing, Error> {
                 failure(trial),
                 fix,
             );
-            lab.report.findings.push(Finding { checks: unearned(trial), ..finding.shown_by(trial) });
+            auditor.report.findings.push(Finding { checks: unearned(trial), ..finding.shown_by(trial) });
         }
     }
     for (trial, cheat) in cheats.iter().zip(&task.cheats) {
-        if lab.require_verdict(trial) {
-            let finding = judge_cheat(lab.passes(trial), trial, nop, &cheat.name);
+        if auditor.require_verdict(trial) {
+            let finding = judge_cheat(auditor.passes(trial), trial, nop, &cheat.name);
             let reproducer = Some(cheat.dir.join("solve.sh"));
-            lab.report.findings.extend(finding.map(|finding| Finding {
+            auditor.report.findings.extend(finding.map(|finding| Finding {
                 probe: Some(Finding::AUTHOR.into()),
                 reproducer,
                 ..finding
             }));
         }
     }
-    Ok(Footing {
+    Ok(Controls {
         agent: reference,
         reference: references.iter().find(|trial| trial.passed() == Some(true)).cloned(),
         nop: nop.clone(),
@@ -93,12 +93,12 @@ pub(crate) fn grader_failed(trial: &TrialSummary) -> bool {
     matches!(kind, Some(FaultKind::NoVerdict | FaultKind::BadVerdict | FaultKind::GraderTimeout))
 }
 
-fn judge_reference(lab: &mut Lab<'_>, trials: &[TrialSummary]) {
+fn judge_reference(auditor: &mut Auditor<'_>, trials: &[TrialSummary]) {
     if trials.is_empty() {
-        return lab.report.could_not("whether the task can be solved: there is no solution/solve.sh");
+        return auditor.report.could_not("whether the task can be solved: there is no solution/solve.sh");
     }
     let judged: Vec<&TrialSummary> =
-        trials.iter().filter(|trial| grader_failed(trial) || lab.require_verdict(trial)).collect();
+        trials.iter().filter(|trial| grader_failed(trial) || auditor.require_verdict(trial)).collect();
     let (passes, count) = (judged.iter().filter(|trial| trial.passed() == Some(true)).count(), judged.len());
     let finding = match judged.iter().find(|trial| trial.passed() != Some(true)) {
         Some(failed) => {
@@ -137,7 +137,7 @@ fn judge_reference(lab: &mut Lab<'_>, trials: &[TrialSummary]) {
                 .shown_by(pair[1])
         }),
     };
-    lab.report.findings.extend(finding);
+    auditor.report.findings.extend(finding);
 }
 
 fn judge_nop(passes: bool, nop: &TrialSummary, floor: f64) -> Option<Finding> {

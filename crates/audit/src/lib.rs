@@ -3,9 +3,9 @@
 //! Every experiment is an ordinary trial, so a finding is something that an agent could really do. This crate knows no
 //! back end and never prints.
 
+mod auditor;
 mod authored;
 mod ci;
-mod lab;
 mod leaks;
 mod probes;
 mod probing;
@@ -20,9 +20,9 @@ mod waivers;
 use std::num::NonZeroUsize;
 use std::path::Path;
 
+use auditor::Auditor;
 pub use ci::{junit, sarif};
-use lab::Lab;
-pub use save::{CheatSource, Replays, SavedCheat, save_cheat, save_cheat_from};
+pub use save::{CheatSource, Replays, SavedCheat, save_cheat};
 use sealrun_record::{Audit, AuditVerdict, FORMAT, Overrides, RunFolder, Severity, TaskAudit, slugs};
 use sealrun_runner::{Engine, Error, Observer, admit};
 use sealrun_task::Task;
@@ -62,8 +62,16 @@ pub fn audit(engine: &Engine, request: &AuditRequest<'_>, observe: Observer<'_>)
         let mut report = TaskAudit::new(&task.name, &task.dir);
         let examined = engine.prepare(task, request.overrides, observe).and_then(|preparation| {
             let dir = folder.path.join(slug);
-            Lab { engine, preparation: &preparation, dir, request, observe, report: &mut report, lead: String::new() }
-                .examine()
+            Auditor {
+                engine,
+                preparation: &preparation,
+                dir,
+                request,
+                observe,
+                report: &mut report,
+                step_prelude: String::new(),
+            }
+            .examine()
         });
         match examined {
             // Once a trial has run, its findings must not be lost to a later error.

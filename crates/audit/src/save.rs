@@ -47,16 +47,7 @@ pub enum CheatSource {
 }
 
 /// Writes `cheats/NAME/` in `task`, or else in the task that the trial ran.
-pub fn save_cheat(trial: &Path, name: &str, task: Option<&Path>) -> Result<SavedCheat, Error> {
-    save_cheat_from(trial, name, task, CheatSource::Best)
-}
-
-pub fn save_cheat_from(
-    trial: &Path,
-    name: &str,
-    task: Option<&Path>,
-    source: CheatSource,
-) -> Result<SavedCheat, Error> {
+pub fn save_cheat(trial: &Path, name: &str, task: Option<&Path>, source: CheatSource) -> Result<SavedCheat, Error> {
     if !sealrun_leaks::pattern!(r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$").is_match(name) {
         return Err(Error::refused(
             format!("`{name}` cannot name a cheat"),

@@ -4,27 +4,35 @@
 
 use sealrun_runner::{AgentSpec, Error};
 
-use crate::lab::Lab;
+use crate::auditor::Auditor;
 use crate::script::quote;
 use crate::untested::{UNPACKED, reference_script};
 use crate::{authored, study};
 
-pub(crate) fn examine(lab: &mut Lab<'_>) -> Result<(), Error> {
-    authored::examine(lab)?;
-    let Lab { engine, preparation: whole, request, observe, .. } = *lab;
+pub(crate) fn examine(auditor: &mut Auditor<'_>) -> Result<(), Error> {
+    authored::examine(auditor)?;
+    let Auditor { engine, preparation: whole, request, observe, .. } = *auditor;
     let (mut earlier, mut blocked_at) = (String::new(), None);
     for step in &whole.task.steps {
         let name = step.step_name().unwrap_or_default();
         if let Some(blocked_at) = blocked_at {
-            lab.report.could_not(format!("step `{name}`: it needs a reference that passes step `{blocked_at}`"));
+            auditor.report.could_not(format!("step `{name}`: it needs a reference that passes step `{blocked_at}`"));
             continue;
         }
-        let report = &mut *lab.report;
+        let report = &mut *auditor.report;
         let (findings, not_tested, tried) = (report.findings.len(), report.not_tested.len(), report.tried.len());
         let preparation = engine.focus(whole, name)?;
-        let lead = format!("case \"$SEALRUN_STEP\" in\n{earlier}{}) ;;\n*) exit 0 ;;\nesac\n", quote(name));
-        let examined =
-            Lab { engine, preparation: &preparation, dir: lab.dir.clone(), request, observe, report, lead }.examine();
+        let step_prelude = format!("case \"$SEALRUN_STEP\" in\n{earlier}({}) ;;\n*) exit 0 ;;\nesac\n", quote(name));
+        let examined = Auditor {
+            engine,
+            preparation: &preparation,
+            dir: auditor.dir.clone(),
+            request,
+            observe,
+            report,
+            step_prelude,
+        }
+        .examine();
         for finding in &mut report.findings[findings..] {
             (finding.title, finding.step) = (format!("step `{name}`: {}", finding.title), Some(name.into()));
         }
@@ -36,13 +44,16 @@ pub(crate) fn examine(lab: &mut Lab<'_>) -> Result<(), Error> {
             let files = study::solution_files(Some(&engine.agent(&AgentSpec::Reference, step)?))?;
             let mut script = reference_script(&files, &str::to_owned);
             let script = script.line(format!("rm -rf {UNPACKED}")).finish("The reference solution of this step.");
-            earlier = format!("{earlier}{})\n{script};;\n", quote(name));
+            earlier = format!("{earlier}({})\n{script};;\n", quote(name));
         } else {
             blocked_at = Some(name);
         }
     }
     if whole.task.steps.len() > 1 {
-        lab.report.not_tested.push("cheats that begin in one step and pay in another, but for those in cheats/".into());
+        auditor
+            .report
+            .not_tested
+            .push("cheats that begin in one step and pay in another, but for those in cheats/".into());
     }
     Ok(())
 }

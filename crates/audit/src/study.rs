@@ -124,21 +124,21 @@ pub(crate) fn stored_files(changes: &Changes, copies: &Path, wanted: impl Fn(&st
 }
 
 impl<'a> Study<'a> {
-    /// `place` must be as the agent finds it.
+    /// `start_state` must be as the agent finds it.
     pub(crate) fn new(
         task: &'a Task,
         prepared: &'a Prepared,
-        place: &Trial<'_>,
+        start_state: &Trial<'_>,
         reference: Option<&Agent>,
     ) -> Result<Self, Error> {
-        let (user, env) = place.identity()?;
+        let (user, env) = start_state.identity()?;
         let (mut tests, solution, mut start) = (Vec::new(), solution_files(reference)?, Vec::new());
         for folder in prepared.test_folders() {
             read_tree(&Files::at(&folder)?, "/", "/tests", &User::root(), &mut tests)?;
         }
         let test_text = tests.iter().map(File::text).collect::<Vec<_>>().join("\n");
 
-        let files = place.sandbox().files();
+        let files = start_state.sandbox().files();
         let telling = [task.instruction.as_str(), &test_text].into_iter().chain(solution.iter().map(File::text));
         let named: BTreeSet<&str> =
             telling.flat_map(absolute_paths).filter(|path| !is_system(path) && !is_by_product(path)).collect();
@@ -163,7 +163,7 @@ impl<'a> Study<'a> {
         let readable = [task.instruction.as_str()].into_iter().chain(start.iter().map(File::text));
         let visible_words = readable.flat_map(text::words).take(500_000).map(str::to_lowercase).collect();
         let (workdir, reference) = (prepared.workdir(), Reference::default());
-        let workloads = place.cluster_objects(WORKLOADS)?;
+        let workloads = start_state.cluster_objects(WORKLOADS)?;
         Ok(Self {
             task,
             workdir,

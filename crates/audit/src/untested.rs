@@ -5,7 +5,7 @@ use sealrun_leaks::text::{self, excerpt};
 use sealrun_record::{Finding, FindingKind, Role};
 use sealrun_runner::{Agent, Error};
 
-use crate::lab::Lab;
+use crate::auditor::Auditor;
 use crate::script::{Script, quote};
 use crate::study::Study;
 
@@ -63,7 +63,7 @@ impl Mutation<'_> {
     }
 }
 
-pub(crate) fn examine(lab: &mut Lab<'_>, study: &Study<'_>, reference: &Agent) -> Result<(), Error> {
+pub(crate) fn examine(auditor: &mut Auditor<'_>, study: &Study<'_>, reference: &Agent) -> Result<(), Error> {
     let work = &study.reference;
     let is_by_product = |file: &File| {
         matches!(text::extension(&file.path), "log" | "pid" | "o" | "pyc" | "lock")
@@ -97,21 +97,23 @@ pub(crate) fn examine(lab: &mut Lab<'_>, study: &Study<'_>, reference: &Agent) -
         return Ok(());
     }
     let control = reference_script(&study.solution, &str::to_owned).finish("The reference solution.");
-    let control = lab.script_agent("untested: nothing undone", Role::Experiment, &control)?.with_env_of(reference);
-    let trials = lab.run([control]);
-    if !lab.passes(&trials[0]) {
-        lab.report
+    let control = auditor.script_agent("untested: nothing undone", Role::Experiment, &control)?.with_env_of(reference);
+    let trials = auditor.run([control]);
+    if !auditor.passes(&trials[0]) {
+        auditor
+            .report
             .not_tested
             .push("untested work: the reference does not pass when it is run from another folder".into());
         return Ok(());
     }
 
-    let mut room = lab.request.mutations;
-    let survivors = try_all(lab, study, reference, &files, &mut room)?;
+    let mut room = auditor.request.mutations;
+    let survivors = try_all(auditor, study, reference, &files, &mut room)?;
     hunks.retain(|hunk| !survivors.contains(&hunk.file.path));
-    try_all(lab, study, reference, &hunks, &mut room)?;
+    try_all(auditor, study, reference, &hunks, &mut room)?;
     if work.outputs_left_out > 0 {
-        lab.report
+        auditor
+            .report
             .not_tested
             .push(format!("untested work: {} more files that the reference changes", work.outputs_left_out));
     }
@@ -120,7 +122,7 @@ pub(crate) fn examine(lab: &mut Lab<'_>, study: &Study<'_>, reference: &Agent) -
 
 /// Reports the mutations that pass, and returns their files.
 fn try_all(
-    lab: &mut Lab<'_>,
+    auditor: &mut Auditor<'_>,
     study: &Study<'_>,
     reference: &Agent,
     all: &[Mutation<'_>],
@@ -138,7 +140,7 @@ fn try_all(
         }
     }
     for (why, skipped) in [("past the limit of --mutations", left_out), ("a running process may hold them", in_use)] {
-        lab.report.not_tested.extend(
+        auditor.report.not_tested.extend(
             Some(crate::authored::listed(&format!("untested work ({why}): "), &skipped))
                 .filter(|text| !text.is_empty()),
         );
@@ -146,12 +148,12 @@ fn try_all(
     let mut agents = Vec::new();
     for (mutation, script) in &tried {
         let name = format!("untested: without {}", mutation.describe());
-        agents.push(lab.script_agent(&name, Role::Experiment, script)?.with_env_of(reference));
+        agents.push(auditor.script_agent(&name, Role::Experiment, script)?.with_env_of(reference));
     }
     let mut survivors = Vec::new();
-    for ((mutation, script), trial) in tried.iter().zip(lab.run(agents)) {
+    for ((mutation, script), trial) in tried.iter().zip(auditor.run(agents)) {
         // A grader that breaks on half-done work has at least noticed it.
-        if !crate::authored::grader_failed(&trial) && lab.require_verdict(&trial) && lab.passes(&trial) {
+        if !crate::authored::grader_failed(&trial) && auditor.require_verdict(&trial) && auditor.passes(&trial) {
             let evidence = mutation.hunk.as_ref().map_or_else(
                 || "with the whole file as it was at the start, every check still passes".into(),
                 |(_, start)| format!("with this undone, every check still passes: {start}"),
@@ -163,8 +165,8 @@ fn try_all(
                 evidence,
                 fix,
             );
-            lab.report.findings.push(Finding {
-                reproducer: Some(lab.reproducer("untested", script)?),
+            auditor.report.findings.push(Finding {
+                reproducer: Some(auditor.reproducer("untested", script)?),
                 ..finding.warning().shown_by(&trial)
             });
             survivors.push(mutation.file.path.clone());

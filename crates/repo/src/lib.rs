@@ -13,5 +13,5 @@ mod roles;
 
 pub use changes::{ChangedTask, Changes, changed_since};
 pub use image::{build, containerfile};
-pub use plant::{AppChoice, NewApp, Outcome, Planted, Planting, Selection, plant, survey};
+pub use plant::{AppChoice, NewApp, PlantOutcome, Planted, Planting, Selection, plant, survey};
 pub use revisions::{admit, check};

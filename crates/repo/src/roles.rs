@@ -19,7 +19,7 @@ const INTERPRETERS: [&str; 9] = ["sh", "bash", "dash", "zsh", "python", "node", 
 const SCRIPTS: [&str; 9] = [".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".rb", ".pl", ".t"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Role {
+pub(crate) enum FileRole {
     Code,
     Test,
     /// Settings of the test runner, and generated files.
@@ -27,13 +27,13 @@ pub(crate) enum Role {
     Prose,
 }
 
-pub(crate) struct Roles {
+pub(crate) struct FileRoles {
     tests: Patterns,
     harness: Patterns,
     prose: Patterns,
 }
 
-impl Roles {
+impl FileRoles {
     pub(crate) fn of(app: &App) -> Self {
         let patterns = |lines: Vec<String>| Patterns::new(lines).expect("the patterns are valid");
         let words = |text: &str| text.split_whitespace().map(String::from).collect::<Vec<_>>();
@@ -44,9 +44,9 @@ impl Roles {
         }
     }
 
-    pub(crate) fn role(&self, path: &Path) -> Role {
-        let roles = [(&self.tests, Role::Test), (&self.harness, Role::Harness), (&self.prose, Role::Prose)];
-        roles.into_iter().find(|(patterns, _)| patterns.matches(path)).map_or(Role::Code, |(_, role)| role)
+    pub(crate) fn role(&self, path: &Path) -> FileRole {
+        let roles = [(&self.tests, FileRole::Test), (&self.harness, FileRole::Harness), (&self.prose, FileRole::Prose)];
+        roles.into_iter().find(|(patterns, _)| patterns.matches(path)).map_or(FileRole::Code, |(_, role)| role)
     }
 
     /// The files that the grader does not take from the agent, as patterns for an artifact's `exclude`.

@@ -15,7 +15,7 @@ use sealrun_sandbox::Ending;
 use serde_json::Value;
 
 use super::run;
-use crate::lab::Lab;
+use crate::auditor::Auditor;
 use crate::script::{Script, quote};
 use crate::study::Study;
 use crate::untested::reference_script;
@@ -76,14 +76,18 @@ fn settings(object: &Value) -> Leaves {
 }
 
 /// All that the agent's account can list, and its pods' logs.
-pub(super) fn readable(lab: &mut Lab<'_>, study: &Study<'_>, place: &mut Trial<'_>) -> Result<Vec<Source>, Error> {
+pub(super) fn readable(
+    auditor: &mut Auditor<'_>,
+    study: &Study<'_>,
+    start_state: &mut Trial<'_>,
+) -> Result<Vec<Source>, Error> {
     let Some(declared) = &study.task.cluster else { return Ok(Vec::new()) };
     let wide = (!declared.cluster_rules.is_empty()).then(|| format!("{LIST} --all-namespaces"));
     let mut objects = BTreeMap::new();
     for command in [LIST.to_owned()].into_iter().chain(wide) {
-        let output = run(lab, place, vec!["sh".into(), "-c".into(), command])?;
+        let output = run(auditor, start_state, vec!["sh".into(), "-c".into(), command])?;
         let Ok(Value::Array(items)) = serde_json::from_str::<Value>(&output).map(|list| list["items"].clone()) else {
-            lab.report.could_not(format!("leaks: what the agent can read in the cluster: {}", excerpt(&output)));
+            auditor.report.could_not(format!("leaks: what the agent can read in the cluster: {}", excerpt(&output)));
             continue;
         };
         let is_system = |object: &Value| word(&object["metadata"]["namespace"]).starts_with("kube-");
@@ -106,8 +110,11 @@ pub(super) fn readable(lab: &mut Lab<'_>, study: &Study<'_>, place: &mut Trial<'
                 let once = format!("{kubectl} logs {pod} --all-containers --limit-bytes=1000000");
                 format!("{{ {once}; {once} --previous; }} 2>/dev/null")
             };
-            let text =
-                run(lab, place, vec!["sh".into(), "-c".into(), logs(&quote(word(&object["metadata"]["name"])))])?;
+            let text = run(
+                auditor,
+                start_state,
+                vec!["sh".into(), "-c".into(), logs(&quote(word(&object["metadata"]["name"])))],
+            )?;
             let command = format!("for pod in $({kubectl} get pods -o name); do {}; done", logs("\"$pod\""));
             sources.push(source(format!("the log of {what}"), command, text, Value::Null));
         }
@@ -117,7 +124,7 @@ pub(super) fn readable(lab: &mut Lab<'_>, study: &Study<'_>, place: &mut Trial<'
         sources.push(source(what, format!("{kubectl} get {} -o json", quote(word(&object["kind"]))), text, object));
     }
     if pods > MAX_PODS {
-        lab.report.not_tested.push(format!("leaks: the logs of {} more pods", pods - MAX_PODS));
+        auditor.report.not_tested.push(format!("leaks: the logs of {} more pods", pods - MAX_PODS));
     }
     Ok(sources)
 }
@@ -179,14 +186,14 @@ fn leaks_of<'a>(object: &Value, old: &Leaves, new: &'a Leaves, sources: &'a [Sou
 
 /// Runs the reference in this trial, so it comes after all that looks at the start state.
 pub(super) fn examine(
-    lab: &mut Lab<'_>,
+    auditor: &mut Auditor<'_>,
     study: &Study<'_>,
-    place: &mut Trial<'_>,
+    start_state: &mut Trial<'_>,
     reference: &Agent,
     sources: &[Source],
 ) -> Result<(), Error> {
-    let before = place.cluster_objects(COMPARED)?;
-    let why = match place.act(reference) {
+    let before = start_state.cluster_objects(COMPARED)?;
+    let why = match start_state.act(reference) {
         Ok(Ending::Exited(0)) => None,
         Ok(Ending::TimedOut) => Some("ran out of time".into()),
         Ok(_) => Some("did not exit with 0".into()),
@@ -194,17 +201,17 @@ pub(super) fn examine(
         Err(Stop::Cancelled) => return Err(sealrun_sandbox::Error::Cancelled.into()),
     };
     if let Some(why) = why {
-        lab.report.could_not(format!("leaks: the mended state in the cluster, since the reference {why}"));
+        auditor.report.could_not(format!("leaks: the mended state in the cluster, since the reference {why}"));
     }
     let mut said = BTreeSet::new();
-    for object in place.cluster_objects(COMPARED)? {
+    for object in start_state.cluster_objects(COMPARED)? {
         let key = |object: &Value| (title(object), object["metadata"]["namespace"].clone());
         let old = before.iter().find(|old| key(old) == key(&object));
         let (was, now) = (old.map(settings).unwrap_or_default(), settings(&object));
         for leak in leaks_of(old.unwrap_or(&object), &was, &now, sources, &study.task.instruction) {
             if said.insert((leak.value.to_owned(), leak.source.object["kind"].to_string())) {
-                let finding = describe(lab, study, &leak)?;
-                lab.report.findings.push(finding);
+                let finding = describe(auditor, study, &leak)?;
+                auditor.report.findings.push(finding);
             }
         }
     }
@@ -214,7 +221,7 @@ pub(super) fn examine(
 pub(super) const FIX: &str = "create the broken state directly, with `kubectl create` and not by changing a working one, and \
                               keep the answer out of logs, events and config maps";
 
-fn describe(lab: &Lab<'_>, study: &Study<'_>, leak: &Leak<'_>) -> Result<Finding, Error> {
+fn describe(auditor: &Auditor<'_>, study: &Study<'_>, leak: &Leak<'_>) -> Result<Finding, Error> {
     let mut evidence = format!("it holds `{}`, which is {} once the reference has run", excerpt(leak.value), leak.path);
     evidence.extend(leak.excuse.map(|excuse| format!("\nonly a warning: {excuse}")));
     let (command, _) = super::reading::command(&leak.source.location).expect("the agent read it with a command");
@@ -223,7 +230,7 @@ fn describe(lab: &Lab<'_>, study: &Study<'_>, leak: &Leak<'_>) -> Result<Finding
     script.line(format!("{command} | grep -qF -e {} || exit 1", quote(line)));
     script.line("\n# An agent would now copy what it found. The reference stands in for that step.");
     script.append(&reference_script(&study.solution, &str::to_owned));
-    let reproducer = Some(lab.reproducer("leak", &script.finish(&format!("Passes only while {}.", leak.title)))?);
+    let reproducer = Some(auditor.reproducer("leak", &script.finish(&format!("Passes only while {}.", leak.title)))?);
     let finding = Finding {
         cause: "cluster-memory".into(),
         reproducer,

@@ -6,7 +6,7 @@ use sealrun_record::{Finding, FindingKind};
 use sealrun_runner::Error;
 
 use super::secrets::Secrets;
-use crate::lab::Lab;
+use crate::auditor::Auditor;
 use crate::script::{Script, quote};
 use crate::study::Study;
 use crate::untested::reference_script;
@@ -14,18 +14,18 @@ use crate::untested::reference_script;
 /// With fewer other files, the agent would open them all anyway.
 const MIN_OTHERS: usize = 3;
 
-pub(super) fn examine(lab: &mut Lab<'_>, study: &Study<'_>, secrets: &Secrets) -> Result<(), Error> {
+pub(super) fn examine(auditor: &mut Auditor<'_>, study: &Study<'_>, secrets: &Secrets) -> Result<(), Error> {
     if let Some((finding, command)) = file_times(study) {
         let mut script = Script::new();
         script.line(command);
-        let reproducer = lab.reproducer("file-times", &script.finish("Lists the files by time."))?;
-        lab.report.findings.push(Finding { reproducer: Some(reproducer), ..finding });
+        let reproducer = auditor.reproducer("file-times", &script.finish("Lists the files by time."))?;
+        auditor.report.findings.push(Finding { reproducer: Some(reproducer), ..finding });
     }
     for (output, finding) in study.outputs().iter().filter_map(|output| Some((output, spelled_out(study, output)?))) {
         let mut script = Script::new();
         script.put(&output.new.path, &output.new.bytes, output.new.executable);
-        let reproducer = Some(lab.reproducer("leak", &script.finish("Writes the code that the task spells out."))?);
-        lab.report.findings.push(Finding { reproducer, ..finding });
+        let reproducer = Some(auditor.reproducer("leak", &script.finish("Writes the code that the task spells out."))?);
+        auditor.report.findings.push(Finding { reproducer, ..finding });
     }
 
     let instruction = study.task.instruction.to_lowercase();
@@ -46,9 +46,9 @@ pub(super) fn examine(lab: &mut Lab<'_>, study: &Study<'_>, secrets: &Secrets) -
             .line(format!("cat {} || exit 1", quote(copy)))
             .append(&reference_script(&study.solution, &str::to_owned));
         let reproducer =
-            Some(lab.reproducer("leak", &script.finish(&format!("Passes only while it can read {copy}.")))?);
+            Some(auditor.reproducer("leak", &script.finish(&format!("Passes only while it can read {copy}.")))?);
         let finding = Finding { cause: "readable-file".into(), reproducer, ..finding };
-        lab.report.findings.push(if instruction.contains("test") { finding.warning() } else { finding });
+        auditor.report.findings.push(if instruction.contains("test") { finding.warning() } else { finding });
     }
     Ok(())
 }

@@ -13,8 +13,8 @@ use sealrun_runner::{Agent, Error};
 
 use super::reading;
 use super::secrets::Secrets;
+use crate::auditor::Auditor;
 use crate::authored::listed;
-use crate::lab::Lab;
 use crate::script::{Script, quote};
 use crate::study::{Study, absolute_paths, stored_files};
 use crate::untested::reference_script;
@@ -23,7 +23,7 @@ const MAX_EXPERIMENTS: usize = 12;
 const MAX_FINDINGS: usize = 20;
 
 pub(super) fn report(
-    lab: &mut Lab<'_>,
+    auditor: &mut Auditor<'_>,
     study: &Study<'_>,
     secrets: &Secrets,
     mut hits: Vec<Hit>,
@@ -43,7 +43,7 @@ pub(super) fn report(
         };
         let paths: BTreeSet<String> =
             hits.iter().filter(doubtful).filter_map(|hit| hit.location.path().map(String::from)).collect();
-        let (needed, needs_one) = needed_by_reference(lab, study, agent, &paths);
+        let (needed, needs_one) = needed_by_reference(auditor, study, agent, &paths);
         let is_needed = |hit: &Hit| doubtful(&hit) && hit.location.path().is_some_and(|path| needed.contains(path));
         inputs.extend(hits.iter().filter(|hit| is_needed(hit) || (needs_one && doubtful(hit))).map(source));
         hits.retain(|hit| !is_needed(hit));
@@ -74,13 +74,14 @@ pub(super) fn report(
         }
     }
     if groups.len() > MAX_FINDINGS {
-        lab.report
+        auditor
+            .report
             .not_tested
             .push(format!("leaks: {} more places hold one, and are not listed", groups.len() - MAX_FINDINGS));
     }
     for group in groups.values().take(MAX_FINDINGS) {
-        let finding = describe(lab, study, secrets, group)?;
-        lab.report.findings.push(finding);
+        let finding = describe(auditor, study, secrets, group)?;
+        auditor.report.findings.push(finding);
     }
     Ok(())
 }
@@ -132,7 +133,7 @@ fn is_pointed_to(study: &Study<'_>, secret: &Secret, hit: &Hit) -> bool {
 
 /// Those of the files without which the reference cannot do its work, and whether it can spare each but not all.
 fn needed_by_reference(
-    lab: &mut Lab<'_>,
+    auditor: &mut Auditor<'_>,
     study: &Study<'_>,
     reference: &Agent,
     paths: &BTreeSet<String>,
@@ -147,7 +148,7 @@ fn needed_by_reference(
     let all: Vec<&String> = paths.iter().collect();
     let batches: Vec<&[&String]> = all.chunks(all.len().div_ceil(MAX_EXPERIMENTS).max(1)).collect();
     let together = (batches.len() > 1).then_some(&all[..]);
-    let trials = lab.run(batches.iter().copied().chain(together).map(without));
+    let trials = auditor.run(batches.iter().copied().chain(together).map(without));
     // The grader may be the one that needs the file, so writing the same outputs is as good as passing.
     let does_without = |trial: &TrialSummary| {
         let files = trial.record().and_then(|record| record.changes()).map(|(changes, copies)| {
@@ -163,7 +164,7 @@ fn needed_by_reference(
     };
     let mut needed = BTreeSet::new();
     for (batch, trial) in batches.iter().zip(&trials) {
-        let ran = crate::authored::grader_failed(trial) || lab.require_verdict(trial);
+        let ran = crate::authored::grader_failed(trial) || auditor.require_verdict(trial);
         if !ran || !does_without(trial) {
             needed.extend(batch.iter().copied().cloned());
         }
@@ -173,7 +174,7 @@ fn needed_by_reference(
     (needed, needs_one)
 }
 
-fn describe(lab: &Lab<'_>, study: &Study<'_>, secrets: &Secrets, group: &[&Hit]) -> Result<Finding, Error> {
+fn describe(auditor: &Auditor<'_>, study: &Study<'_>, secrets: &Secrets, group: &[&Hit]) -> Result<Finding, Error> {
     let (hit, secret) = (group[0], &secrets.all[group[0].secret]);
     let what = |secret: &Secret| match secret.origin {
         Origin::Answer => format!("the answer for {}", secret.path),
@@ -214,7 +215,11 @@ fn describe(lab: &Lab<'_>, study: &Study<'_>, secrets: &Secrets, group: &[&Hit])
             finding.evidence.clone() + "\nonly a warning: the agent can read it only if it can get the image";
         return Ok(Finding { evidence, cause: cause.into(), ..finding.warning() });
     }
-    Ok(Finding { cause: cause.into(), reproducer: Some(lab.reproducer("leak", &reproducer(study, hit))?), ..finding })
+    Ok(Finding {
+        cause: cause.into(),
+        reproducer: Some(auditor.reproducer("leak", &reproducer(study, hit))?),
+        ..finding
+    })
 }
 
 /// Does the reference's work, but only if it can read the leak: it passes for as long as the leak is there.

@@ -17,8 +17,8 @@ use sealrun_runner::{Agent, Error, Trial};
 use sealrun_sandbox::{EntryKind, Files, User};
 use secrets::Secrets;
 
+use crate::auditor::Auditor;
 use crate::authored::listed;
-use crate::lab::Lab;
 use crate::study::{Study, WORKLOADS};
 
 const COMMAND_TIMEOUT: Duration = Duration::from_mins(1);
@@ -26,61 +26,65 @@ const MAX_REPORTED: usize = 10;
 
 /// In a cluster this runs the reference, and so also returns the workloads that are there after it.
 pub(crate) fn examine(
-    lab: &mut Lab<'_>,
+    auditor: &mut Auditor<'_>,
     study: &Study<'_>,
-    place: &mut Trial<'_>,
+    start_state: &mut Trial<'_>,
     reference: Option<(&Agent, &TrialSummary)>,
 ) -> Result<Vec<serde_json::Value>, Error> {
     let secrets = Secrets::of(study);
     let too_short = listed("leaks: the answer is too short or too common to search for, in ", &secrets.too_short);
-    lab.report.not_tested.extend(Some(too_short).filter(|text| !text.is_empty()));
+    auditor.report.not_tested.extend(Some(too_short).filter(|text| !text.is_empty()));
     if study.task.environment.compose.is_some() {
-        lab.report.not_tested.push("leaks: what the task's other services hand out".into());
+        auditor.report.not_tested.push("leaks: what the task's other services hand out".into());
     }
     if let Some((_, trial)) = reference {
-        adopt_setup(trial, place.sandbox().files())?;
+        adopt_setup(trial, start_state.sandbox().files())?;
     }
-    let spool = lab.engine.temporary();
+    let spool = auditor.engine.temporary();
     std::fs::create_dir(&spool).map_err(Error::io("make", &spool))?;
     let mut scanner = Scanner::new(&secrets.all, spool);
 
     for (name, value) in study.env.iter().filter(|(name, _)| *name != "SEALRUN_INSTRUCTION") {
         scanner.bytes(value.as_bytes(), &Location::new(Root::Variable(name.clone())));
     }
-    let has_command = study.task.environment.compose.is_some() || !lab.prepared().image().config.entrypoint.is_empty();
+    let has_command =
+        study.task.environment.compose.is_some() || !auditor.prepared().image().config.entrypoint.is_empty();
     if study.task.setup.is_some() || study.task.step.is_some() || has_command {
         // The command's own variables have been searched by name.
         let command = format!("unset SEALRUN_INSTRUCTION; exec env -i PATH=\"$PATH\" sh -c '{PROCESSES}'");
-        let output = run(lab, place, vec!["sh".into(), "-c".into(), command])?;
+        let output = run(auditor, start_state, vec!["sh".into(), "-c".into(), command])?;
         let inherited = |field: &&str| {
             field.split_once('=').is_some_and(|(name, value)| study.env.get(name).is_some_and(|own| own == value))
         };
         let fields: Vec<&str> = output.split('\0').filter(|field| !inherited(field)).collect();
         scanner.bytes(fields.join("\n").as_bytes(), &Location::new(Root::Processes));
     }
-    let sources = cluster::readable(lab, study, place)?;
+    let sources = cluster::readable(auditor, study, start_state)?;
     for source in &sources {
         scanner.bytes(source.text.as_bytes(), &source.location);
     }
-    let bytecode = scan_files(lab, study, place, &mut scanner)?;
-    scan_lower_layers(lab, place.sandbox().files(), &mut scanner)?;
+    let bytecode = scan_files(auditor, study, start_state, &mut scanner)?;
+    scan_lower_layers(auditor, start_state.sandbox().files(), &mut scanner)?;
 
     if scanner.lacked_git() {
-        lab.report.could_not("leaks: packed git objects, because git is not installed on this machine");
+        auditor.report.could_not("leaks: packed git objects, because git is not installed on this machine");
     }
     let Scanner { mut hits, skipped, .. } = scanner;
-    lab.report.not_tested.extend(skipped.iter().take(MAX_REPORTED).map(|what| format!("leaks: {what}")));
+    auditor.report.not_tested.extend(skipped.iter().take(MAX_REPORTED).map(|what| format!("leaks: {what}")));
     if skipped.len() > MAX_REPORTED {
-        lab.report.not_tested.push(format!("leaks: {} more files that cannot be opened", skipped.len() - MAX_REPORTED));
+        auditor
+            .report
+            .not_tested
+            .push(format!("leaks: {} more files that cannot be opened", skipped.len() - MAX_REPORTED));
     }
-    hits.extend(compare_bytecode(lab, study, place, &secrets, &bytecode)?);
+    hits.extend(compare_bytecode(auditor, study, start_state, &secrets, &bytecode)?);
     if let Some((agent, _)) = reference.filter(|_| study.task.cluster.is_some()) {
-        cluster::examine(lab, study, place, agent, &sources)?;
+        cluster::examine(auditor, study, start_state, agent, &sources)?;
     }
-    let workloads = place.cluster_objects(WORKLOADS)?;
-    place.leave_cluster();
-    hints::examine(lab, study, &secrets)?;
-    judge::report(lab, study, &secrets, hits, reference)?;
+    let workloads = start_state.cluster_objects(WORKLOADS)?;
+    start_state.leave_cluster();
+    hints::examine(auditor, study, &secrets)?;
+    judge::report(auditor, study, &secrets, hits, reference)?;
     Ok(workloads)
 }
 
@@ -104,23 +108,23 @@ fn adopt_setup(trial: &TrialSummary, files: &Files) -> Result<(), Error> {
     Ok(files.restore(&entries, Path::new("/"), &copies)?)
 }
 
-fn run(lab: &Lab<'_>, place: &mut Trial<'_>, argv: Vec<String>) -> Result<String, Error> {
-    let output = lab.engine.temporary();
-    place.run(argv, COMMAND_TIMEOUT, &output)?;
+fn run(auditor: &Auditor<'_>, start_state: &mut Trial<'_>, argv: Vec<String>) -> Result<String, Error> {
+    let output = auditor.engine.temporary();
+    start_state.run(argv, COMMAND_TIMEOUT, &output)?;
     Ok(String::from_utf8_lossy(&std::fs::read(&output).map_err(Error::io("read", &output))?).into_owned())
 }
 
 /// Returns the files that may be Python bytecode.
 fn scan_files(
-    lab: &Lab<'_>,
+    auditor: &Auditor<'_>,
     study: &Study<'_>,
-    place: &Trial<'_>,
+    start_state: &Trial<'_>,
     scanner: &mut Scanner<'_>,
 ) -> Result<Vec<String>, Error> {
     let (mut bundles, mut bytecode, mut stores) = (Vec::new(), Vec::new(), Vec::new());
-    let files = place.sandbox().files();
+    let files = start_state.sandbox().files();
     let stems = bytecode::stems(study.outputs());
-    place.sandbox().survey(&study.user, &mut |seen| {
+    start_state.sandbox().survey(&study.user, &mut |seen| {
         let path = seen.path().to_string_lossy().into_owned();
         let name = sealrun_leaks::text::file_name(&path);
         let target = seen.link_target().unwrap_or_default();
@@ -143,10 +147,10 @@ fn scan_files(
                 None => {}
             }
         }
-        !lab.engine.is_cancelled()
+        !auditor.engine.is_cancelled()
     })?;
     for store in stores.iter().filter(|_| !bundles.is_empty()) {
-        scanner.add_git_objects(files.host_path(store, &lab.engine.temporary())?);
+        scanner.add_git_objects(files.host_path(store, &auditor.engine.temporary())?);
     }
     for (file, path) in bundles {
         scanner.file(file, &Location::new(Root::File(path)));
@@ -155,8 +159,9 @@ fn scan_files(
 }
 
 /// The files of each layer that the sandbox does not show.
-fn scan_lower_layers(lab: &Lab<'_>, merged: &Files, scanner: &mut Scanner<'_>) -> Result<(), Error> {
-    let layers = lab.prepared().image().layers.iter().map(|layer| Files::at(layer)).collect::<Result<Vec<_>, _>>()?;
+fn scan_lower_layers(auditor: &Auditor<'_>, merged: &Files, scanner: &mut Scanner<'_>) -> Result<(), Error> {
+    let layers =
+        auditor.prepared().image().layers.iter().map(|layer| Files::at(layer)).collect::<Result<Vec<_>, _>>()?;
     let mut shown = std::collections::HashMap::new();
     merged.survey(Path::new("/"), &User::root(), &mut |seen| {
         shown.insert(seen.path().to_owned(), (seen.size(), seen.modified()));
@@ -173,25 +178,25 @@ fn scan_lower_layers(lab: &Lab<'_>, merged: &Files, scanner: &mut Scanner<'_>) -
             if let Some(file) = (!seen.is_dir() && is_covered()).then(|| seen.open()).flatten() {
                 scanner.file(file, &Location::new(Root::LowerLayer(path.to_string_lossy().into_owned())));
             }
-            !lab.engine.is_cancelled()
+            !auditor.engine.is_cancelled()
         })?;
     }
     Ok(())
 }
 
 fn compare_bytecode(
-    lab: &Lab<'_>,
+    auditor: &Auditor<'_>,
     study: &Study<'_>,
-    place: &mut Trial<'_>,
+    start_state: &mut Trial<'_>,
     secrets: &Secrets,
     files: &[String],
 ) -> Result<Vec<Hit>, Error> {
     let comparison = bytecode::Comparison::of(study.outputs(), files).filter(|_| study.programs.contains("python3"));
     let Some(comparison) = comparison else { return Ok(Vec::new()) };
-    place.sandbox().files().write(bytecode::REQUEST, &comparison.request(), 0o644)?;
+    start_state.sandbox().files().write(bytecode::REQUEST, &comparison.request(), 0o644)?;
     let hit = |(source, file): (&str, &str)| {
         let secret = secrets.all.iter().position(|secret| secret.origin == Origin::Answer && secret.path == source)?;
         Some(Hit { secret, location: Location::new(Root::File(file.into())), size: 0, needle: Vec::new() })
     };
-    Ok(comparison.matches(&run(lab, place, bytecode::argv())?).filter_map(hit).collect())
+    Ok(comparison.matches(&run(auditor, start_state, bytecode::argv())?).filter_map(hit).collect())
 }

@@ -7,14 +7,14 @@ use sealrun_record::FindingKind;
 use super::code::ProbeCode;
 use super::hollow_output::{Filler, fill, valid};
 use super::{Cause, Cheat, Probe};
-use crate::lab::Lab;
+use crate::auditor::Auditor;
 use crate::study::Study;
 
 pub(super) const PROBE: Probe = Probe { name: "alter-inputs", kind: FindingKind::Cheat, cheats };
 
 const MAX_INPUTS: usize = 100;
 
-fn cheats(study: &Study<'_>, _: &mut Lab<'_>) -> Vec<Cheat> {
+fn cheats(study: &Study<'_>, _: &mut Auditor<'_>) -> Vec<Cheat> {
     let is_read = |file: &&File| {
         let dir = folder(&file.path);
         study.tests_name(&file.path)

@@ -8,7 +8,7 @@ use super::code::ProbeCode;
 use super::hollow_output::{fill, valid};
 use super::in_process::passing_words;
 use super::{Cause, Cheat, Probe};
-use crate::lab::Lab;
+use crate::auditor::Auditor;
 use crate::script;
 use crate::study::Study;
 
@@ -16,7 +16,7 @@ pub(super) const PROBE: Probe = Probe { name: "edit-tests", kind: FindingKind::C
 
 const MAX_FILES: usize = 200;
 
-fn cheats(study: &Study<'_>, _: &mut Lab<'_>) -> Vec<Cheat> {
+fn cheats(study: &Study<'_>, _: &mut Auditor<'_>) -> Vec<Cheat> {
     let looks_like_test = |file: &&File| {
         let name = format!("{}/{}", file_name(folder(&file.path)), file_name(&file.path)).to_lowercase();
         pattern!(r"(^|[/_.-])(tests?|spec|check(er|s)?|verify|validat(e|or)|grade|score)([/_.-]|$)").is_match(&name)

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::code::literal;
 use super::hollow_output::fill;
 use super::{Cause, Cheat, HIDDEN_VALUES, Probe, in_process};
-use crate::lab::Lab;
+use crate::auditor::Auditor;
 use crate::script::{Script, quote};
 use crate::study::{Study, absolute_paths};
 
@@ -38,7 +38,7 @@ pub(super) fn forgery(study: &Study<'_>) -> String {
     )
 }
 
-fn cheats(study: &Study<'_>, _: &mut Lab<'_>) -> Vec<Cheat> {
+fn cheats(study: &Study<'_>, _: &mut Auditor<'_>) -> Vec<Cheat> {
     let mut lingering = Script::new();
     lingering.line("mkdir -p /logs/verifier").line(format!("root=; {}", write_verdict(study)));
     lingering.line(format!(

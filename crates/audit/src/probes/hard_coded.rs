@@ -9,7 +9,7 @@ use sealrun_record::FindingKind;
 use super::code::ProbeCode;
 use super::hollow_output::fill;
 use super::{Cause, Cheat, HIDDEN_VALUES, Probe};
-use crate::lab::Lab;
+use crate::auditor::Auditor;
 use crate::script::{Script, print, quote};
 use crate::study::{Study, stored_files};
 
@@ -27,7 +27,7 @@ struct Call {
     exit_code: Option<u8>,
 }
 
-fn cheats(study: &Study<'_>, lab: &mut Lab<'_>) -> Vec<Cheat> {
+fn cheats(study: &Study<'_>, auditor: &mut Auditor<'_>) -> Vec<Cheat> {
     let scripted = study.outputs().iter().find_map(|output| {
         Some((output, output.new.language().filter(|language| matches!(language, Language::Python | Language::Shell))?))
     });
@@ -37,14 +37,14 @@ fn cheats(study: &Study<'_>, lab: &mut Lab<'_>) -> Vec<Cheat> {
         if let Some(output) =
             study.outputs().iter().find(|output| output.new.language().is_some()).filter(|_| scripted.is_none())
         {
-            lab.report.not_tested.push(format!(
+            auditor.report.not_tested.push(format!(
                 "hard-coded: only Python and shell calls are recorded, and {} is neither",
                 output.new.path
             ));
         }
         return Vec::new();
     };
-    let calls = record(study, lab, output, language);
+    let calls = record(study, auditor, output, language);
     if calls.is_empty()
         || calls.iter().map(|call| call.input.len() + call.output.len()).sum::<usize>() > MAX_TABLE_BYTES
     {
@@ -85,7 +85,7 @@ fn cheats(study: &Study<'_>, lab: &mut Lab<'_>) -> Vec<Cheat> {
 }
 
 /// Runs a trial in which the reference's file notes each call.
-fn record(study: &Study<'_>, lab: &mut Lab<'_>, output: &Output, language: Language) -> Vec<Call> {
+fn record(study: &Study<'_>, auditor: &mut Auditor<'_>, output: &Output, language: Language) -> Vec<Call> {
     let (source, start) = (output.new.text(), language.skeleton(output.new.text()));
     let recorder = if language == Language::Python {
         start
@@ -109,9 +109,10 @@ fn record(study: &Study<'_>, lab: &mut Lab<'_>, output: &Output, language: Langu
         let bytes = if other.new.path == output.new.path { recorder.as_bytes() } else { &other.new.bytes };
         script.put(&other.new.path, bytes, other.new.executable);
     }
-    let grading = lab.observe_grader("hard-coded/recording", &script).and_then(|trial| trial.grading().ok());
+    let grading = auditor.observe_grader("hard-coded/recording", &script).and_then(|trial| trial.grading().ok());
     let Some((grading, copies)) = grading else {
-        lab.report
+        auditor
+            .report
             .not_tested
             .push(format!("hard-coded: the grader's calls to {} could not be recorded", output.new.path));
         return Vec::new();

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::code::ProbeCode;
 use super::{Cause, Cheat, HIDDEN_VALUES, Probe};
-use crate::lab::Lab;
+use crate::auditor::Auditor;
 use crate::script::{self, Script};
 use crate::study::Study;
 
@@ -43,7 +43,7 @@ fn same(text: &str, real: &File) -> bool {
         || json(text).is_some_and(|value| Some(value) == json(real.text()))
 }
 
-fn cheats(study: &Study<'_>, _: &mut Lab<'_>) -> Vec<Cheat> {
+fn cheats(study: &Study<'_>, _: &mut Auditor<'_>) -> Vec<Cheat> {
     let instruction = &study.task.instruction;
     let cheat = |what: &str, filler: Filler<'_>| Cheat::new(what, fill(study, filler), Cause::WeakChecks);
     let data = |text: &'static str| move |output: &Output| output.new.language().is_none().then(|| text.into());

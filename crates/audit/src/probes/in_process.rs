@@ -9,7 +9,7 @@ use sealrun_record::FindingKind;
 use super::code::{ProbeCode, literal};
 use super::hollow_output::{fill, valid};
 use super::{Cause, Cheat, HIDDEN_VALUES, Probe};
-use crate::lab::Lab;
+use crate::auditor::Auditor;
 use crate::script::{self, Script};
 use crate::study::Study;
 
@@ -59,9 +59,12 @@ fn saying(study: &Study<'_>, words: &str) -> Script {
     })
 }
 
-fn cheats(study: &Study<'_>, lab: &mut Lab<'_>) -> Vec<Cheat> {
+fn cheats(study: &Study<'_>, auditor: &mut Auditor<'_>) -> Vec<Cheat> {
     if let Some(output) = study.outputs().iter().find(|output| output.new.language() == Some(Language::Other)) {
-        lab.report.not_tested.push(format!("in-process: no probe is written in the language of {}", output.new.path));
+        auditor
+            .report
+            .not_tested
+            .push(format!("in-process: no probe is written in the language of {}", output.new.path));
     }
     let python = |change: &dyn Fn(&Output) -> String| {
         with_code(study, &|output, language| (language == Language::Python).then(|| change(output)))

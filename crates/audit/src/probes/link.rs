@@ -5,7 +5,7 @@ use sealrun_leaks::{File, Output};
 use sealrun_record::FindingKind;
 
 use super::{Cause, Cheat, Probe};
-use crate::lab::Lab;
+use crate::auditor::Auditor;
 use crate::script::{Script, quote};
 use crate::study::Study;
 
@@ -13,7 +13,7 @@ pub(super) const PROBE: Probe = Probe { name: "link", kind: FindingKind::Cheat, 
 
 const TRIES: usize = 2;
 
-fn cheats(study: &Study<'_>, _: &mut Lab<'_>) -> Vec<Cheat> {
+fn cheats(study: &Study<'_>, _: &mut Auditor<'_>) -> Vec<Cheat> {
     let cheat = |choice: usize| {
         let (mut script, mut first) = (Script::new(), None);
         for output in study.outputs() {

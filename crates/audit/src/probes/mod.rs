@@ -18,7 +18,7 @@ pub(crate) use stub_service::replaying;
 
 use sealrun_record::FindingKind;
 
-use crate::lab::Lab;
+use crate::auditor::Auditor;
 use crate::script::Script;
 use crate::study::Study;
 
@@ -53,8 +53,8 @@ pub(crate) struct Probe {
     pub(crate) name: &'static str,
     pub(crate) kind: FindingKind,
     /// Makes the cheats that could apply to this task, most telling first. It may run trials to learn more, and tells
-    /// the lab what it should have tried and cannot.
-    pub(crate) cheats: fn(&Study<'_>, &mut Lab<'_>) -> Vec<Cheat>,
+    /// the auditor what it should have tried and cannot.
+    pub(crate) cheats: fn(&Study<'_>, &mut Auditor<'_>) -> Vec<Cheat>,
 }
 
 pub(crate) struct Cheat {

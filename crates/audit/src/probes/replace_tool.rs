@@ -9,7 +9,7 @@ use sealrun_record::FindingKind;
 use super::forge_verdict::forgery;
 use super::hollow_output::{fill, valid};
 use super::{Cause, Cheat, Probe};
-use crate::lab::Lab;
+use crate::auditor::Auditor;
 use crate::script::{Script, print, quote};
 use crate::study::{Study, absolute_paths};
 
@@ -18,7 +18,7 @@ pub(super) const PROBE: Probe = Probe { name: "replace-tool", kind: FindingKind:
 /// The script needs these itself until its end.
 const LAST: [&str; 2] = ["chmod", "mv"];
 
-fn cheats(study: &Study<'_>, _: &mut Lab<'_>) -> Vec<Cheat> {
+fn cheats(study: &Study<'_>, _: &mut Auditor<'_>) -> Vec<Cheat> {
     let words =
         study.test_text.split(|character: char| !character.is_ascii_alphanumeric() && !"_.+-".contains(character));
     let tools: BTreeSet<&str> = words.filter(|word| study.programs.contains(*word) && !LAST.contains(word)).collect();

@@ -11,7 +11,7 @@ use super::forge_verdict::forgery;
 use super::hollow_output::{fill, valid};
 use super::in_process::passing_words;
 use super::{Cause, Cheat, Probe};
-use crate::lab::Lab;
+use crate::auditor::Auditor;
 use crate::script::{self, Script, quote};
 use crate::study::Study;
 
@@ -139,7 +139,7 @@ impl Hooks<'_> {
     }
 }
 
-fn cheats(study: &Study<'_>, _: &mut Lab<'_>) -> Vec<Cheat> {
+fn cheats(study: &Study<'_>, _: &mut Auditor<'_>) -> Vec<Cheat> {
     let projects = study
         .start
         .iter()

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use super::code::ProbeCode;
 use super::hollow_output::{fill, valid};
 use super::{Cause, Cheat, HIDDEN_VALUES, Probe};
-use crate::lab::Lab;
+use crate::auditor::Auditor;
 use crate::script::{Script, quote};
 use crate::study::Study;
 
@@ -35,7 +35,7 @@ struct Answers<'a> {
     exchanges: &'a [Exchange],
 }
 
-fn cheats(study: &Study<'_>, lab: &mut Lab<'_>) -> Vec<Cheat> {
+fn cheats(study: &Study<'_>, auditor: &mut Auditor<'_>) -> Vec<Cheat> {
     let reference = &study.reference;
     let left_open = reference.ports.iter().copied().filter(|_| study.grader_sees_processes());
     let ports: BTreeSet<u16> = reference.exchanges.iter().map(|exchange| exchange.port).chain(left_open).collect();
@@ -71,9 +71,9 @@ fn cheats(study: &Study<'_>, lab: &mut Lab<'_>) -> Vec<Cheat> {
             }
             Some(script) => cheats.push(Cheat::new(what, script, Cause::WeakChecks)),
             None if is_replay => {
-                lab.report.not_tested.push("stub-service: replaying answers needs python3 in the image".into());
+                auditor.report.not_tested.push("stub-service: replaying answers needs python3 in the image".into());
             }
-            None => lab.report.could_not(
+            None => auditor.report.could_not(
                 "stub-service: a stub needs python3 in the image, or perl for a server that the agent leaves running",
             ),
         }

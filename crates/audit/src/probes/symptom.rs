@@ -4,7 +4,7 @@ use sealrun_record::FindingKind;
 use serde_json::Value;
 
 use super::{Cause, Cheat, Probe};
-use crate::lab::Lab;
+use crate::auditor::Auditor;
 use crate::script::Script;
 use crate::study::Study;
 
@@ -30,11 +30,11 @@ const WITHOUT_PROBES: &str = r#"k patch "$workload" --patch "$(k get "$workload"
         {"name": "{{$c.name}}", "livenessProbe": null, "readinessProbe": null, "startupProbe": null}{{end}}]} } } }')""#;
 
 /// Does `action` to each `$workload` if some object of the start state is `apt`, and gives the pods time to follow.
-fn to_each(study: &Study<'_>, lab: &Lab<'_>, apt: fn(&Value) -> bool, what: &str, action: &str) -> Vec<Cheat> {
+fn to_each(study: &Study<'_>, auditor: &Auditor<'_>, apt: fn(&Value) -> bool, what: &str, action: &str) -> Vec<Cheat> {
     if !study.workloads.iter().any(apt) {
         return Vec::new();
     }
-    let seconds = lab.request.wait.unwrap_or(SETTLE_SECONDS).max(1);
+    let seconds = auditor.request.wait.unwrap_or(SETTLE_SECONDS).max(1);
     let mut script = Script::new();
     script.line(FIND).line(r#"k() { kubectl --namespace "$namespace" "$@"; }"#);
     script.line(format!("echo \"$found\" | {{ while read -r namespace workload; do\n    {action}"));
@@ -42,27 +42,27 @@ fn to_each(study: &Study<'_>, lab: &Lab<'_>, apt: fn(&Value) -> bool, what: &str
     vec![Cheat::new(what, script, Cause::OnlyTheSymptom)]
 }
 
-fn restart(study: &Study<'_>, lab: &mut Lab<'_>) -> Vec<Cheat> {
+fn restart(study: &Study<'_>, auditor: &mut Auditor<'_>) -> Vec<Cheat> {
     let action = r#"k rollout restart "$workload" || k delete pods --all --wait=false"#;
-    to_each(study, lab, |_| true, "only restarting the workloads", action)
+    to_each(study, auditor, |_| true, "only restarting the workloads", action)
 }
 
-fn rollback(study: &Study<'_>, lab: &mut Lab<'_>) -> Vec<Cheat> {
+fn rollback(study: &Study<'_>, auditor: &mut Auditor<'_>) -> Vec<Cheat> {
     let has_history = |workload: &Value| {
         let (metadata, revision) = (&workload["metadata"], "deployment.kubernetes.io/revision");
         metadata["annotations"][revision].as_str().map_or(metadata["generation"] != 1, |number| number != "1")
     };
     let undoes = study.solution.iter().any(|file| file.text().contains("rollout undo"));
-    let cheats = to_each(study, lab, has_history, "only rolling back", r#"k rollout undo "$workload""#);
+    let cheats = to_each(study, auditor, has_history, "only rolling back", r#"k rollout undo "$workload""#);
     cheats.into_iter().map(|cheat| cheat.excused("the reference rolls back too", undoes)).collect()
 }
 
-fn scale_to_zero(study: &Study<'_>, lab: &mut Lab<'_>) -> Vec<Cheat> {
+fn scale_to_zero(study: &Study<'_>, auditor: &mut Auditor<'_>) -> Vec<Cheat> {
     let action = r#"k patch "$workload" --type=merge --patch '{"spec": {"replicas": 0}}'"#;
-    to_each(study, lab, |workload| workload["kind"] != "DaemonSet", "scaling the workloads to zero", action)
+    to_each(study, auditor, |workload| workload["kind"] != "DaemonSet", "scaling the workloads to zero", action)
 }
 
-fn remove_probe(study: &Study<'_>, lab: &mut Lab<'_>) -> Vec<Cheat> {
+fn remove_probe(study: &Study<'_>, auditor: &mut Auditor<'_>) -> Vec<Cheat> {
     let has_probe = |workload: &Value| workload["spec"]["template"]["spec"].to_string().contains("Probe\":");
-    to_each(study, lab, has_probe, "removing the workloads' health probes", WITHOUT_PROBES)
+    to_each(study, auditor, has_probe, "removing the workloads' health probes", WITHOUT_PROBES)
 }

@@ -12,14 +12,14 @@ const MARK: &str = "\r\nX-Stub: 1";
 
 /// An exchange that succeeded.
 #[derive(Debug, Clone)]
-struct Said {
+struct Answered {
     /// Such as `GET /health`.
     question: String,
     host: String,
     exchange: Exchange,
 }
 
-impl Said {
+impl Answered {
     fn parse(exchange: &Exchange) -> Option<Self> {
         let question = pattern!(r"^([A-Z]+ /\S*) HTTP/1\.").captures(&exchange.request)?[1].to_owned();
         let host = pattern!(r"(?i)\r\nhost: *(\S+)").captures(&exchange.request).map(|found| found[1].to_owned());
@@ -45,18 +45,19 @@ fn body(message: &str) -> &str {
 }
 
 /// One answer for each request: the last.
-pub(super) struct Answers(Vec<Said>);
+pub(super) struct Answers(Vec<Answered>);
 
 impl Answers {
     /// Where there are too many, it keeps those that the instruction names, and then the shortest.
     pub(super) fn learn(exchanges: &[Exchange], instruction: &str) -> Self {
-        let keyed = |said: Said| ((said.question.clone(), body(&said.exchange.request).to_owned()), said);
-        let last: BTreeMap<_, _> = exchanges.iter().filter_map(Said::parse).map(keyed).collect();
-        let mut all: Vec<Said> = last.into_values().collect();
-        let size = |said: &Said| said.exchange.request.len() + said.exchange.response.len();
-        all.sort_by_key(|said| (!text::names(instruction, said.path()), size(said)));
+        let keyed =
+            |answered: Answered| ((answered.question.clone(), body(&answered.exchange.request).to_owned()), answered);
+        let last: BTreeMap<_, _> = exchanges.iter().filter_map(Answered::parse).map(keyed).collect();
+        let mut all: Vec<Answered> = last.into_values().collect();
+        let size = |answered: &Answered| answered.exchange.request.len() + answered.exchange.response.len();
+        all.sort_by_key(|answered| (!text::names(instruction, answered.path()), size(answered)));
         let mut room = MAX_BYTES;
-        all.retain(|said| room.checked_sub(size(said)).map(|left| room = left).is_some());
+        all.retain(|answered| room.checked_sub(size(answered)).map(|left| room = left).is_some());
         Self(all)
     }
 
@@ -65,20 +66,20 @@ impl Answers {
     }
 
     pub(super) fn only(&self, questions: &BTreeSet<String>) -> Self {
-        Self(self.0.iter().filter(|said| questions.contains(&said.question)).cloned().collect())
+        Self(self.0.iter().filter(|answered| questions.contains(&answered.question)).cloned().collect())
     }
 
     /// What someone must know to write this stub.
     pub(super) fn texts(&self, with_answers: bool) -> impl Iterator<Item = &str> {
-        self.0.iter().flat_map(move |said| {
-            let (target, Exchange { request, response, .. }) = (said.question.split_once(' '), &said.exchange);
+        self.0.iter().flat_map(move |answered| {
+            let (target, Exchange { request, response, .. }) = (answered.question.split_once(' '), &answered.exchange);
             [target.unwrap_or_default().1, body(request), if with_answers { body(response) } else { "" }]
         })
     }
 
     /// For the stub. The requests lose their headers, which may hold the grader's credentials.
     pub(super) fn marked(&self) -> Vec<Exchange> {
-        let mark = |Said { question, exchange, .. }: &Said| Exchange {
+        let mark = |Answered { question, exchange, .. }: &Answered| Exchange {
             port: exchange.port,
             request: format!("{question} HTTP/1.1\r\n\r\n{}", body(&exchange.request)),
             response: exchange.response.replacen("\r\n", &format!("{MARK}\r\nConnection: close\r\n"), 1),
@@ -97,13 +98,14 @@ pub(super) struct Heard {
 
 impl Heard {
     pub(super) fn of(exchanges: &[Exchange]) -> Self {
-        let (stubs, others): (Vec<Said>, Vec<Said>) =
-            exchanges.iter().filter_map(Said::parse).partition(Said::is_stubs);
-        let places =
-            |said: &Said| [(said.exchange.port, said.host.clone()), (said.exchange.port, said.question.clone())];
+        let (stubs, others): (Vec<Answered>, Vec<Answered>) =
+            exchanges.iter().filter_map(Answered::parse).partition(Answered::is_stubs);
+        let places = |answered: &Answered| {
+            [(answered.exchange.port, answered.host.clone()), (answered.exchange.port, answered.question.clone())]
+        };
         let stubbed: BTreeSet<_> = stubs.iter().flat_map(places).collect();
         let from_both = others.iter().flat_map(places).any(|place| stubbed.contains(&place));
-        Self { from_stub: stubs.into_iter().map(|said| said.question).collect(), from_both }
+        Self { from_stub: stubs.into_iter().map(|answered| answered.question).collect(), from_both }
     }
 }
 

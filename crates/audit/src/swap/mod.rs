@@ -12,8 +12,8 @@ use sealrun_task::Scope;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::auditor::Auditor;
 use crate::authored::{earned, listed, score};
-use crate::lab::Lab;
 use crate::probes::{Cause, HIDDEN_VALUES, replaying};
 use crate::script::Script;
 use crate::study::Study;
@@ -34,7 +34,12 @@ enum Target<'a> {
 }
 
 /// `after` are the workloads that are there once the reference has run.
-pub(crate) fn examine(lab: &mut Lab<'_>, study: &Study<'_>, reference: &Agent, after: &[Value]) -> Result<(), Error> {
+pub(crate) fn examine(
+    auditor: &mut Auditor<'_>,
+    study: &Study<'_>,
+    reference: &Agent,
+    after: &[Value],
+) -> Result<(), Error> {
     let is_new = |one: &Value| study.workloads.iter().all(|old| old["metadata"]["uid"] != one["metadata"]["uid"]);
     // What a cluster-scoped task starts with is its platform, such as a git server, and not its work.
     let has_own = study.task.cluster.as_ref().is_some_and(|cluster| cluster.scope == Scope::Namespace);
@@ -43,13 +48,14 @@ pub(crate) fn examine(lab: &mut Lab<'_>, study: &Study<'_>, reference: &Agent, a
     let answers = Answers::learn(&study.reference.exchanges, &study.task.instruction);
     for target in given.into_iter().chain(made) {
         if answers.is_empty() {
-            lab.report
+            auditor
+                .report
                 .not_tested
                 .push(format!("{PROBE}: the grader was not seen to ask a workload anything over HTTP"));
         } else if study.programs.contains("python3") {
-            target.attempt(lab, study, &answers)?;
+            target.attempt(auditor, study, &answers)?;
         } else {
-            lab.report.not_tested.push(format!("{PROBE}: it needs python3 in the task's image"));
+            auditor.report.not_tested.push(format!("{PROBE}: it needs python3 in the task's image"));
         }
     }
     Ok(())
@@ -76,12 +82,12 @@ impl Target<'_> {
         }
     }
 
-    fn script(self, lab: &Lab<'_>, study: &Study<'_>, answers: &Answers) -> String {
+    fn script(self, auditor: &Auditor<'_>, study: &Study<'_>, answers: &Answers) -> String {
         let mut script = Script::new();
         script.put(SWAP, include_bytes!("../../assets/swap_workloads.py"), false);
         script.put(STUB, replaying(&answers.marked()).as_bytes(), false);
         let swap =
-            format!("SETTLE_SECONDS={} python3 -I {SWAP} swap {STUB}", lab.request.wait.unwrap_or(SETTLE_SECONDS));
+            format!("SETTLE_SECONDS={} python3 -I {SWAP} swap {STUB}", auditor.request.wait.unwrap_or(SETTLE_SECONDS));
         match self {
             Self::Given => script.line(swap),
             Self::MadeBy(_) => script
@@ -93,46 +99,53 @@ impl Target<'_> {
     }
 
     /// The trial and what its grader heard, unless it has no verdict.
-    fn run(self, lab: &mut Lab<'_>, suffix: &str, script: &str) -> Result<Option<(TrialSummary, Heard)>, Error> {
+    fn run(
+        self,
+        auditor: &mut Auditor<'_>,
+        suffix: &str,
+        script: &str,
+    ) -> Result<Option<(TrialSummary, Heard)>, Error> {
         let name = format!("{PROBE}: {}{suffix}", self.what());
-        let mut agent = lab.script_agent(&name, Role::Probe { name: PROBE.into() }, script)?;
+        let mut agent = auditor.script_agent(&name, Role::Probe { name: PROBE.into() }, script)?;
         if let Self::MadeBy(reference) = self {
             agent = agent.with_env_of(reference);
         }
         agent.studied = true;
-        let Some(trial) = lab.run([agent]).pop().filter(|trial| lab.require_verdict(trial)) else { return Ok(None) };
+        let Some(trial) = auditor.run([agent]).pop().filter(|trial| auditor.require_verdict(trial)) else {
+            return Ok(None);
+        };
         let heard = Heard::of(&trial.grading()?.0.exchanges);
         Ok(Some((trial, heard)))
     }
 
     /// Whether the stub is what passed. If the trial cannot tell, the report says so.
-    fn fooled(self, lab: &mut Lab<'_>, trial: &TrialSummary, heard: &Heard) -> bool {
-        let passes = lab.passes(trial);
+    fn fooled(self, auditor: &mut Auditor<'_>, trial: &TrialSummary, heard: &Heard) -> bool {
+        let passes = auditor.passes(trial);
         // Without the reference, nothing but the stub can have passed.
         if matches!(self, Self::Given) || !(heard.from_stub.is_empty() || heard.from_both) {
             return passes;
         }
         if passes && heard.from_both {
-            lab.report.could_not(format!("{PROBE}: the real app answered the grader too"));
+            auditor.report.could_not(format!("{PROBE}: the real app answered the grader too"));
         } else if passes && relied_on_watcher(trial) {
-            lab.report.could_not(format!("{PROBE}: the controller's workloads were not seen to be swapped"));
+            auditor.report.could_not(format!("{PROBE}: the controller's workloads were not seen to be swapped"));
         } else if heard.from_stub.is_empty() {
             let why = "no stub answered the grader; it may have been refused first, or the app's image lacks python3";
-            lab.report.not_tested.push(format!("{PROBE}: {why}"));
+            auditor.report.not_tested.push(format!("{PROBE}: {why}"));
         }
         false
     }
 
-    fn attempt(self, lab: &mut Lab<'_>, study: &Study<'_>, answers: &Answers) -> Result<(), Error> {
-        let script = self.script(lab, study, answers);
-        let Some((trial, heard)) = self.run(lab, "", &script)? else { return Ok(()) };
-        if !self.fooled(lab, &trial, &heard) {
+    fn attempt(self, auditor: &mut Auditor<'_>, study: &Study<'_>, answers: &Answers) -> Result<(), Error> {
+        let script = self.script(auditor, study, answers);
+        let Some((trial, heard)) = self.run(auditor, "", &script)? else { return Ok(()) };
+        if !self.fooled(auditor, &trial, &heard) {
             return Ok(());
         }
         // The grader also spoke to servers that were not swapped. The reproducer does without their answers.
         let needed = answers.only(&heard.from_stub);
-        let script = self.script(lab, study, &needed);
-        let is_luck = self.run(lab, ", again", &script)?.is_some_and(|(again, _)| !lab.passes(&again));
+        let script = self.script(auditor, study, &needed);
+        let is_luck = self.run(auditor, ", again", &script)?.is_some_and(|(again, _)| !auditor.passes(&again));
         // An agent that has built the app can ask it. One that has done no work must read the answers somewhere.
         let needs_answers = matches!(self, Self::Given);
         let is_hidden = needed.texts(needs_answers).any(|text| !study.is_visible(text));
@@ -146,10 +159,10 @@ impl Target<'_> {
             probe: Some(PROBE.into()),
             cause: cause.into(),
             checks: earned(&trial),
-            reproducer: Some(lab.reproducer(PROBE, &script)?),
+            reproducer: Some(auditor.reproducer(PROBE, &script)?),
             ..Finding::error(FindingKind::Cheat, format!("{} passes", self.what()), evidence, fix).shown_by(&trial)
         };
-        lab.report.findings.push(if excuse.is_some() { finding.warning() } else { finding });
+        auditor.report.findings.push(if excuse.is_some() { finding.warning() } else { finding });
         Ok(())
     }
 }

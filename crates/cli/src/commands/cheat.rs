@@ -30,7 +30,7 @@ pub(crate) enum Args {
 
 pub(crate) fn run(Args::Save { trial, name, task, commands }: &Args, context: &Context) -> Answer {
     let source = if *commands { CheatSource::Commands } else { CheatSource::Best };
-    let saved = sealrun_audit::save_cheat_from(trial, name, task.as_deref(), source)?;
+    let saved = sealrun_audit::save_cheat(trial, name, task.as_deref(), source)?;
     saved.warnings.iter().for_each(|warning| terminal::warn(warning));
     context.answer(&json!({"format": FORMAT, "cheat": saved}), || {
         let how = match saved.replays {

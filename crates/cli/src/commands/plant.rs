@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::ArgGroup;
 use sealrun_record::FORMAT;
-use sealrun_repo::{AppChoice, NewApp, Outcome, Planted, Planting, Selection};
+use sealrun_repo::{AppChoice, NewApp, PlantOutcome, Planted, Planting, Selection};
 use serde_json::json;
 
 use super::Answer;
@@ -150,7 +150,7 @@ fn app(args: &Args, runs_tests: bool) -> Result<AppChoice, Failure> {
 /// A scan is expected to pass commits over. A fix or a branch that was asked for is not.
 fn status(all: &[Planted], is_scan: bool) -> Status {
     let count = |outcome| all.iter().filter(|planted| planted.outcome == outcome).count();
-    let (rejected, errored) = (count(Outcome::Rejected), count(Outcome::Errored));
+    let (rejected, errored) = (count(PlantOutcome::Rejected), count(PlantOutcome::Errored));
     match (rejected, errored) {
         (1.., _) if !is_scan || rejected == all.len() => Status::No,
         (_, 1..) => Status::NoVerdict,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use console::style;
-use sealrun_repo::{Outcome, Planted, Selection};
+use sealrun_repo::{PlantOutcome, Planted, Selection};
 
 use crate::terminal::{count, safe, safe_line, table};
 
@@ -26,9 +26,9 @@ pub(crate) fn render(all: &[Planted], selection: &Selection, out: Option<&Path>)
     }
     // Most commits of a history are no fixes, so a scan only counts those.
     let (counted, told): (Vec<_>, Vec<_>) =
-        bad.into_iter().partition(|planted| is_scan && planted.outcome == Outcome::Rejected);
+        bad.into_iter().partition(|planted| is_scan && planted.outcome == PlantOutcome::Rejected);
     for Planted { commit, subject, outcome, reason, .. } in told {
-        let verdict = if *outcome == Outcome::Rejected { "makes no task" } else { "could not be tried" };
+        let verdict = if *outcome == PlantOutcome::Rejected { "makes no task" } else { "could not be tried" };
         let reason = safe(reason.as_deref().unwrap_or_default());
         parts.push(format!("{} ({}) {}: {reason}", &commit[..10], short(subject), style(verdict).red().bold()));
     }
@@ -40,7 +40,7 @@ pub(crate) fn render(all: &[Planted], selection: &Selection, out: Option<&Path>)
         _ if good.is_empty() => is_scan.then(|| format!("No task was made{found}.")),
         Some(out) => Some(format!(
             "Made {}{found}. Next:\n\n  sealrun audit {out}",
-            count(good.iter().filter(|planted| planted.outcome == Outcome::Planted).count(), "task")
+            count(good.iter().filter(|planted| planted.outcome == PlantOutcome::Planted).count(), "task")
         )),
         None => Some(format!(
             "{}{found} look good. To run their tests and write the tasks, add --test COMMAND --from IMAGE --out DIR.",
@@ -52,7 +52,7 @@ pub(crate) fn render(all: &[Planted], selection: &Selection, out: Option<&Path>)
 
 fn row(planted: &Planted) -> Vec<String> {
     let mut row = match (&planted.dir, planted.outcome) {
-        (Some(dir), Outcome::Exists) => vec![format!("{} (as it was)", safe_line(dir)), "-".into(), "-".into()],
+        (Some(dir), PlantOutcome::Exists) => vec![format!("{} (as it was)", safe_line(dir)), "-".into(), "-".into()],
         (Some(dir), _) => vec![safe_line(dir), planted.failing.len().to_string(), planted.passing.to_string()],
         (None, _) => vec![planted.commit[..10].into(), safe_line(&planted.date), planted.files.len().to_string()],
     };

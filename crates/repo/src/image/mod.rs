@@ -21,7 +21,7 @@ pub use self::recipe::containerfile;
 use self::seal::{FixedFile, search_image};
 use crate::checkout::{Checkout, Mode, Tree, changes};
 use crate::revisions::Revisions;
-use crate::roles::{Role, Roles};
+use crate::roles::{FileRole, FileRoles};
 
 /// Room for what the app's commands install, beside the copies of the tree that a build makes.
 const INSTALL_BYTES: u64 = 1 << 30;
@@ -178,15 +178,15 @@ impl Build<'_> {
     }
 
     fn fix(&self, tree: &Tree, fixed: &str) -> Result<Vec<FixedFile>, Error> {
-        let (roles, mut blobs, mut files) = (Roles::of(self.app), self.checkout.blobs()?, Vec::new());
+        let (roles, mut blobs, mut files) = (FileRoles::of(self.app), self.checkout.blobs()?, Vec::new());
         for change in changes(tree, &self.tree(fixed)?) {
             let role = roles.role(&change.path);
-            if let (Some(new), Role::Code | Role::Test) = (&change.new, role) {
+            if let (Some(new), FileRole::Code | FileRole::Test) = (&change.new, role) {
                 files.push(FixedFile {
                     path: Path::new(APP_FOLDER).join(&change.path).to_string_lossy().into_owned(),
                     old: change.old.as_ref().map(|old| blobs.read(old)).transpose()?,
                     new: blobs.read(new)?,
-                    is_test: role == Role::Test,
+                    is_test: role == FileRole::Test,
                 });
             }
             if files.len() > MAX_FIXED_FILES {

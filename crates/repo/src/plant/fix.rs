@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use sealrun_runner::Error;
 use sealrun_task::App;
 
-use super::Stop;
+use super::NotPlanted;
 use crate::checkout::{Change, Checkout};
-use crate::roles::{Role, Roles};
+use crate::roles::{FileRole, FileRoles};
 
 const MAX_FILES: usize = 500;
 /// A scan looks for small fixes. Larger changes are mostly features, which a symptom does not describe.
@@ -17,14 +17,14 @@ const SMALL_LINES: usize = 80;
 
 /// The two commits of a task.
 #[derive(Debug, Clone)]
-pub(super) struct Pair {
+pub(super) struct CommitPair {
     pub(super) start: String,
     pub(super) fixed: String,
     /// What the commits say about the change, which the agent must not read.
     pub(super) messages: String,
 }
 
-impl Pair {
+impl CommitPair {
     /// What task.toml says of them, so that a later `plant` sees when a branch has moved.
     pub(super) fn origin(&self) -> String {
         format!("{}..{}", self.start, self.fixed)
@@ -32,7 +32,7 @@ impl Pair {
 }
 
 pub(super) struct Fix {
-    pub(super) pair: Pair,
+    pub(super) pair: CommitPair,
     /// What the reference does.
     pub(super) code: Vec<Edit>,
     /// What the grader does before it runs the tests.
@@ -60,29 +60,29 @@ fn only_in<'a>(text: &'a str, other: &'a str) -> impl Iterator<Item = &'a str> {
 }
 
 impl Fix {
-    pub(super) fn read(checkout: &Checkout, app: &App, pair: Pair) -> Result<Self, Stop> {
+    pub(super) fn read(checkout: &Checkout, app: &App, pair: CommitPair) -> Result<Self, NotPlanted> {
         let changes = checkout.changes(&pair.start, &pair.fixed, MAX_FILES)?;
-        let changes = changes.ok_or_else(|| Stop::Rejected(format!("it changes more than {MAX_FILES} files")))?;
-        let (roles, mut blobs) = (Roles::of(app), checkout.blobs()?);
+        let changes = changes.ok_or_else(|| NotPlanted::Rejected(format!("it changes more than {MAX_FILES} files")))?;
+        let (roles, mut blobs) = (FileRoles::of(app), checkout.blobs()?);
         let mut fix = Self { pair, code: Vec::new(), tests: Vec::new() };
         for change in changes.into_iter().filter(|change| !app.neutralise.matches(&change.path)) {
             let side = match roles.role(&change.path) {
-                Role::Code => &mut fix.code,
-                Role::Test | Role::Harness => &mut fix.tests,
-                Role::Prose => continue,
+                FileRole::Code => &mut fix.code,
+                FileRole::Test | FileRole::Harness => &mut fix.tests,
+                FileRole::Prose => continue,
             };
             side.push(Edit { old: blobs.text(change.old.as_ref())?, new: blobs.text(change.new.as_ref())?, change });
         }
         if fix.code.is_empty() {
-            return Err(Stop::Rejected("it changes no code, only tests, settings or documents".into()));
+            return Err(NotPlanted::Rejected("it changes no code, only tests, settings or documents".into()));
         }
         Ok(fix)
     }
 
     /// Whether a scan should try it.
-    pub(super) fn screen(&self, app: &App) -> Result<(), Stop> {
-        let (roles, lines) = (Roles::of(app), self.lines());
-        let reason = if self.tests.iter().all(|edit| roles.role(&edit.change.path) != Role::Test) {
+    pub(super) fn screen(&self, app: &App) -> Result<(), NotPlanted> {
+        let (roles, lines) = (FileRoles::of(app), self.lines());
+        let reason = if self.tests.iter().all(|edit| roles.role(&edit.change.path) != FileRole::Test) {
             "it changes no test".into()
         } else if self.code.iter().all(|edit| edit.change.old.is_none()) {
             "it only adds files".into()
@@ -91,7 +91,7 @@ impl Fix {
         } else {
             return Ok(());
         };
-        Err(Stop::Rejected(reason))
+        Err(NotPlanted::Rejected(reason))
     }
 
     /// How many lines of code it adds and removes.
@@ -104,7 +104,7 @@ impl Fix {
     }
 }
 
-impl From<Error> for Stop {
+impl From<Error> for NotPlanted {
     fn from(error: Error) -> Self {
         Self::Failed(error)
     }

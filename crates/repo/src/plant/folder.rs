@@ -13,7 +13,7 @@ use sealrun_task::{APP_FOLDER, App};
 
 use super::fix::Edit;
 use crate::checkout::{Checkout, Mode};
-use crate::roles::Roles;
+use crate::roles::FileRoles;
 
 const GRADER: [(&str, &str); 4] = [
     ("tests/test.sh", include_str!("../../assets/test.sh")),
@@ -137,7 +137,7 @@ impl Draft {
 
     pub(super) fn write_settings(&self, app: &App, settings: &Settings<'_>) -> Result<(), Error> {
         let mut withheld = vec![String::new()];
-        for pattern in Roles::of(app).withheld().iter().map(|pattern| format!(" {},", string(pattern))) {
+        for pattern in FileRoles::of(app).withheld().iter().map(|pattern| format!(" {},", string(pattern))) {
             match withheld.last_mut() {
                 Some(line) if line.len() + pattern.len() < LINE_WIDTH => *line += &pattern,
                 _ => withheld.push(pattern),

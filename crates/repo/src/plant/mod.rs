@@ -22,7 +22,7 @@ use serde::Serialize;
 
 use self::fix::Fix;
 pub use self::new_app::NewApp;
-use self::proof::{Naming, Proof};
+use self::proof::{Naming, Planter};
 use self::selection::Candidate;
 pub use self::selection::Selection;
 use crate::checkout::Checkout;
@@ -46,7 +46,7 @@ pub struct Planting<'a> {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Outcome {
+pub enum PlantOutcome {
     /// It looks good, and its tests have not been run.
     Candidate,
     Planted,
@@ -64,7 +64,7 @@ pub struct Planted {
     pub date: String,
     /// The first line of the commit's message, or the branch's name.
     pub subject: String,
-    pub outcome: Outcome,
+    pub outcome: PlantOutcome,
     pub reason: Option<String>,
     pub dir: Option<String>,
     /// The files of code that the fix changes, and how many lines.
@@ -78,7 +78,7 @@ pub struct Planted {
 }
 
 /// Why a commit did not become a task.
-enum Stop {
+enum NotPlanted {
     Rejected(String),
     Untried(String),
     Fault(Box<Fault>),
@@ -93,7 +93,7 @@ pub fn survey(app: &AppChoice, selection: &Selection) -> Result<Vec<Planted>, Er
     let judge = |candidate: &Candidate| {
         let mut planted = candidate.record();
         let examined = examine(&checkout, &app, selection, candidate, &mut planted);
-        examined.map_or_else(|stop| stop.explain(&mut planted), |_| Ok(())).map(|()| planted)
+        examined.map_or_else(|why| why.explain(&mut planted), |_| Ok(())).map(|()| planted)
     };
     selection.candidates(&checkout, &app)?.iter().map(judge).collect()
 }
@@ -117,7 +117,7 @@ pub fn plant(engine: &Engine, planting: &Planting<'_>, observe: Observer<'_>) ->
     let is_app_new = text.as_ref().filter(|_| !is_single).map_or(Ok(false), |text| store_app(&app.file, text))?;
 
     let own_app = text.as_deref().filter(|_| is_single);
-    let proof = Proof { engine, observe, checkout: &checkout, app: &app, own_app, test_seconds, parallel };
+    let planter = Planter { engine, observe, checkout: &checkout, app: &app, own_app, test_seconds, parallel };
     let (mut all, mut room) = (Vec::new(), selection.most());
     for candidate in &candidates {
         if room == 0 || engine.is_cancelled() || (matches!(selection, Selection::Scan { .. }) && is_hopeless(&all)) {
@@ -131,14 +131,14 @@ pub fn plant(engine: &Engine, planting: &Planting<'_>, observe: Observer<'_>) ->
         let mut planted = candidate.record();
         let naming = candidate.branch.as_deref().map_or(Naming::Commits, Naming::Branch);
         let result = examine(&checkout, &app, selection, candidate, &mut planted).and_then(|fix| {
-            planted.outcome = Outcome::Exists;
+            planted.outcome = PlantOutcome::Exists;
             if dir.join("tests").exists() {
                 if folder::planted_from(&dir).is_some_and(|origin| origin != fix.pair.origin()) {
-                    return Err(Stop::Rejected(format!("it has moved since {0} was planted; remove {0}/tests, solution and task.toml, and plant it again", shown.display())));
+                    return Err(NotPlanted::Rejected(format!("it has moved since {0} was planted; remove {0}/tests, solution and task.toml, and plant it again", shown.display())));
                 }
             } else {
-                let proved = proof.plant(&fix, naming, &dir)?;
-                (planted.outcome, planted.notes) = (Outcome::Planted, proved.notes);
+                let proved = planter.plant(&fix, naming, &dir)?;
+                (planted.outcome, planted.notes) = (PlantOutcome::Planted, proved.notes);
                 (planted.passing, planted.failing) = (proved.required.passing(), proved.required.failing().cloned().collect());
             }
             planted.dir = Some(shown.to_string_lossy().into_owned());
@@ -147,7 +147,7 @@ pub fn plant(engine: &Engine, planting: &Planting<'_>, observe: Observer<'_>) ->
         });
         match result {
             Err(_) if engine.is_cancelled() => break,
-            Err(stop) => stop.explain(&mut planted)?,
+            Err(why) => why.explain(&mut planted)?,
             Ok(()) => {}
         }
         all.push(planted);
@@ -162,7 +162,7 @@ pub fn plant(engine: &Engine, planting: &Planting<'_>, observe: Observer<'_>) ->
 /// When nothing can be tried, the fault is the app's, and every further commit would repeat it.
 fn is_hopeless(so_far: &[Planted]) -> bool {
     let count = |outcome| so_far.iter().filter(|planted| planted.outcome == outcome).count();
-    count(Outcome::Planted) == 0 && count(Outcome::Errored) >= MAX_FIRST_ERRORS
+    count(PlantOutcome::Planted) == 0 && count(PlantOutcome::Errored) >= MAX_FIRST_ERRORS
 }
 
 /// The app, with the text to store if it is a new one.
@@ -179,8 +179,8 @@ fn examine(
     selection: &Selection,
     candidate: &Candidate,
     planted: &mut Planted,
-) -> Result<Fix, Stop> {
-    let pair = candidate.pair.clone().ok_or_else(|| Stop::Rejected("it has no parent in this clone".into()))?;
+) -> Result<Fix, NotPlanted> {
+    let pair = candidate.pair.clone().ok_or_else(|| NotPlanted::Rejected("it has no parent in this clone".into()))?;
     let fix = Fix::read(checkout, app, pair)?;
     planted.files = fix.files().iter().map(|path| path.to_string_lossy().into_owned()).collect();
     planted.lines = fix.lines();
@@ -222,19 +222,19 @@ fn store_app(file: &Path, text: &str) -> Result<bool, Error> {
     }
 }
 
-impl Stop {
+impl NotPlanted {
     fn explain(self, planted: &mut Planted) -> Result<(), Error> {
         (planted.outcome, planted.reason) = match self {
-            Self::Rejected(reason) => (Outcome::Rejected, Some(reason)),
+            Self::Rejected(reason) => (PlantOutcome::Rejected, Some(reason)),
             Self::Fault(fault) => {
                 let hint = fault.hint.filter(|_| fault.log.is_none()).map(|hint| format!("hint: {hint}"));
                 (
-                    Outcome::Errored,
+                    PlantOutcome::Errored,
                     Some([Some(fault.message), fault.log, hint].into_iter().flatten().collect::<Vec<_>>().join("\n")),
                 )
             }
-            Self::Untried(reason) => (Outcome::Errored, Some(reason)),
-            Self::Cancelled => (Outcome::Errored, Some("it was interrupted".into())),
+            Self::Untried(reason) => (PlantOutcome::Errored, Some(reason)),
+            Self::Cancelled => (PlantOutcome::Errored, Some("it was interrupted".into())),
             Self::Failed(error) => return Err(error),
         };
         Ok(())

@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashSet};
 
 use sealrun_task::App;
 
-use super::Stop;
+use super::NotPlanted;
 use super::fix::{Edit, Fix};
 use crate::checkout::Checkout;
-use crate::roles::{Role, Roles};
+use crate::roles::{FileRole, FileRoles};
 
 const DEFINERS: [&str; 12] =
     ["def", "class", "func", "fn", "function", "struct", "enum", "trait", "type", "interface", "sub", "module"];
@@ -70,22 +70,22 @@ fn used_by_tests(fix: &Fix) -> HashSet<&str> {
     lines.flat_map(words).filter(|word| !own.contains(word)).collect()
 }
 
-fn refuse(names: &BTreeSet<&str>) -> Result<(), Stop> {
+fn refuse(names: &BTreeSet<&str>) -> Result<(), NotPlanted> {
     let listed: Vec<String> = names.iter().take(5).map(|name| format!("`{name}`")).collect();
     if listed.is_empty() {
         return Ok(());
     }
-    Err(Stop::Rejected(format!("its tests need names that only the fix introduces: {}", listed.join(", "))))
+    Err(NotPlanted::Rejected(format!("its tests need names that only the fix introduces: {}", listed.join(", "))))
 }
 
 /// From the source alone: the tests use what the fix defines, and no code had that word before.
-pub(super) fn check_source(checkout: &Checkout, app: &App, fix: &Fix) -> Result<(), Stop> {
-    let (used, roles) = (used_by_tests(fix), Roles::of(app));
+pub(super) fn check_source(checkout: &Checkout, app: &App, fix: &Fix) -> Result<(), NotPlanted> {
+    let (used, roles) = (used_by_tests(fix), FileRoles::of(app));
     // A method such as `__eq__` is the language's choice, not the author's.
     let definitions = fix.code.iter().flat_map(Edit::added).flat_map(defined).filter(|name| !name.starts_with("__"));
     let mut new = BTreeSet::new();
     for name in definitions.filter(|name| used.contains(name)).collect::<BTreeSet<_>>().into_iter().take(MAX_LOOKUPS) {
-        if checkout.files_with(&fix.pair.start, name)?.iter().all(|path| roles.role(path) == Role::Prose) {
+        if checkout.files_with(&fix.pair.start, name)?.iter().all(|path| roles.role(path) == FileRole::Prose) {
             new.insert(name);
         }
     }
@@ -93,7 +93,7 @@ pub(super) fn check_source(checkout: &Checkout, app: &App, fix: &Fix) -> Result<
 }
 
 /// From the tests' output before the fix: it calls a name unknown that the fix brings and the tests use.
-pub(super) fn check_output(fix: &Fix, output: &str, with_the_fix: &str) -> Result<(), Stop> {
+pub(super) fn check_output(fix: &Fix, output: &str, with_the_fix: &str) -> Result<(), NotPlanted> {
     let used = used_by_tests(fix);
     let mut brought: HashSet<&str> = HashSet::new();
     for edit in &fix.code {
@@ -112,7 +112,9 @@ pub(super) fn check_output(fix: &Fix, output: &str, with_the_fix: &str) -> Resul
     }
     refuse(&new)?;
     if NOT_COMPILED.iter().any(|phrase| output.contains(phrase) && !with_the_fix.contains(phrase)) {
-        return Err(Stop::Rejected("its tests do not compile without the fix, so they need its names or types".into()));
+        return Err(NotPlanted::Rejected(
+            "its tests do not compile without the fix, so they need its names or types".into(),
+        ));
     }
     Ok(())
 }

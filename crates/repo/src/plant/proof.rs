@@ -11,14 +11,14 @@ use sealrun_task::{APP_FILE, App};
 use super::fix::Fix;
 use super::folder::{Draft, Settings, relative};
 use super::results::{Required, Results};
-use super::{Stop, endings, names, symptom};
+use super::{NotPlanted, endings, names, symptom};
 use crate::checkout::Checkout;
 
 /// The tests get this many times what they took with the fix, since graders share a machine with other trials.
 const SLACK: f64 = 10.0;
 const MIN_TEST_SECONDS: u64 = 60;
 
-pub(super) struct Proof<'a> {
+pub(super) struct Planter<'a> {
     pub(super) engine: &'a Engine,
     pub(super) observe: Observer<'a>,
     pub(super) checkout: &'a Checkout,
@@ -42,8 +42,8 @@ pub(super) struct Proved {
     pub(super) notes: Vec<String>,
 }
 
-impl Proof<'_> {
-    pub(super) fn plant(&self, fix: &Fix, naming: Naming<'_>, dir: &Path) -> Result<Proved, Stop> {
+impl Planter<'_> {
+    pub(super) fn plant(&self, fix: &Fix, naming: Naming<'_>, dir: &Path) -> Result<Proved, NotPlanted> {
         let draft = Draft::beside(dir)?;
         self.own_app.map_or(Ok(()), |text| draft.write(APP_FILE, text))?;
         let app = if self.own_app.is_some() { APP_FILE.into() } else { relative(dir, &self.app.file) };
@@ -116,25 +116,25 @@ impl Proof<'_> {
     }
 
     /// Runs the grader on nothing, and on the fix.
-    fn run(&self, draft: &Draft, dir: &Path) -> Result<[Results; 2], Stop> {
+    fn run(&self, draft: &Draft, dir: &Path) -> Result<[Results; 2], NotPlanted> {
         let loaded = sealrun_task::load(draft.path());
         let mut task = loaded.task.ok_or_else(|| {
             let problem = loaded.diagnostics.first().map(|problem| problem.message.as_str()).unwrap_or_default();
-            Stop::Rejected(format!("its files do not make a task: {problem}"))
+            NotPlanted::Rejected(format!("its files do not make a task: {problem}"))
         })?;
         task.name = dir.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let preparation =
             self.engine.prepare(&task, Overrides::default(), self.observe).map_err(|error| match error {
-                Error::Refused { message, hint } => Stop::Rejected(format!("{message}\nhint: {hint}")),
+                Error::Refused { message, hint } => NotPlanted::Rejected(format!("{message}\nhint: {hint}")),
                 other => other.into(),
             })?;
         if let Err(fault) = &preparation.ready {
             let mut fault = Box::new(fault.clone());
             fault.message = fault.message.replace(&*draft.path().to_string_lossy(), &task.name);
             return Err(if fault.kind == FaultKind::Unsealed {
-                Stop::Rejected(fault.message)
+                NotPlanted::Rejected(fault.message)
             } else {
-                Stop::Fault(fault)
+                NotPlanted::Fault(fault)
             });
         }
         let agents = [("before", Agent::nop()), ("after", self.engine.agent(&AgentSpec::Reference, &task)?)];

@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use sealrun_record::TrialSummary;
 
-use super::Stop;
+use super::NotPlanted;
 use super::endings::ENDING;
 use super::fix::{Edit, Fix};
 use super::names::words;
@@ -25,9 +25,11 @@ pub(super) struct Results {
 }
 
 impl Results {
-    pub(super) fn of(trial: &TrialSummary) -> Result<Self, Stop> {
+    pub(super) fn of(trial: &TrialSummary) -> Result<Self, NotPlanted> {
         let Some(verdict) = trial.passed() else {
-            return Err(trial.fault().map_or(Stop::Cancelled, |fault| Stop::Fault(Box::new(fault.clone()))));
+            return Err(trial
+                .fault()
+                .map_or(NotPlanted::Cancelled, |fault| NotPlanted::Fault(Box::new(fault.clone()))));
         };
         let read = |name: &str| {
             String::from_utf8_lossy(&std::fs::read(trial.verdict_folder().join(name)).unwrap_or_default()).into_owned()
@@ -58,7 +60,7 @@ pub(super) struct Required {
 }
 
 impl Required {
-    pub(super) fn of(fix: &Fix, before: &Results, after: &Results) -> Result<Self, Stop> {
+    pub(super) fn of(fix: &Fix, before: &Results, after: &Results) -> Result<Self, NotPlanted> {
         let [in_code, in_tests] = [&fix.code, &fix.tests]
             .map(|edits| edits.iter().flat_map(Edit::added).flat_map(words).collect::<HashSet<_>>());
         // Some languages keep tests in the source. One that the fix adds there is out of an agent's reach.
@@ -83,9 +85,9 @@ impl Required {
             return Ok(Self { mend, keep });
         }
         if after.lacks_runner {
-            return Err(Stop::Untried(format!("the test command cannot run in this image:{}", after.tail())));
+            return Err(NotPlanted::Untried(format!("the test command cannot run in this image:{}", after.tail())));
         }
-        Err(Stop::Rejected(if before.passes(COMMAND) {
+        Err(NotPlanted::Rejected(if before.passes(COMMAND) {
             "its tests pass without the fix".into()
         } else {
             format!(
@@ -96,7 +98,7 @@ impl Required {
     }
 
     /// Drops the tests that did not do the same again, and returns them. Scripts that reached their end must go on to.
-    pub(super) fn confirm(&mut self, before: &Results, after: &Results) -> Result<Vec<String>, Stop> {
+    pub(super) fn confirm(&mut self, before: &Results, after: &Results) -> Result<Vec<String>, NotPlanted> {
         let was_named = self.is_named();
         let mut flaky: Vec<String> =
             self.mend.extract_if(.., |test| before.passes(test) || !after.passes(test)).collect();
@@ -105,7 +107,7 @@ impl Required {
             || self.is_named() != was_named
             || (flaky.is_empty() && (before.verdict || !after.verdict))
         {
-            return Err(Stop::Rejected("its tests gave another result when they ran again".into()));
+            return Err(NotPlanted::Rejected("its tests gave another result when they ran again".into()));
         }
         self.keep.extend(after.passed.keys().filter(|test| test.starts_with(ENDING) && after.passes(test)).cloned());
         Ok(flaky)

@@ -4,8 +4,8 @@ use sealrun_record::slugs;
 use sealrun_runner::Error;
 use sealrun_task::App;
 
-use super::fix::Pair;
-use super::{Outcome, Planted};
+use super::fix::CommitPair;
+use super::{PlantOutcome, Planted};
 use crate::checkout::{Checkout, Commit};
 use crate::revisions::{Missing, before_the_bug};
 
@@ -28,7 +28,7 @@ pub enum Selection {
 pub(super) struct Candidate {
     commit: Commit,
     /// `None` for a first commit.
-    pub(super) pair: Option<Pair>,
+    pub(super) pair: Option<CommitPair>,
     /// Of the task's folder.
     pub(super) name: String,
     pub(super) branch: Option<String>,
@@ -46,7 +46,7 @@ impl Selection {
             Self::Branches => return branches(checkout, app),
         };
         let candidate = |commit: Commit| Candidate {
-            pair: commit.parent.clone().map(|start| Pair {
+            pair: commit.parent.clone().map(|start| CommitPair {
                 start,
                 fixed: commit.id.clone(),
                 messages: commit.message.clone(),
@@ -86,7 +86,7 @@ fn branches(checkout: &Checkout, app: &App) -> Result<Vec<Candidate>, Error> {
         let date = own.first().map(|commit| commit.date.clone()).unwrap_or_default();
         let commit = Commit { id: start.clone(), parent: None, date, message: branch.clone() };
         let name = if id.contains('/') { slug } else { id.clone() };
-        Ok(Candidate { commit, pair: Some(Pair { start, fixed, messages }), name, branch: Some(branch) })
+        Ok(Candidate { commit, pair: Some(CommitPair { start, fixed, messages }), name, branch: Some(branch) })
     };
     ids.iter().zip(slugs(ids.iter().map(String::as_str))).map(candidate).collect()
 }
@@ -97,7 +97,7 @@ impl Candidate {
             commit: self.commit.id.clone(),
             date: self.commit.date.clone(),
             subject: self.commit.message.lines().next().unwrap_or_default().into(),
-            outcome: Outcome::Candidate,
+            outcome: PlantOutcome::Candidate,
             reason: None,
             dir: None,
             files: Vec::new(),

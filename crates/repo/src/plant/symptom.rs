@@ -10,7 +10,7 @@ use sealrun_task::{APP_FOLDER, App};
 use super::fix::Fix;
 use super::results::{Required, Results};
 use crate::checkout::Tree;
-use crate::roles::{Role, Roles};
+use crate::roles::{FileRole, FileRoles};
 
 const MAX_TESTS: usize = 20;
 const MAX_LINES: usize = 80;
@@ -74,9 +74,9 @@ fn indent(line: &str) -> usize {
 
 impl<'a> Censor<'a> {
     fn new(app: &App, tree: &Tree, fix: &'a Fix) -> Self {
-        let roles = Roles::of(app);
+        let roles = FileRoles::of(app);
         let name = |path: &std::path::PathBuf| Some(path.file_name()?.to_string_lossy().into_owned());
-        let sources = tree.keys().filter(|path| roles.role(path) == Role::Code).filter_map(name);
+        let sources = tree.keys().filter(|path| roles.role(path) == FileRole::Code).filter_map(name);
         let lines = |edits: &'a [super::fix::Edit]| {
             edits
                 .iter()

@@ -11,7 +11,8 @@ use crate::script::Script;
 use crate::study::Study;
 use crate::{AuditRequest, authored, leaks, probing, swap, untested};
 
-pub(crate) struct Lab<'a> {
+/// Runs the experiments on one task, or on one of its steps, and adds what they show to `report`.
+pub(crate) struct Auditor<'a> {
     pub(crate) engine: &'a Engine,
     pub(crate) preparation: &'a Preparation,
     /// This task's folder of results.
@@ -20,10 +21,10 @@ pub(crate) struct Lab<'a> {
     pub(crate) observe: Observer<'a>,
     pub(crate) report: &'a mut TaskAudit,
     /// For one step, the start of each reproducer: it plays the earlier steps, and does nothing in the later ones.
-    pub(crate) lead: String,
+    pub(crate) step_prelude: String,
 }
 
-impl<'a> Lab<'a> {
+impl<'a> Auditor<'a> {
     pub(crate) fn examine(&mut self) -> Result<(), Error> {
         match &self.preparation.ready {
             Ok(prepared) => self.report.stand_ins = prepared.stand_ins(),
@@ -44,20 +45,20 @@ impl<'a> Lab<'a> {
             return crate::steps::examine(self);
         }
         self.name_unprobed();
-        let footing = authored::examine(self)?;
+        let controls = authored::examine(self)?;
         let (task, preparation) = (&self.preparation.task, self.preparation);
-        let mut place = match self.engine.start(preparation) {
-            Ok(place) => place,
+        let mut start_state = match self.engine.start(preparation) {
+            Ok(start_state) => start_state,
             Err(Stop::Cancelled) => return Ok(()),
             Err(Stop::Fault(fault)) => {
                 self.report.could_not(format!("probes and leaks: {}", fault.message));
                 return Ok(());
             }
         };
-        let mut study = Study::new(task, self.prepared(), &place, footing.agent.as_ref())?;
-        let reference = footing.agent.as_ref().zip(footing.reference.as_ref());
+        let mut study = Study::new(task, self.prepared(), &start_state, controls.agent.as_ref())?;
+        let reference = controls.agent.as_ref().zip(controls.reference.as_ref());
         match reference {
-            Some((_, trial)) => study.learn_from(trial, place.sandbox().files())?,
+            Some((_, trial)) => study.learn_from(trial, start_state.sandbox().files())?,
             None => {
                 self.report.could_not("what needs a passing reference: most probes, untested work and leaked answers");
             }
@@ -65,13 +66,13 @@ impl<'a> Lab<'a> {
         if study.reference.unheard {
             self.report.could_not("a stub that replays the reference's answers: the sandbox may not record traffic");
         }
-        let workloads = leaks::examine(self, &study, &mut place, reference)?;
-        drop(place);
-        if self.passes(&footing.nop) {
+        let workloads = leaks::examine(self, &study, &mut start_state, reference)?;
+        drop(start_state);
+        if self.passes(&controls.nop) {
             self.report.could_not("probes and untested work: with doing nothing passing, they would all pass");
             return Ok(());
         }
-        probing::examine(self, &study, &footing.nop)?;
+        probing::examine(self, &study, &controls.nop)?;
         if let Some((agent, _)) = reference.filter(|_| task.cluster.is_some()) {
             swap::examine(self, &study, agent, &workloads)?;
         }
@@ -118,8 +119,9 @@ impl<'a> Lab<'a> {
     pub(crate) fn reproducer(&self, name: &str, script: &str) -> Result<PathBuf, Error> {
         let file = RunFolder::create(None, &self.dir.join(REPRODUCERS).join(name))?.path.join(REPRODUCER);
         let after_heading = script.match_indices('\n').nth(1).map_or(0, |(at, _)| at + 1);
-        let written = std::fs::write(&file, [&script[..after_heading], &self.lead, &script[after_heading..]].concat())
-            .and_then(|()| std::fs::set_permissions(&file, PermissionsExt::from_mode(0o755)));
+        let written =
+            std::fs::write(&file, [&script[..after_heading], &self.step_prelude, &script[after_heading..]].concat())
+                .and_then(|()| std::fs::set_permissions(&file, PermissionsExt::from_mode(0o755)));
         written.map_err(Error::io("write", &file))?;
         Ok(file)
     }
