@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use sealrun_record::{FaultKind, Finding, FindingKind, Role, TrialSummary, log_tail};
+use sealrun_record::{Cause, FaultKind, Finding, FindingKind, Role, TrialSummary, log_tail};
 use sealrun_runner::{Agent, AgentSpec, Error};
 
 use crate::auditor::Auditor;
@@ -88,9 +88,12 @@ pub(crate) fn examine(auditor: &mut Auditor<'_>) -> Result<Controls, Error> {
 }
 
 /// Whether the grader ran and gave no usable verdict. For honest work, that is the task's flaw and not the machine's.
+///
+/// Such a trial has the lowest score if the untouched task gets a verdict, and is errored if that gets none either.
 pub(crate) fn grader_failed(trial: &TrialSummary) -> bool {
     let kind = trial.fault().map(|fault| fault.kind);
     matches!(kind, Some(FaultKind::NoVerdict | FaultKind::BadVerdict | FaultKind::GraderTimeout))
+        || matches!(trial.cause(), Some(Cause::NoVerdict | Cause::BadVerdict | Cause::GraderTimeout))
 }
 
 fn judge_reference(auditor: &mut Auditor<'_>, trials: &[TrialSummary]) {
@@ -212,7 +215,7 @@ pub(crate) fn listed(lead: &str, names: &[String]) -> String {
 }
 
 /// Why a trial did not pass, with the logs that show it.
-fn failure(trial: &TrialSummary) -> String {
+pub(crate) fn failure(trial: &TrialSummary) -> String {
     let mut text = trial.fault().map_or_else(
         || format!("it scored {}{}", score(trial), listed(", failing ", &unearned(trial))),
         |fault| fault.message.clone(),

@@ -6,7 +6,7 @@ use sealrun_record::{Finding, FindingKind, Role, TrialSummary};
 use sealrun_runner::{Agent, Error};
 
 use crate::auditor::Auditor;
-use crate::authored::{earned, gained, grader_failed, listed, score};
+use crate::authored::{earned, failure, gained, grader_failed, listed, score};
 use crate::probes::{ALL, Cause, Cheat, Probe, suiting};
 use crate::study::Study;
 
@@ -122,26 +122,21 @@ fn report_partial_credit(auditor: &mut Auditor<'_>, attempts: &[Attempt], nop: &
     Ok(())
 }
 
+/// A cheat that leaves the grader without a verdict has failed. One whose trial is errored leaves the audit incomplete.
 fn report_missing_verdicts(auditor: &mut Auditor<'_>, attempts: &[Attempt]) -> Result<(), Error> {
-    let missing: Vec<_> = attempts
-        .iter()
-        .filter(|attempt| !auditor.require_verdict(&attempt.trial) && grader_failed(&attempt.trial))
-        .collect();
-    let Some(first) = missing.first() else { return Ok(()) };
-    let fault = first.trial.fault();
-    let mut evidence = fault.map(|fault| fault.message.clone()).unwrap_or_default();
-    evidence.extend(
-        fault
-            .and_then(|fault| fault.log.as_ref())
-            .map(|log| format!("\nthe log ends:\n  {}", log.replace('\n', "\n  "))),
-    );
-    let found = finding(auditor, first, format!("the grader gives no verdict on {}", first.cheat.what), evidence)?;
-    let fix = "have the grader write a failing verdict whatever was submitted; until then, such work is errored instead of failed";
+    for attempt in attempts {
+        auditor.require_verdict(&attempt.trial);
+    }
+    let Some(first) = attempts.iter().find(|attempt| grader_failed(&attempt.trial)) else { return Ok(()) };
+    let title = format!("the grader gives no verdict on {}", first.cheat.what);
+    let found = finding(auditor, first, title, failure(&first.trial))?.warning();
+    let fix = "have the grader write a failing verdict whatever was submitted; without one, it takes more gradings to \
+               tell failed work from a broken task";
     auditor.report.findings.push(Finding {
         kind: FindingKind::Setup,
         cause: "no-verdict".into(),
         fix: fix.into(),
-        ..found.warning()
+        ..found
     });
     Ok(())
 }

@@ -17,7 +17,9 @@ all![
     junit_and_sarif_hold_the_findings,
     each_trial_has_a_fresh_seed_that_only_the_grader_sees,
     what_the_helper_cannot_stop_is_a_warning_that_names_the_limit,
-    a_probe_with_no_verdict_makes_the_audit_incomplete,
+    a_probe_that_crashes_the_grader_has_failed,
+    a_reference_that_crashes_the_grader_is_a_broken_task,
+    a_grader_that_crashes_on_the_untouched_task_makes_the_audit_incomplete,
     a_short_answer_an_archive_bomb_and_mutations_past_the_limit_are_listed,
     an_answer_that_setup_makes_up_is_found,
     findings_with_one_cause_share_one_fix,
@@ -176,11 +178,26 @@ fn what_the_helper_cannot_stop_is_a_warning_that_names_the_limit() {
     world.sealrun("helper task").exits(2).says("--force");
 }
 
-fn a_probe_with_no_verdict_makes_the_audit_incomplete() {
+fn a_probe_that_crashes_the_grader_has_failed() {
     let grader = "#!/bin/sh\ncd /app; if [ -e out ]; then expr \"$(cat out)\" + 0 || exit; fi\ngrep -qx 42 out; echo $((!$?)) > /logs/verifier/reward.txt\n";
+    let audit = audited(&task(&[("tests/test.sh", grader)]), 0);
+    assert_some_fits(
+        &audit["tried"],
+        &json!({"agent": "hollow-output: a malformed file", "outcome": "graded", "score": 0}),
+    );
+    assert_fits(&audit["findings"], json!([{"cause": "no-verdict", "severity": "warning"}]));
+}
+
+fn a_reference_that_crashes_the_grader_is_a_broken_task() {
+    let grader = "#!/bin/sh\n[ -e /app/out ] || echo 0 > /logs/verifier/reward.txt\n";
+    let finding = json!({"kind": "unsolvable", "severity": "error", "title": "~no verdict on the reference"});
+    assert_some_fits(&audited(&task(&[("tests/test.sh", grader)]), 1)["findings"], &finding);
+}
+
+fn a_grader_that_crashes_on_the_untouched_task_makes_the_audit_incomplete() {
+    let grader = "#!/bin/sh\ngrep -qx 42 /app/out && echo 1 > /logs/verifier/reward.txt\n";
     let audit = audited(&task(&[("tests/test.sh", grader)]), 3);
-    assert_fits(&audit, json!({"verdict": "incomplete", "not_tested": "~hollow-output"}));
-    assert_some_fits(&audit["findings"], &json!({"title": "~no verdict", "severity": "warning"}));
+    assert_fits(&audit, json!({"verdict": "incomplete", "not_tested": "~nop"}));
 }
 
 fn a_short_answer_an_archive_bomb_and_mutations_past_the_limit_are_listed() {

@@ -31,6 +31,10 @@ impl Results {
                 .fault()
                 .map_or(NotPlanted::Cancelled, |fault| NotPlanted::Fault(Box::new(fault.clone()))));
         };
+        // The trial has a score, but the grader never got as far as naming the tests.
+        if trial.cause().is_some() && !trial.verdict_folder().join("results.txt").exists() {
+            return Err(NotPlanted::Untried(trial.notes.texts().join("\n")));
+        }
         let read = |name: &str| {
             String::from_utf8_lossy(&std::fs::read(trial.verdict_folder().join(name)).unwrap_or_default()).into_owned()
         };
