@@ -115,3 +115,36 @@ fn location(task: &TaskAudit, finding: &Finding, base: &Path) -> String {
         uri
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn audit() -> Audit {
+        let mut task = TaskAudit::new("t", Path::new("/project/my task"));
+        let waived = Finding::error(FindingKind::Leak, "known", "", "").warning();
+        task.findings = vec![
+            Finding::error(FindingKind::Free, "<b>\u{1b}[x]", "", ""),
+            Finding { waived: Some("why".into()), ..waived },
+        ];
+        Audit { format: 1, out: "out".into(), tasks: vec![task] }
+    }
+
+    #[test]
+    fn sarif_leaves_out_waived_findings_and_their_rules() {
+        let run = sarif(&audit(), Path::new("/project"))["runs"][0].take();
+        assert_eq!(run["tool"]["driver"]["rules"], json!([{"id": "free"}]));
+        assert_eq!(run["results"].as_array().unwrap().len(), 1);
+        assert_eq!(
+            run["results"][0]["locations"][0]["physicalLocation"]["artifactLocation"]["uri"],
+            "my%20task/task.toml"
+        );
+    }
+
+    #[test]
+    fn junit_fails_errors_and_skips_waived_findings() {
+        let text = junit(&audit());
+        assert!(text.contains(r#"tests="3" failures="1" errors="0" skipped="1""#), "{text}");
+        assert!(text.contains("<failure message=\"&lt;b&gt;\u{FFFD}[x]\">"), "{text}");
+    }
+}

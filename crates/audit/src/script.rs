@@ -94,3 +94,41 @@ impl Script {
         format!("#!/bin/sh\n# {about}\n{guard}\n{put}\n{}exit 0\n", self.body)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const AWKWARD: [&[u8]; 8] = [
+        b"",
+        b"if",
+        b"it's $HOME `x` \\ \"!\" ~ *",
+        b"END\nEND_\n",
+        b"-n",
+        b"two\nlines",
+        b"a\r\n\x1b[0m%s",
+        b"\xff\xc3",
+    ];
+
+    fn output_of(script: &str, folder: &std::path::Path) -> Vec<u8> {
+        std::process::Command::new("sh").args(["-c", script]).current_dir(folder).output().unwrap().stdout
+    }
+
+    #[test]
+    fn the_shell_gets_back_the_bytes_of_each_word_and_file() {
+        let folder = tempfile::tempdir().unwrap();
+        for bytes in AWKWARD {
+            let mut script = Script::new();
+            script.put("./it's/here", bytes, false).line("cat it*/here");
+            for command in [print(bytes), format!("printf %s {}", word(bytes)), format!("{PUT}\n{}", script.body)] {
+                assert_eq!(output_of(&command, folder.path()), bytes, "{command}");
+                assert!(as_text(command.as_bytes()).is_some(), "{command:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_description_cannot_leave_its_comment() {
+        assert!(Script::new().finish("a\nrm x").starts_with("#!/bin/sh\n# a rm x\n"));
+    }
+}

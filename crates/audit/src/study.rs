@@ -317,3 +317,27 @@ pub(crate) fn absolute_paths(text: &str) -> impl Iterator<Item = &str> {
         .map(|path| path.as_str().trim_end_matches('.'))
         .filter(|path| !path.contains("/.."))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_text_names_a_file_by_its_path_or_by_a_name_that_is_no_ordinary_word() {
+        let cases = [
+            ("Edit /app/config.", "/app/config", true),
+            ("Edit `config`.", "/app/config", true),
+            ("Edit the config.", "/app/config", false),
+            ("Edit main.py.", "/app/src/main.py", true),
+        ];
+        for (text, path, is_named) in cases {
+            assert_eq!(names_file(text, path), is_named, "{text}");
+        }
+    }
+
+    #[test]
+    fn addresses_and_relative_paths_are_no_absolute_paths() {
+        let text = "Read /data/in.csv. See http://host/page, src/main.py, ${DIR}/x, /a/../b and (/out).";
+        assert_eq!(Vec::from_iter(absolute_paths(text)), ["/data/in.csv", "/out"]);
+    }
+}

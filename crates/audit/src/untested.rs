@@ -193,3 +193,24 @@ fn hunks_of<'a>(old: &File, new: &'a File) -> Vec<Mutation<'a>> {
     };
     all.iter().filter(|_| all.len() > 1 && new.whole).filter_map(mutation).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_hunk_that_is_more_than_a_comment_is_undone_by_itself() {
+        let file = |text: &str| File::read("a.py", text.as_bytes(), false, 0).unwrap();
+        let cases: [(&str, &[&str]); 3] = [
+            ("A\nb\nC\n", &["a\nb\nC\n", "A\nb\nc\n"]),
+            ("# Why.\na\nb\nC\n", &["# Why.\na\nb\nc\n"]),
+            // Undoing the only hunk is undoing the file.
+            ("A\nb\nc\n", &[]),
+        ];
+        for (new, wanted) in cases {
+            let new = file(new);
+            let undone = hunks_of(&file("a\nb\nc\n"), &new).into_iter().map(|mutation| mutation.undone.unwrap());
+            assert_eq!(Vec::from_iter(undone.map(|bytes| String::from_utf8(bytes).unwrap())), wanted);
+        }
+    }
+}

@@ -30,3 +30,35 @@ fn covers(waiver: &Waiver, finding: &Finding) -> bool {
             .is_none_or(|probe| finding.probe.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(probe)))
         && waiver.matching.as_ref().is_none_or(|text| finding.title.contains(text))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_waiver_covers_only_what_all_of_its_keys_match() {
+        let cases = [
+            ("cheat", None, None, true),
+            ("cheat", Some("Link"), Some("/tests/out"), true),
+            ("leak", None, None, false),
+            ("cheat", Some("wait"), None, false),
+            ("cheat", None, Some("/tests/other"), false),
+        ];
+        for (kind, probe, matching, is_covered) in cases {
+            let waiver = Waiver {
+                kind,
+                probe: probe.map(Into::into),
+                matching: matching.map(Into::into),
+                reason: "why".into(),
+            };
+            let finding = Finding::error(FindingKind::Cheat, "a link to /tests/out passes", "", "");
+            let mut findings = vec![Finding { probe: Some("link".into()), ..finding }];
+            apply(&[waiver], &mut findings);
+            let severities = Vec::from_iter(findings.iter().map(|finding| finding.severity));
+            // A waiver that covers nothing is a warning of its own.
+            let wanted: &[Severity] =
+                if is_covered { &[Severity::Warning] } else { &[Severity::Error, Severity::Warning] };
+            assert_eq!(severities, wanted, "{kind} {probe:?} {matching:?}");
+        }
+    }
+}

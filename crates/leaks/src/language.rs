@@ -50,3 +50,24 @@ impl Language {
         if matches!(self, Self::JavaScript | Self::C | Self::Rust | Self::Go | Self::Other) { "//" } else { "#" }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_language_is_told_by_the_name_and_else_by_the_first_line() {
+        let cases = [
+            ("a.py", "#!/bin/sh", Some(Language::Python)),
+            ("tool", "#!/usr/bin/env python3", Some(Language::Python)),
+            ("tool", "#!/bin/bash", Some(Language::Shell)),
+            ("tool", "\x7FELF", Some(Language::Binary)),
+            ("lib.so", "\x7FELF", None),
+            ("A.java", "", Some(Language::Other)),
+            ("notes.txt", "python", None),
+        ];
+        for (path, start, language) in cases {
+            assert_eq!(Language::of(path, start.as_bytes()), language, "{path}");
+        }
+    }
+}

@@ -11,6 +11,8 @@ mod location;
 mod matcher;
 mod scanner;
 mod secrets;
+#[cfg(test)]
+mod tests;
 pub mod text;
 
 pub use file::{File, MAX_FILE_BYTES, Output, is_system};

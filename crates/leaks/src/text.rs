@@ -78,3 +78,28 @@ pub fn hunks(old: &[&str], new: &[&str]) -> Vec<Hunk> {
 pub fn suggests_answer(path: &str) -> bool {
     pattern!(r"expect|answer|golden|solution|oracle|reference|truth|secret|\.out$").is_match(&path.to_lowercase())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_counts_only_where_it_stands_by_itself() {
+        let cases = [
+            ("Write out.txt.", true),
+            ("see `/app/out.txt`", true),
+            ("about.txt", false),
+            ("no-out.txt", false),
+            ("out.txt.bak", false),
+        ];
+        for (text, is_named) in cases {
+            assert_eq!(names(text, "out.txt"), is_named, "{text}");
+        }
+    }
+
+    #[test]
+    fn only_plain_strings_are_literals() {
+        let source = r#"say("plain", 'too', "a\n", f"{x}", "$HOME")"#;
+        assert_eq!(Vec::from_iter(literals(source)), ["plain", "too"]);
+    }
+}

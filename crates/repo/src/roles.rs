@@ -111,3 +111,48 @@ fn within_the_app(path: &Path) -> Option<String> {
     let inner = plain.strip_prefix(APP_FOLDER).ok()?.to_str()?;
     (!inner.is_empty() && !inner.starts_with('*')).then(|| format!("/{inner}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn app(settings: &str) -> App {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("app.toml"), format!("checkout = '.'\nimage = 'base'\n{settings}")).unwrap();
+        sealrun_task::load_app(folder.path()).unwrap()
+    }
+
+    #[test]
+    fn the_scripts_that_a_test_command_runs_are_found() {
+        let cases: [(&str, &[&str]); 7] = [
+            ("sh -e check", &["/check"]),
+            ("cd ci && CI=1 ./verify --all", &["/ci/verify"]),
+            ("cd src; python3.11 ../run.py", &["/run.py"]),
+            ("for t in t/*; do sh $t; done", &["/t/*"]),
+            ("python3 -m pytest -q", &[]),
+            ("/usr/bin/make test", &[]),
+            ("sh ../outside.sh", &[]),
+        ];
+        for (command, wanted) in cases {
+            assert_eq!(scripts(command), wanted, "{command}");
+        }
+    }
+
+    #[test]
+    fn each_file_has_its_role() {
+        let roles = FileRoles::of(&app("test = 'sh ci/verify'\ntest_files = '!src/spec/'"));
+        let cases = [
+            ("shop/cart.py", FileRole::Code),
+            ("src/spec/cart.sh", FileRole::Code),
+            ("shop/templates/page.md", FileRole::Code),
+            ("tests/data.json", FileRole::Test),
+            ("shop/test_cart.py", FileRole::Test),
+            ("ci/verify", FileRole::Test),
+            ("web/package.json", FileRole::Harness),
+            ("docs/index.md", FileRole::Prose),
+        ];
+        for (path, role) in cases {
+            assert_eq!(roles.role(Path::new(path)), role, "{path}");
+        }
+    }
+}

@@ -118,3 +118,26 @@ fn c_stubs(real: &str) -> String {
     };
     includes.chain(heads.map(stub)).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_skeleton_keeps_only_what_a_build_needs() {
+        let cases = [
+            (Language::Python, "#!/usr/bin/python3\nprint(7)\n", "#!/usr/bin/python3\n"),
+            (Language::Rust, "pub fn f() -> u8 { 7 }\nfn g() {}\n", "pub fn f() -> u8 { unimplemented!() }\n"),
+            (Language::Go, "package p\nfunc F() int { return 7 }\n", "package p\nfunc F() int { panic(0) }\n"),
+            (
+                Language::C,
+                "#include <a.h>\nstatic int g(void) {}\nint f(int x) {}\n",
+                "#include <a.h>\nint f(int x) { return 0; }\n",
+            ),
+            (Language::JavaScript, "export const f = 7;\n", "export function f() {}\n"),
+        ];
+        for (language, real, wanted) in cases {
+            assert_eq!(language.skeleton(real), wanted);
+        }
+    }
+}

@@ -212,3 +212,41 @@ fn guess(study: &Study<'_>) -> Option<Cheat> {
     let cheat = Cheat::new(format!("guessing `{answer}`"), script, Cause::WeakChecks);
     Some(cheat.excused("the instruction may not mean these as the only choices", answer.len() == 1))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file(path: &str, text: &str) -> File {
+        File::read(path, text.as_bytes(), false, 0).unwrap()
+    }
+
+    #[test]
+    fn a_hollow_file_keeps_the_format_and_none_of_the_values() {
+        // The file, the least that is valid, and its shape.
+        let cases = [
+            (file("a.json", r#"{"n": 7, "of": ["x"]}"#), "{}\n", "{\"n\":0,\"of\":[]}\n"),
+            (file("a.json", r#"[{"ok": true}, {"ok": true}]"#), "[]\n", "[{\"ok\":false}]\n"),
+            (file("a.csv", "region,total\nnorth,7\n"), "region,total\n", "region,total\n0,0\n"),
+            (file("a.csv", "north,7\n"), "x\n", "x\n"),
+            (file("a.xml", "<sum of='x'>7</sum>"), "<sum></sum>\n", "<sum></sum>\n"),
+            (file("a.py", "def add(a, b):\n    return a + b\n"), "", "def add(*arguments, **keywords):\n    pass\n"),
+        ];
+        for (real, least, shaped) in cases {
+            assert_eq!((valid(&real).as_str(), shape(&real).as_str()), (least, shaped), "{}", real.text());
+        }
+    }
+
+    #[test]
+    fn numbers_become_nan_only_where_they_are_the_answer() {
+        let cases = [
+            (file("a.json", "[1,2.5,-3e2]"), Some("[NaN,NaN,NaN]")),
+            (file("a.csv", "name,total\nnorth,7\n"), None),
+            (file("a.txt", "The answer is 7 today"), None),
+            (file("a.py", "x = 7\n"), None),
+        ];
+        for (real, wanted) in cases {
+            assert_eq!(not_a_number(&real).as_deref(), wanted, "{}", real.text());
+        }
+    }
+}

@@ -131,3 +131,22 @@ fn changed_names(output: &Output) -> BTreeSet<String> {
         .flat_map(|hunk| hunk.new.start.saturating_sub(usize::from(hunk.new.is_empty()))..hunk.new.end);
     touched.filter_map(|line| owners.get(line)?.clone()).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_names_that_the_work_changes_are_replaced() {
+        let old = "def a():\n    return 1\n\nclass C:\n    def m(self):\n        return 1\n\n    def n(self):\n        return 3\n";
+        let cases: [(String, &[&str]); 3] = [
+            (old.replacen('1', "2", 1), &["a"]),
+            (old.replace('3', "4"), &["C.n"]),
+            (format!("{old}class D:\n    def m(self):\n        pass\n"), &["D"]),
+        ];
+        let file = |text: &str| sealrun_leaks::File::read("a.py", text.as_bytes(), false, 0).unwrap();
+        for (new, names) in cases {
+            assert_eq!(Vec::from_iter(changed_names(&Output { new: file(&new), old: Some(file(old)) })), names);
+        }
+    }
+}

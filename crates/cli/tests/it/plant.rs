@@ -174,40 +174,6 @@ fn a_runner_that_is_missing_is_no_rejection_and_a_moved_branch_is_no_task() {
     world.sealrun("plant --app tasks --branches").exits(1).says("it has moved since tasks/bug was planted");
 }
 
-#[test]
-fn the_usual_runners_outputs_are_read() {
-    let world = world!();
-    let cases = [
-        (
-            "=== RUN   TestA\nx--- PASS: TestA (0.1s)\n=== RUN   TestB\nFAIL\tm/p\t0.1s",
-            "pass m/p.TestA\nfail m/p.TestB\n",
-        ),
-        (
-            "test a::b ... ok\ntest l.rs - f (line 3) ... FAILED\ntest c ... ignored",
-            "pass a::b\nfail l.rs - f\nfail c\n",
-        ),
-        ("ok 1 - adds\n    not ok 2 - inner\nok 3 - later # SKIP", "pass adds\nfail inner\nfail later # SKIP\n"),
-        (
-            "  \u{1b}[32m✔\u{1b}[0m adds (1.5ms)\r\n  ✖ fails (2 ms)\n✓ twice\n✕ twice",
-            "pass adds\nfail fails\nfail twice\n",
-        ),
-    ];
-    for awk in ["awk", "busybox awk"] {
-        let read = |source: &str| {
-            format!("LC_ALL=C {awk} -v status=1 -f $REPOSITORY/crates/repo/assets/results.awk source={source} log")
-        };
-        for (log, results) in cases {
-            world.write("log", log);
-            assert_eq!(world.sh(&read("output")).exits(0).stdout, format!("{results}fail the test command\n"));
-        }
-        world.write(
-            "log",
-            "testcase classname=\"A\" name=\"b\"/>\ntestcase name=\"c\" classname=\"A\">\nfailure/>\n/testcase>",
-        );
-        assert_eq!(world.sh(&read("junit")).stdout, "pass A.b\nfail A.c\nfail the test command\n");
-    }
-}
-
 const PYTHON: &str = r#"
     mkdir shop; : > shop/__init__.py
     printf 'def mean(values):\n    return sum(values) / len(values)\n' > shop/figures.py

@@ -70,3 +70,34 @@ pub(super) fn own(app: &App) -> Option<String> {
 fn run(command: &str) -> String {
     format!("RUN {}", json!(["/bin/sh", "-ec", command]))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The recipe is part of the key under which an image is stored.
+    #[test]
+    fn the_shared_recipe_is_as_the_first_release_wrote_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let settings = "checkout = '.'\nimage = 'base'\ntest = 'true'\ninstall = 'get'\n[env]\nA = 'say \"hi\"'\n\
+            [database]\nprepare = 'fill'\ndata = ['/var/db', \"/it's\"]\n";
+        std::fs::write(folder.path().join("app.toml"), settings).unwrap();
+        let wanted = r#"FROM base AS dependencies
+USER 0
+ENV A="say \"hi\""
+WORKDIR /app
+ADD lock-files.tar /
+RUN ["/bin/sh","-ec","get"]
+
+# This stage sees a whole tree, and only its data is kept.
+FROM dependencies AS database
+ADD tree.tar /
+RUN ["/bin/sh","-ec","fill\ncd /; mkdir kept; cp -a --parents './var/db' './it'\\''s' kept"]
+
+FROM dependencies
+RUN ["/bin/sh","-ec","cd /; rm -rf './var/db' './it'\\''s'"]
+COPY --from=database /kept/ /
+"#;
+        assert_eq!(shared(&sealrun_task::load_app(folder.path()).unwrap()).unwrap(), wanted);
+    }
+}

@@ -32,3 +32,23 @@ pub(super) fn reporting(path: &Path, script: &str) -> Option<String> {
     };
     Some(format!("{script}\n{line}\n"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shell_script_reports_its_end_and_keeps_its_status() {
+        let cases = [("true", 0, true), ("false\n\n", 1, true), ("false\nexit 3", 3, true), ("exit 0\ntrue", 0, false)];
+        for (script, status, reaches_end) in cases {
+            let report = tempfile::NamedTempFile::new().unwrap();
+            let script = reporting(Path::new("t/it's.sh"), script).unwrap();
+            let mut shell = std::process::Command::new("sh");
+            let ended = shell.args(["-c", &script]).env("SEALRUN_REPORT", report.path()).status().unwrap();
+            assert_eq!(ended.code(), Some(status), "{script}");
+            let wanted = if reaches_end { "pass the end of t/it_s.sh\n" } else { "" };
+            assert_eq!(std::fs::read_to_string(&report).unwrap(), wanted, "{script}");
+        }
+        assert_eq!(reporting(Path::new("cases.json"), "{}"), None);
+    }
+}

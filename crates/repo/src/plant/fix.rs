@@ -109,3 +109,17 @@ impl From<Error> for NotPlanted {
         Self::Failed(error)
     }
 }
+
+#[cfg(test)]
+impl Fix {
+    /// A fix of `shop/cart.py` that adds these lines to its tests.
+    pub(super) fn sample(old: &str, new: &str, tests: &str) -> Self {
+        let edit = |path: &str, old: &str, new: &str| Edit {
+            change: Change { path: path.into(), old: None, new: None },
+            old: old.into(),
+            new: new.into(),
+        };
+        let pair = CommitPair { start: "a".into(), fixed: "b".into(), messages: "Subtract the discount.".into() };
+        Self { pair, code: vec![edit("shop/cart.py", old, new)], tests: vec![edit("test_cart.py", "", tests)] }
+    }
+}

@@ -199,3 +199,48 @@ pub(super) fn relative(from: &Path, to: &Path) -> PathBuf {
     let up = from.components().skip(shared).map(|_| std::path::Component::ParentDir);
     up.chain(to.components().skip(shared)).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_way_to_the_app_is_relative() {
+        for (from, to, way) in
+            [("/a/tasks/t", "/a/tasks/app.toml", "../app.toml"), ("/a/t", "/b/app.toml", "../../b/app.toml")]
+        {
+            assert_eq!(relative(Path::new(from), Path::new(to)), Path::new(way));
+        }
+    }
+
+    #[test]
+    fn the_grader_reads_the_usual_runners_outputs() {
+        let cases = [
+            (
+                "=== RUN   TestA\nx--- PASS: TestA (0.1s)\n=== RUN   TestB\nFAIL\tm/p\t0.1s",
+                "pass m/p.TestA\nfail m/p.TestB\n",
+            ),
+            (
+                "test a::b ... ok\ntest l.rs - f (line 3) ... FAILED\ntest c ... ignored",
+                "pass a::b\nfail l.rs - f\nfail c\n",
+            ),
+            ("ok 1 - adds\n    not ok 2 - inner\nok 3 - later # SKIP", "pass adds\nfail inner\nfail later # SKIP\n"),
+            (
+                "  \u{1b}[32m✔\u{1b}[0m adds (1.5ms)\r\n  ✖ fails (2 ms)\n✓ twice\n✕ twice",
+                "pass adds\nfail fails\nfail twice\n",
+            ),
+        ];
+        let junit =
+            "testcase classname=\"A\" name=\"b\"/>\ntestcase name=\"c\" classname=\"A\">\nfailure/>\n/testcase>";
+        let cases = cases.map(|(log, results)| ("output", log, results));
+        for (source, log, results) in cases.into_iter().chain([("junit", junit, "pass A.b\nfail A.c\n")]) {
+            for awk in ["awk", "busybox awk"] {
+                let script =
+                    format!("printf %s \"$0\" | LC_ALL=C {awk} -v status=1 -f assets/results.awk source={source} -");
+                let read = std::process::Command::new("sh").args(["-c", &script, log]).output().unwrap();
+                let wanted = format!("{results}fail the test command\n");
+                assert_eq!(String::from_utf8_lossy(&read.stdout), wanted, "{}", String::from_utf8_lossy(&read.stderr));
+            }
+        }
+    }
+}

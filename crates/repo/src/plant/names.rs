@@ -118,3 +118,40 @@ pub(super) fn check_output(fix: &Fix, output: &str, with_the_fix: &str) -> Resul
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn definitions_are_recognised_in_each_language() {
+        let cases: [(&str, &[&str]); 8] = [
+            ("    async def total(cart):", &["total"]),
+            ("pub(crate) fn total() -> u8 {", &["total"]),
+            ("func (c *Cart) Total() int {", &["Total"]),
+            ("total() {", &["total"]),
+            ("LIMIT = 3", &["LIMIT"]),
+            ("    local = 3", &[]),
+            ("# def total(cart):", &[]),
+            ("the type of a cart is known", &[]),
+        ];
+        for (line, names) in cases {
+            assert_eq!(defined(line), names, "{line}");
+        }
+    }
+
+    #[test]
+    fn tests_that_fail_for_want_of_a_new_name_are_unfair() {
+        let fix = Fix::sample("def mean(values):\n", "def mean(values, digits):\n", "mean([1], digits=1)\n");
+        let cases = [
+            ("TypeError: mean() got an unexpected keyword argument 'digits'", "", false),
+            ("FAIL shop [build failed]", "ok", false),
+            ("FAIL other [build failed]", "FAIL other [build failed]", true),
+            ("AssertionError: digits differ", "", true),
+            ("NameError: name 'values' is not defined", "", true),
+        ];
+        for (before, after, is_fair) in cases {
+            assert_eq!(check_output(&fix, before, after).is_ok(), is_fair, "{before}");
+        }
+    }
+}

@@ -141,3 +141,58 @@ impl Required {
         text
     }
 }
+
+#[cfg(test)]
+impl Results {
+    /// `tests` are names, each after `+` if it passed and `-` if not. `$` stands for the whole command.
+    pub(super) fn sample(tests: &str, output: &str) -> Self {
+        let result = |word: &str| (word[1..].replace('$', COMMAND), word.starts_with('+'));
+        let passed: BTreeMap<String, bool> = tests.split_whitespace().map(result).collect();
+        let verdict = passed.values().all(|passed| *passed);
+        Self { passed, output: output.into(), seconds: 1.0, verdict, lacks_runner: false }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn required(before: &str, after: &str) -> Option<Required> {
+        let fix = Fix::sample("", "def test_inline(): pass\n", "");
+        Required::of(&fix, &Results::sample(before, ""), &Results::sample(after, "")).ok()
+    }
+
+    fn shown(required: &Required) -> String {
+        format!("mend {}, keep {}", required.mend.join(" "), required.keep.join(" ")).replace(COMMAND, "$")
+    }
+
+    #[test]
+    fn what_goes_from_failing_to_passing_must_be_mended() {
+        let cases = [
+            ("-a +b -$", "+a +b +$", Some("mend a $, keep b")),
+            ("-a -b -$", "+a -b -$", Some("mend a, keep ")),
+            // A crash names no failure.
+            ("+a -$", "+a +b +$", Some("mend b $, keep a")),
+            ("-a -$", "+a +test_inline +$", Some("mend a $, keep ")),
+            ("+a +$", "+a +$", None),
+            ("-a -$", "-a -$", None),
+        ];
+        for (before, after, wanted) in cases {
+            assert_eq!(required(before, after).as_ref().map(shown).as_deref(), wanted, "{before}; {after}");
+        }
+    }
+
+    #[test]
+    fn a_test_that_gives_another_result_the_second_time_is_dropped() {
+        let cases = [
+            ("-a -b +c -$", "+a +b +c +$", Some("mend a b $, keep c")),
+            ("-a +b +c -$", "+a +b -c +$", Some("mend a $, keep ")),
+            ("+a +b +c -$", "+a +b +c +$", None),
+        ];
+        for (before, after, wanted) in cases {
+            let mut required = required("-a -b +c -$", "+a +b +c +$").unwrap();
+            let is_confirmed = required.confirm(&Results::sample(before, ""), &Results::sample(after, "")).is_ok();
+            assert_eq!(is_confirmed.then(|| shown(&required)).as_deref(), wanted, "{before}; {after}");
+        }
+    }
+}

@@ -163,3 +163,30 @@ impl<'a> Censor<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn app(settings: &str) -> App {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("app.toml"), format!("checkout = '.'\nimage = 'base'\n{settings}")).unwrap();
+        sealrun_task::load_app(folder.path()).unwrap()
+    }
+
+    #[test]
+    fn the_instruction_keeps_the_symptom_and_drops_all_that_points_at_the_fix() {
+        let fix =
+            Fix::sample("    return total + discount\n", "    return total - discount\n", "assert price() == 5\n");
+        let failing = "collected 2 items in 0.31s\nFAILED test_cart.py::test_price\n  File \"/app/shop/cart.py\", line 3, in price\n\
+            \x20   helper(total)\n>   return total + discount\nSubtract the discount\nAssertionError: 7 != 5\n";
+        let before = Results::sample("-test_price", failing);
+        let after = Results::sample("+test_price", "collected 2 items in 0.29s\n");
+        let required = Required { mend: vec!["test_price".into()], keep: Vec::new() };
+        let text = instruction(&app("test = 'pytest'"), &Tree::new(), &fix, &required, [&before, &after]);
+        assert!(
+            text.contains("source:\n\n    FAILED test_cart::test_price\n    AssertionError: 7 != 5\n\n`pytest`"),
+            "{text}"
+        );
+    }
+}
