@@ -30,6 +30,8 @@ pub struct Scanner<'a> {
     pub hits: Vec<Hit>,
     /// What could not be searched, and why.
     pub skipped: Vec<String>,
+    /// Whether there were too many hits to keep.
+    pub has_dropped_hits: bool,
     packs: Packs,
     /// A folder for copies of inner archives.
     spool: PathBuf,
@@ -54,6 +56,7 @@ impl<'a> Scanner<'a> {
             matcher: Matcher::new(secrets),
             hits: Vec::new(),
             skipped: Vec::new(),
+            has_dropped_hits: false,
             packs: Packs::new(spool.join("git")),
             spool,
             allowance: Rc::default(),
@@ -109,7 +112,10 @@ impl<'a> Scanner<'a> {
         {
             self.skipped.push(format!("the rest of {}, which cannot be opened: {error}", location.describe()));
         }
-        self.hits.truncate(MAX_HITS);
+        if self.hits.len() > MAX_HITS {
+            self.hits.truncate(MAX_HITS);
+            self.has_dropped_hits = true;
+        }
     }
 
     fn stream(&mut self, source: &mut dyn Read, location: &Location) -> io::Result<()> {

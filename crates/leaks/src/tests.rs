@@ -111,6 +111,17 @@ fn what_cannot_be_opened_is_reported_and_hides_nothing_after_it() {
 }
 
 #[test]
+fn the_scanner_says_when_it_has_more_hits_than_it_keeps() {
+    let secrets = secrets("/app/cart.py", BROKEN, MENDED);
+    let spool = tempfile::tempdir().unwrap();
+    let mut scanner = Scanner::new(&secrets, spool.path().into());
+    for (copies, has_dropped_hits) in [(10, false), (3000, true)] {
+        scanner.bytes(&tar(&vec![("copy", MENDED.as_bytes()); copies]), &Location::new(Root::File("/x".into())));
+        assert_eq!(scanner.has_dropped_hits, has_dropped_hits);
+    }
+}
+
+#[test]
 fn a_packed_git_object_is_found_with_its_repository() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("cart.py"), MENDED).unwrap();

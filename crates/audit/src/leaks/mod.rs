@@ -11,7 +11,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use reading::PROCESSES;
-use sealrun_leaks::{Hit, Location, Origin, Root, Scanner, bytecode, is_bundle};
+use sealrun_leaks::{Hit, Location, MAX_TEST_FILES, Origin, Root, Scanner, bytecode, is_bundle};
 use sealrun_record::TrialSummary;
 use sealrun_runner::{Agent, Error, Trial};
 use sealrun_sandbox::{EntryKind, Files, User};
@@ -34,6 +34,7 @@ pub(crate) fn examine(
     let secrets = Secrets::of(study);
     let too_short = listed("leaks: the answer is too short or too common to search for, in ", &secrets.too_short);
     auditor.report.not_tested.extend(Some(too_short).filter(|text| !text.is_empty()));
+    auditor.report.not_tested.extend(past_the_limits(study));
     if study.task.environment.compose.is_some() {
         auditor.report.not_tested.push("leaks: what the task's other services hand out".into());
     }
@@ -69,6 +70,9 @@ pub(crate) fn examine(
     if scanner.lacked_git() {
         auditor.report.could_not("leaks: packed git objects, because git is not installed on this machine");
     }
+    if scanner.has_dropped_hits {
+        auditor.report.could_not("leaks: there are too many matches to judge, so the later ones were dropped");
+    }
     let Scanner { mut hits, skipped, .. } = scanner;
     auditor.report.not_tested.extend(skipped.iter().take(MAX_REPORTED).map(|what| format!("leaks: {what}")));
     if skipped.len() > MAX_REPORTED {
@@ -86,6 +90,23 @@ pub(crate) fn examine(
     hints::examine(auditor, study, &secrets)?;
     judge::report(auditor, study, &secrets, hits, reference)?;
     Ok(workloads)
+}
+
+/// What the search is not told to look for, since there is too much of it.
+fn past_the_limits(study: &Study<'_>) -> Vec<String> {
+    let mut gaps = Vec::new();
+    if study.reference.outputs_left_out > 0 {
+        gaps.push(format!("leaks: {} more files that the reference changes", study.reference.outputs_left_out));
+    }
+    if study.tests.len() > MAX_TEST_FILES {
+        gaps.push(format!("leaks: the test files past the first {MAX_TEST_FILES}"));
+    }
+    let files = study.outputs().iter().map(|output| &output.new).chain(&study.tests);
+    let cut: Vec<String> = files.filter(|file| !file.whole).map(|file| file.path.clone()).collect();
+    if !cut.is_empty() {
+        gaps.push(listed("leaks: all but the first MiB of ", &cut));
+    }
+    gaps
 }
 
 /// Setup may make up a new answer for each trial. The one that is known belongs to the reference's, so its files count.

@@ -202,9 +202,10 @@ fn a_grader_that_crashes_on_the_untouched_task_makes_the_audit_incomplete() {
 
 fn a_short_answer_an_archive_bomb_and_mutations_past_the_limit_are_listed() {
     let bomb = "#!/bin/sh\nhead -c 16M /dev/zero | gzip > /tmp/part; for i in $(seq 640); do cat /tmp/part; done | gzip > /opt/bomb; rm /tmp/part\n";
-    let world = task(&[("setup/setup.sh", bomb)]);
+    let world = task(&[("setup/setup.sh", bomb), ("tests/large", &"x".repeat(2 << 20))]);
     let gaps = audited(&world, 0)["not_tested"].to_string();
     assert!(gaps.contains("too short") && gaps.contains("/opt/bomb") && gaps.contains("archive bomb"), "{gaps}");
+    assert!(gaps.contains("first MiB of /tests/large"), "{gaps}");
 
     let world = Sample::named("flawed", "g12-untested-hunk").unpack(false);
     world.sealrun(&format!("{QUICK} --mutations 1")).says("past the limit of --mutations");
