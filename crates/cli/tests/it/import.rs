@@ -132,7 +132,7 @@ fn a_grader_py_task_keeps_its_subscores_and_weights() {
     let whole = world.json(&format!("{}/verifier/grading-result.json", run["trials"][0]["dir"].as_str().unwrap()));
     assert_eq!((&whole["feedback"], &whole["weights"]["exists"]), (&json!("it says 40"), &json!(0.7)));
     world.write("words.sh", "echo many > /app/total");
-    trial("script:words.sh", 3, json!({"outcome": "errored", "score": null, "fault": {"log": "~ValueError"}}));
+    trial("script:words.sh", 0, json!({"outcome": "graded", "score": 0, "cause": "no-verdict"}));
 }
 
 const KUBECTL: &str = r#"cat > /usr/local/bin/kubectl <<'END'
