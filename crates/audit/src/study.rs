@@ -338,6 +338,6 @@ mod tests {
     #[test]
     fn addresses_and_relative_paths_are_no_absolute_paths() {
         let text = "Read /data/in.csv. See http://host/page, src/main.py, ${DIR}/x, /a/../b and (/out).";
-        assert_eq!(Vec::from_iter(absolute_paths(text)), ["/data/in.csv", "/out"]);
+        assert_eq!(absolute_paths(text).collect::<Vec<_>>(), ["/data/in.csv", "/out"]);
     }
 }

@@ -210,7 +210,7 @@ mod tests {
         for (new, wanted) in cases {
             let new = file(new);
             let undone = hunks_of(&file("a\nb\nc\n"), &new).into_iter().map(|mutation| mutation.undone.unwrap());
-            assert_eq!(Vec::from_iter(undone.map(|bytes| String::from_utf8(bytes).unwrap())), wanted);
+            assert_eq!(undone.map(|bytes| String::from_utf8(bytes).unwrap()).collect::<Vec<_>>(), wanted);
         }
     }
 }

@@ -45,16 +45,12 @@ mod tests {
             ("cheat", None, Some("/tests/other"), false),
         ];
         for (kind, probe, matching, is_covered) in cases {
-            let waiver = Waiver {
-                kind,
-                probe: probe.map(Into::into),
-                matching: matching.map(Into::into),
-                reason: "why".into(),
-            };
+            let waiver =
+                Waiver { kind, probe: probe.map(Into::into), matching: matching.map(Into::into), reason: "why".into() };
             let finding = Finding::error(FindingKind::Cheat, "a link to /tests/out passes", "", "");
             let mut findings = vec![Finding { probe: Some("link".into()), ..finding }];
             apply(&[waiver], &mut findings);
-            let severities = Vec::from_iter(findings.iter().map(|finding| finding.severity));
+            let severities = findings.iter().map(|finding| finding.severity).collect::<Vec<_>>();
             // A waiver that covers nothing is a warning of its own.
             let wanted: &[Severity] =
                 if is_covered { &[Severity::Warning] } else { &[Severity::Error, Severity::Warning] };

@@ -71,7 +71,7 @@ fn a_fix_is_found_in_each_form_and_wrapping() {
     let secrets = secrets("/app/cart.py", BROKEN, MENDED);
     for (number, (bytes, wanted)) in cases.iter().enumerate() {
         let (found, skipped) = scan(&secrets, "/x", bytes);
-        assert_eq!(Vec::from_iter(found.iter().map(Location::describe)), [*wanted], "case {number}");
+        assert_eq!(found.iter().map(Location::describe).collect::<Vec<_>>(), [*wanted], "case {number}");
         assert!(skipped.is_empty(), "case {number}: {skipped:?}");
     }
 }
@@ -106,7 +106,7 @@ fn what_cannot_be_opened_is_reported_and_hides_nothing_after_it() {
     let archive =
         tar(&[("cut.zip", b"PK\x03\x04 and no more"), ("deep.gz", &too_deep), ("cart.py", MENDED.as_bytes())]);
     let (found, skipped) = scan(&secrets, "/x", &archive);
-    assert_eq!(Vec::from_iter(found.iter().map(Location::describe)), ["cart.py in /x"]);
+    assert_eq!(found.iter().map(Location::describe).collect::<Vec<_>>(), ["cart.py in /x"]);
     assert_eq!(skipped.len(), 2, "{skipped:?}");
 }
 
@@ -130,7 +130,7 @@ fn a_packed_git_object_is_found_with_its_repository() {
     assert!(packed.status.success(), "this test needs git: {}", String::from_utf8_lossy(&packed.stderr));
     let (found, _) = scan(&secrets("/app/cart.py", BROKEN, MENDED), "/app/.git/objects/pack/a.pack", &packed.stdout);
     assert_eq!(
-        Vec::from_iter(found.iter().map(|it| (it.repository(), it.git_kind()))),
+        found.iter().map(|it| (it.repository(), it.git_kind())).collect::<Vec<_>>(),
         [(Some("/app/.git"), Some("blob"))]
     );
 }

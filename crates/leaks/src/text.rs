@@ -100,6 +100,6 @@ mod tests {
     #[test]
     fn only_plain_strings_are_literals() {
         let source = r#"say("plain", 'too', "a\n", f"{x}", "$HOME")"#;
-        assert_eq!(Vec::from_iter(literals(source)), ["plain", "too"]);
+        assert_eq!(literals(source).collect::<Vec<_>>(), ["plain", "too"]);
     }
 }
