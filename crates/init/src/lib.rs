@@ -29,7 +29,7 @@ const BUSY_PATIENCE: Duration = Duration::from_secs(5);
 fn prepare(launch: &Launch, input: OwnedFd, output: OwnedFd, first: impl FnOnce(&mut Command)) -> io::Result<Command> {
     let (program, arguments) = launch.argv.split_first().ok_or(io::ErrorKind::InvalidData)?;
 
-    // Opening /dev/stdout checks the pipe's owner. This fails harmlessly where only one user is mapped.
+    // Opening /dev/stdout checks the pipe's owner. A service may lack the capability to change it.
     let _ = std::os::unix::fs::fchown(&output, Some(launch.uid), None);
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(launch.env.iter().filter_map(|pair| pair.split_once('=')));

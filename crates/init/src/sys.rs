@@ -166,7 +166,7 @@ pub fn harden() -> io::Result<()> {
     // SAFETY: the set outlives the call.
     check(unsafe { sigprocmask(SIG_BLOCK, &[u64::MAX; 16], std::ptr::null_mut()) })?;
     // A process may lower the limits of another whose real, effective and saved ids all equal its own, and a limit on
-    // CPU time or open files is fatal. See prlimit(2). This fails where only one id is mapped; seccomp stands in there.
+    // CPU time or open files is fatal. See prlimit(2).
     setresgid(u32::MAX, u32::MAX, 1);
     set(PR_SET_DUMPABLE, 0, 0).map(drop)
 }

@@ -42,8 +42,8 @@ pub fn diagnose(host: Result<Host, sealrun_sandbox::Error>, home: &Path) -> Vec<
         Ok(host) => {
             let who = match host.privilege {
                 Privilege::Root => "root".into(),
+                Privilege::Mapped(1) => "an ordinary user with one id".into(),
                 Privilege::Mapped(count) => format!("an ordinary user with {count} ids"),
-                Privilege::SingleId => "an ordinary user with one id".into(),
             };
             found.push(Diagnosis::of("namespaces", Health::Error, Ok(format!("{who}, {}", host.cgroup_version()))));
             found.extend(try_sandbox(&host, home));

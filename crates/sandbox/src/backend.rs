@@ -16,10 +16,8 @@ pub const PROGRAM_FOLDER: &str = "/dev/sealrun";
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Privilege {
     Root,
-    /// An ordinary user, with ids from 0 up to this count.
+    /// An ordinary user, with ids from 0 up to this count. With no range of subordinate ids, it is 1.
     Mapped(u32),
-    /// An ordinary user with no range of subordinate ids: a sandbox has only root.
-    SingleId,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -2,17 +2,6 @@
 
 use serde_json::{Value, json};
 
-/// Lets a process change no resource limits but its own.
-#[cfg(target_os = "linux")]
-pub(crate) fn keep_limits_private(profile: &mut Value) {
-    let allow_if_zero = |index: u32| {
-        let condition = json!({"index": index, "value": 0, "op": "SCMP_CMP_EQ"});
-        json!({"names": ["prlimit64"], "action": "SCMP_ACT_ALLOW", "args": [condition]})
-    };
-    // The first argument is the process, and the third the new limits.
-    replace_rule(profile, "prlimit64", [allow_if_zero(0), allow_if_zero(2)]);
-}
-
 /// Refuses to allocate more than the storage limit in one call, which would fill the disk before anybody looked.
 pub(crate) fn cap_allocation(profile: &mut Value, storage_bytes: u64) {
     const ENOSPC: u32 = 28;

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-pub(crate) const SUBUID_HINT: &str = "install `uidmap` and give your account a range of ids: \
+const SUBUID_HINT: &str = "install `uidmap` and give your account a range of ids: \
     `sudo usermod --add-subuids 100000-165535 --add-subgids 100000-165535 $USER`";
 
 #[derive(Debug, thiserror::Error)]
@@ -20,6 +20,8 @@ pub enum Error {
     Program { program: String, output: String },
     #[error("the image has no user or group `{0}`")]
     NoSuchUser(String),
+    #[error("a sandbox needs 65,535 user and group ids, and your account has {0}")]
+    TooFewIds(u32),
     #[error("cannot run as user {0}, which is outside the range of ids that your account may use")]
     UnmappedUser(u32),
     #[error("cannot start `{program}` in the sandbox: {source}")]
@@ -87,7 +89,7 @@ impl Error {
             }
             Self::Provider { hint, .. } => hint,
             Self::NoSuchUser(_) => "create it in the Dockerfile, or give a numeric id",
-            Self::UnmappedUser(_) => SUBUID_HINT,
+            Self::TooFewIds(_) | Self::UnmappedUser(_) => SUBUID_HINT,
             Self::Launch { .. } => {
                 "check that the program, the interpreter on its first line and the working directory exist"
             }

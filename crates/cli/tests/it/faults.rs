@@ -325,6 +325,21 @@ fn root_in_the_sandbox_writes_a_file_with_mode_0600() {
 }
 
 #[test]
+fn a_user_with_one_id_is_refused_before_any_verdict() {
+    let world = world!("setpriv");
+    task().grader("su worker -c true && echo 1 > reward.txt || echo 0 > reward.txt").write(&world, "task");
+    world.sh("cp $SEALRUN sealrun; chmod -R a+rX .").exits(0);
+    for command in ["run $0/task -a reference", "run $0/task -a reference --backend local", "audit $0/task"] {
+        let steps = format!(
+            "unset SEALRUN_HOME; export DOCKER_HOST=unix://$0/no-engine
+            $0/sealrun image import $0/base.tar --tag base >&2 && $0/sealrun {command}"
+        );
+        let said = world.sh(&format!("$REPOSITORY/scripts/as-user --single-id /bin/dash -c '{steps}' $PWD"));
+        said.exits(2).says("your account has 1").says("usermod --add-subuids");
+    }
+}
+
+#[test]
 fn the_task_names_a_script_that_does_not_exist() {
     task().without("tests/test.sh").is_refused("test.sh");
     task().without("solution/solve.sh").is_refused("solution/solve.sh");

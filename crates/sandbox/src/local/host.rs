@@ -46,7 +46,6 @@ impl Host {
         let groups = IdMap::read("/proc/self/gid_map").map_err(Error::Namespaces)?;
         let privilege = match users.count().min(groups.count()) {
             u32::MAX => Privilege::Root,
-            0 | 1 => Privilege::SingleId,
             count => Privilege::Mapped(count),
         };
         let last_ping_group = groups.last_ascending().min(userns::ID_COUNT - 1);
@@ -58,7 +57,6 @@ impl Host {
         match self.privilege {
             Privilege::Root => userns::ID_COUNT,
             Privilege::Mapped(count) => count,
-            Privilege::SingleId => 1,
         }
     }
 

@@ -37,7 +37,7 @@ use sealrun_init::protocol::Request;
 use spec::{Blueprint, HOSTNAME, Role};
 use userns::Ids;
 
-use crate::error::{Doing, Error, SUBUID_HINT};
+use crate::error::{Doing, Error};
 use crate::files::MOUNTED_FILES;
 use crate::remote::{GUARDED, Tools};
 use crate::scratch::{self, Scratch};
@@ -107,9 +107,6 @@ impl Local {
         let unenforced = limits.into_iter().filter(|(_, controller, needed, _)| *needed && !cgroups.has(controller));
         let mut gaps: Vec<Gap> =
             unenforced.map(|(protection, _, _, reason)| gap(protection, reason, cgroup_fix)).collect();
-        if *privilege == Privilege::SingleId {
-            gaps.push(gap("users", "every file and process in a sandbox belongs to root", SUBUID_HINT));
-        }
         gaps.extend(self.shared.ids.gap());
         if needs.shared_grader && !sealrun_init::can_scope() {
             gaps.push(Gap::grader_signals());

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::host::Host;
 use crate::seccomp::{self, CAPABILITIES};
-use crate::{Limits, PROGRAM_FOLDER, Privilege, call_limits};
+use crate::{Limits, PROGRAM_FOLDER, call_limits};
 
 pub(crate) const HOSTNAME: &str = "sandbox";
 const CPU_PERIOD_MICROS: f64 = 100_000.0;
@@ -88,7 +88,7 @@ pub(crate) fn config(blueprint: &Blueprint<'_>, host: &Host) -> Value {
             "namespaces": namespaces,
             "maskedPaths": MASKED,
             "readonlyPaths": READ_ONLY,
-            "seccomp": system_calls(blueprint, host),
+            "seccomp": system_calls(blueprint),
         },
     });
     if joined("uts").is_none() {
@@ -106,24 +106,19 @@ pub(crate) fn config(blueprint: &Blueprint<'_>, host: &Host) -> Value {
     config
 }
 
-fn system_calls(blueprint: &Blueprint<'_>, host: &Host) -> Value {
+fn system_calls(blueprint: &Blueprint<'_>) -> Value {
     // The first process takes the mount calls from every command.
     let mut profile = seccomp::profile_with_mounts();
     call_limits::cap_allocation(&mut profile, blueprint.limits.storage_bytes);
-    if host.privilege == Privilege::SingleId {
-        // With one id, nothing else keeps a command from lowering the first process's limits.
-        call_limits::keep_limits_private(&mut profile);
-    }
     profile
 }
 
 fn mounts(blueprint: &Blueprint<'_>, host: &Host) -> Vec<Value> {
     let mount = |kind: &str, destination: &str, options: &str| json!({"type": kind, "source": kind, "destination": destination, "options": options.split(',').collect::<Vec<_>>()});
-    let terminal_group = if host.privilege == Privilege::SingleId { "" } else { ",gid=5" };
     let mut mounts = vec![
         mount("proc", "/proc", "nosuid,noexec,nodev"),
         mount("tmpfs", "/dev", "nosuid,strictatime,mode=755,size=65536k"),
-        mount("devpts", "/dev/pts", &format!("nosuid,noexec,newinstance,ptmxmode=0666,mode=0620{terminal_group}")),
+        mount("devpts", "/dev/pts", "nosuid,noexec,newinstance,ptmxmode=0666,mode=0620,gid=5"),
         mount("mqueue", "/dev/mqueue", "nosuid,noexec,nodev"),
         mount("sysfs", "/sys", "nosuid,noexec,nodev,ro"),
     ];

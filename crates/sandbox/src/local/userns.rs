@@ -33,6 +33,8 @@ use crate::{Gap, Privilege};
 const SHIFT: IdShift = IdShift(1 << 31);
 /// The ids that Docker allows, but for the last: shifted, that would be the number which stands for no id.
 pub(super) const ID_COUNT: u32 = (1 << 31) - 1;
+/// The highest id among the accounts that distributions ship. Graders and `apt` change to it.
+const NOBODY: u32 = 65_534;
 /// The runtime opens a container's root with the sandbox's ids, which may not enter sealrun's home. So the roots are
 /// mounted here. Outside this process's mount namespace the folder is always empty.
 const MOUNT_POINTS: &str = "/run/sealrun-mounts";
@@ -50,11 +52,15 @@ pub(crate) enum Ids {
 }
 
 impl Ids {
-    /// Finds out by trying whether this kernel, and the file system of `scratch`, can shift ids.
+    /// Finds out by trying whether this kernel, and the file system of `scratch`, can shift ids. An ordinary user
+    /// who lacks some of the ids that every image has is refused.
     pub(crate) fn choose(host: &Host, scratch: &Scratch) -> Result<Self, Error> {
         static NAMESPACE: OnceLock<Result<UserNamespace, Error>> = OnceLock::new();
-        if host.privilege != Privilege::Root {
-            return Ok(Self::Unprivileged);
+        match host.privilege {
+            // A program that cannot change its user just fails, and nothing tells that from the agent's failure.
+            Privilege::Mapped(count) if count <= NOBODY => return Err(Error::TooFewIds(count)),
+            Privilege::Mapped(_) => return Ok(Self::Unprivileged),
+            Privilege::Root => {}
         }
         let shifted = match NAMESPACE.get_or_init(UserNamespace::create) {
             Ok(namespace) => Self::Shifted(namespace),

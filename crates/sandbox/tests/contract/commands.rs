@@ -67,10 +67,6 @@ fn a_missing_program_or_user_is_an_error(world: &World) -> Outcome {
 
 fn users_get_their_groups_and_no_capabilities(world: &World) -> Outcome {
     let mut sandbox = world.agent();
-    if world.disclaims("users") {
-        assert!(matches!(sandbox.user("worker"), Err(Error::UnmappedUser(1000))));
-        return Ok(());
-    }
     let text = "id -u > /dev/stdout; id -G; grep CapEff /proc/self/status; ! touch /app/x 2>/dev/null";
     assert_eq!(world.sh_as(&mut sandbox, "worker", text), "1000\n1000 50\nCapEff:\t0000000000000000");
     assert_eq!(world.sh_as(&mut sandbox, "4321:staff", "id -u; id -G"), "4321\n50");

@@ -69,7 +69,7 @@ fn the_hosts_file_can_be_edited_but_not_replaced(world: &World) -> Outcome {
 
 fn logs_keeps_the_images_owner(world: &World) -> Outcome {
     // Only here can a case add a layer to the image.
-    if !world.is_local() || world.disclaims("users") {
+    if !world.is_local() {
         return Err(crate::OTHER_BACKEND);
     }
     let layer = world.folder();
@@ -129,9 +129,6 @@ fn a_grader_reads_its_own_output_as_it_runs(world: &World) -> Outcome {
 }
 
 fn what_other_users_put_in_the_verdict_folder_is_reported(world: &World) -> Outcome {
-    if world.disclaims("users") {
-        return Err(crate::OTHER_BACKEND);
-    }
     let table: [(&str, &[(&str, bool)]); 8] = [
         (
             "echo 0 > own; mv own reward.txt; touch probe; rm probe; ! other 'echo 1 > reward.txt || rm -f reward.txt'",
@@ -162,9 +159,6 @@ fn what_other_users_put_in_the_verdict_folder_is_reported(world: &World) -> Outc
 }
 
 fn only_a_shared_grader_that_is_root_ignores_setuid(world: &World) -> Outcome {
-    if world.disclaims("users") {
-        return Err(crate::OTHER_BACKEND);
-    }
     let mut agent = world.agent();
     assert!(!agent.ignores_setuid(&User::root()));
     install_from_host(&agent, "/usr/bin/id");

@@ -51,9 +51,6 @@ fn the_owners_and_capabilities_in_a_layer_hold_inside(world: &World) -> Outcome 
     if !world.is_local() {
         return Err(OTHER_BACKEND);
     }
-    if world.disclaims("users") {
-        return Ok(());
-    }
     let layer = world.folder();
     let grep = layer.join("grep");
     std::fs::create_dir(layer.join("home")).unwrap();
@@ -76,9 +73,6 @@ fn the_owners_and_capabilities_in_a_layer_hold_inside(world: &World) -> Outcome 
 }
 
 fn what_the_host_makes_belongs_to_the_sandboxs_root(world: &World) -> Outcome {
-    if world.disclaims("users") {
-        return Ok(());
-    }
     let mut sandbox = world.agent();
     world.sh(&mut sandbox, "mkdir /team; chown 0:50 /team; chmod 2775 /team");
     let source = world.folder();
@@ -98,9 +92,6 @@ fn what_the_host_makes_belongs_to_the_sandboxs_root(world: &World) -> Outcome {
 }
 
 fn owners_acls_and_capabilities_are_stored_as_the_sandbox_sees_them(world: &World) -> Outcome {
-    if world.disclaims("users") {
-        return Ok(());
-    }
     // The owner may do all, and user 1000 alone among the others may read and run it.
     let acl = [
         &[2, 0, 0, 0][..],
@@ -146,9 +137,6 @@ fn owners_acls_and_capabilities_are_stored_as_the_sandbox_sees_them(world: &Worl
 }
 
 fn a_survey_goes_by_the_sandboxs_ids(world: &World) -> Outcome {
-    if world.disclaims("users") {
-        return Ok(());
-    }
     let mut sandbox = world.agent();
     let text = "umask 027; for dir in /tmp /dev/shm; do cd $dir; touch own.txt group.txt closed.txt
         chown 1000 own.txt; chgrp 50 group.txt; done";

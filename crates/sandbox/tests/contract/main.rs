@@ -60,9 +60,8 @@ fn main() -> ExitCode {
             let elsewhere = move || Ok(Completion::ignored_with(format!("`make {target}` runs them")));
             trials.push(Trial::ignorable_test(format!("all_on_{name}"), elsewhere));
         }
-        for (name, flags) in [("all_as_an_ordinary_user", &[][..]), ("all_as_a_user_with_one_id", &["--single-id"])] {
-            trials.push(Trial::ignorable_test(name, move || if is_root { as_user(flags) } else { skip("root") }));
-        }
+        let as_ordinary_user = move || if is_root { as_user() } else { skip("root") };
+        trials.push(Trial::ignorable_test("all_as_an_ordinary_user", as_ordinary_user));
     }
     libtest_mimic::run(&arguments, trials).exit_code()
 }
@@ -76,9 +75,9 @@ fn skip(lacking: &str) -> Result<Completion, Failed> {
     }
 }
 
-fn as_user(flags: &[&str]) -> Result<Completion, Failed> {
+fn as_user() -> Result<Completion, Failed> {
     let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/as-user"));
-    let output = command.args(flags).arg(std::env::current_exe()?).env("CONTRACT_NESTED", "1").output()?;
+    let output = command.arg(std::env::current_exe()?).env("CONTRACT_NESTED", "1").output()?;
     if output.status.success() {
         return Ok(Completion::Completed);
     }
