@@ -11,6 +11,7 @@ mod filter;
 pub mod mounts;
 pub mod processes;
 pub mod protocol;
+mod raw_sockets;
 mod server;
 mod sys;
 
@@ -20,6 +21,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use protocol::Launch;
+pub use raw_sockets::LOADER_FOR_32_BITS;
 pub use server::serve;
 pub use sys::{can_scope, child_signals, harden, reap, scope};
 

@@ -35,6 +35,7 @@ const PR_SET_CHILD_SUBREAPER: c_int = 36;
 const PR_SET_NO_NEW_PRIVS: c_int = 38;
 const PR_CAP_AMBIENT: c_int = 47;
 const PR_CAP_AMBIENT_RAISE: c_ulong = 2;
+const CAP_NET_RAW: c_ulong = 13;
 const CAP_SYS_ADMIN: c_ulong = 21;
 const CAP_MKNOD: c_ulong = 27;
 const CAP_WAKE_ALARM: c_ulong = 35;
@@ -370,6 +371,13 @@ pub(crate) fn receive(control: &File) -> io::Result<Option<(u8, Vec<OwnedFd>)>> 
     Ok(Some((byte, files.collect())))
 }
 
+/// This needs `CAP_SYS_ADMIN` or `no_new_privs`.
+fn add_filter(instructions: &[crate::filter::Instruction]) -> io::Result<()> {
+    let length = u16::try_from(instructions.len()).map_err(|_| io::ErrorKind::InvalidInput)?;
+    let filter = Filter(length, instructions.as_ptr());
+    set(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, (&raw const filter) as c_ulong).map(drop)
+}
+
 /// Gives the command its session, filter, working directory and user.
 pub(crate) fn become_before_exec(command: &mut Command, launch: &Launch) -> io::Result<()> {
     let Launch { uid, gid, groups, no_new_privileges, terminal, .. } = launch.clone();
@@ -378,8 +386,9 @@ pub(crate) fn become_before_exec(command: &mut Command, launch: &Launch) -> io::
     // lacks, so the grader keeps it even when it is not root.
     let is_held = |capability: &c_ulong| set(PR_CAPBSET_READ, *capability, 0).is_ok_and(|held| held == 1);
     let shield = [CAP_WAKE_ALARM, CAP_MKNOD].into_iter().find(is_held).filter(|_| uid != 0);
-    let instructions = crate::filter::without_mounts();
-    let length = u16::try_from(instructions.len()).map_err(io::Error::other)?;
+    let without_mounts = crate::filter::without_mounts();
+    let without_raw_sockets = crate::raw_sockets::filter();
+    let has_net_raw = is_held(&CAP_NET_RAW);
     let prepare = move || {
         // When memory runs out, the kernel should pick the command and not this process.
         let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
@@ -387,9 +396,11 @@ pub(crate) fn become_before_exec(command: &mut Command, launch: &Launch) -> io::
         if no_new_privileges {
             set(PR_SET_NO_NEW_PRIVS, 1, 0)?;
         }
-        let filter = Filter(length, instructions.as_ptr());
         // This needs the capability that the calls themselves need, so where it fails they were never of any use.
-        let _ = set(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, (&raw const filter) as c_ulong);
+        let _ = add_filter(&without_mounts);
+        if has_net_raw && without_raw_sockets.as_ref().is_none_or(|filter| add_filter(filter).is_err()) {
+            set(PR_CAPBSET_DROP, CAP_NET_RAW, 0)?;
+        }
         // SAFETY: each pointer leads to a live value of the size that the call expects.
         unsafe {
             check(sigprocmask(SIG_SETMASK, &SignalSet::default(), std::ptr::null_mut()))?;

@@ -77,6 +77,10 @@ impl Objects {
         first["volumeMounts"] = json!([{"name": "guest", "mountPath": GUEST_FOLDER}]);
         let spec = &mut pod["spec"];
         (spec["initContainers"], spec["volumes"]) = (json!([first]), volumes.into());
+        // This lets `ping` work without a raw socket. A sandboxing runtime may refuse a pod that sets any sysctl.
+        if self.settings.runtime_class.is_none() {
+            spec["securityContext"]["sysctls"] = json!([{"name": "net.ipv4.ping_group_range", "value": "0 65535"}]);
+        }
         spec["shareProcessNamespace"] = request.grader.as_ref().is_some_and(|it| it.role == Role::SharedGrader).into();
         pod
     }
@@ -92,10 +96,10 @@ impl Objects {
             volumes.push(json!({"name": volume, "emptyDir": kind}));
             mounts.push(json!({"name": volume, "mountPath": path}));
         }
-        // `baseline` lets a container keep NET_RAW, but not add it.
-        let (raw, added): (Vec<_>, Vec<_>) =
-            wanted.capabilities(ABILITIES).into_iter().partition(|name| *name == "NET_RAW");
-        let dropped: &[&str] = if raw.is_empty() { &["ALL"] } else { &[] };
+        // `baseline` lets a container keep NET_RAW, but not add it. So the runtime's defaults stay, and the guest
+        // takes from its commands what they must not have.
+        let mut added = wanted.capabilities(ABILITIES);
+        added.retain(|name| *name != "NET_RAW");
         json!({
             "name": name,
             "image": wanted.image,
@@ -103,7 +107,7 @@ impl Objects {
             "workingDir": "/",
             "resources": self.resources(&wanted.limits),
             "volumeMounts": mounts,
-            "securityContext": {"capabilities": {"add": added, "drop": dropped}},
+            "securityContext": {"capabilities": {"add": added}},
         })
     }
 

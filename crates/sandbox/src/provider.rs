@@ -163,10 +163,7 @@ impl Container {
         let mut all: Vec<_> = crate::seccomp::CAPABILITIES.iter().map(|name| &name["CAP_".len()..]).collect();
         // One that the agent lacks closes a process to it.
         all.push(if abilities.privileged_guests { "WAKE_ALARM" } else { "MKNOD" });
-        if matches!(self.role, Role::SharedGrader | Role::Grader) {
-            all.push("NET_RAW");
-        }
-        if abilities.privileged_guests && matches!(self.role, Role::WatchedAgent | Role::SharedGrader) {
+        if abilities.privileged_guests {
             all.push("SYS_ADMIN");
         }
         all

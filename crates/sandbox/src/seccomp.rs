@@ -5,9 +5,9 @@
 
 use serde_json::{Value, json};
 
-/// Docker's defaults, less `MKNOD` (an ordinary user has no device cgroup) and `NET_RAW` (a hand-made packet could ask
-/// slirp4netns for the host's loopback).
-pub(crate) const CAPABILITIES: [&str; 12] = [
+/// Docker's defaults, less `MKNOD` (an ordinary user has no device cgroup). `NET_RAW` only lets `ping` start: a command
+/// has it only under a filter that refuses every raw socket (`raw_sockets` in `sealrun-init`).
+pub(crate) const CAPABILITIES: [&str; 13] = [
     "CAP_AUDIT_WRITE",
     "CAP_CHOWN",
     "CAP_DAC_OVERRIDE",
@@ -15,6 +15,7 @@ pub(crate) const CAPABILITIES: [&str; 12] = [
     "CAP_FSETID",
     "CAP_KILL",
     "CAP_NET_BIND_SERVICE",
+    "CAP_NET_RAW",
     "CAP_SETFCAP",
     "CAP_SETGID",
     "CAP_SETPCAP",
@@ -27,8 +28,8 @@ const ENOSYS: u32 = 38;
 /// Every `CLONE_NEW*` flag.
 const NEW_NAMESPACES: u64 = 0x7E02_0000;
 /// Socket families past the network namespace (vsock) or into rarely used kernel code (the crypto interface) are out.
-/// These are Unix, IPv4, IPv6, netlink and packet.
-const SOCKET_FAMILIES: [u64; 5] = [1, 2, 10, 16, 17];
+/// These are Unix, IPv4, IPv6 and netlink.
+const SOCKET_FAMILIES: [u64; 4] = [1, 2, 10, 16];
 /// The default, 32-bit, no address randomisation (debuggers), both of those, and the query.
 const PERSONALITIES: [u64; 5] = [0, 8, 0x4_0000, 0x4_0008, 0xFFFF_FFFF];
 

@@ -31,6 +31,7 @@ const CAPABILITIES: CapabilitySet = CapabilitySet::AUDIT_WRITE
     .union(CapabilitySet::FSETID)
     .union(CapabilitySet::KILL)
     .union(CapabilitySet::NET_BIND_SERVICE)
+    .union(CapabilitySet::NET_RAW)
     .union(CapabilitySet::SETFCAP)
     .union(CapabilitySet::SETGID)
     .union(CapabilitySet::SETPCAP)
@@ -147,6 +148,14 @@ impl Launcher {
         let held = rustix::thread::capabilities(None)?;
         if !held.permitted.contains(shield) {
             return Err(io::Error::other(format!("the container was not given the capability {shield:?}")));
+        }
+        let root = Tree::open("/".as_ref())?;
+        let can_filter = privileged || may_confine;
+        if !can_filter
+            || !held.permitted.contains(CapabilitySet::NET_RAW)
+            || root.exists(sealrun_init::LOADER_FOR_32_BITS.as_ref())
+        {
+            root.clear_capabilities_of_ping();
         }
         let kept = if part == Part::SharedGrader { CAPABILITIES | shield } else { CAPABILITIES };
         for capability in (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit)) {

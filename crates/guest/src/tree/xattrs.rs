@@ -7,6 +7,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::fs::{FileType, Mode, OFlags, XattrFlags};
 
+use super::Tree;
 use super::walk::Node;
 
 pub(super) const CAPABILITY: &str = "security.capability";
@@ -39,6 +40,21 @@ pub(super) fn read(node: &Node<'_>) -> BTreeMap<String, Vec<u8>> {
         rustix::fs::fgetxattr(&file, name, &mut value).ok().map(|length| (name.into(), value[..length].to_vec()))
     };
     names.filter(|name| is_the_sandboxes(name)).filter_map(attribute).collect()
+}
+
+impl Tree {
+    /// For a sandbox whose commands cannot have `CAP_NET_RAW`. The kernel would refuse to start a `ping` whose file asks
+    /// for it, though `ping` works without.
+    pub fn clear_capabilities_of_ping(&self) {
+        for path in ["/bin/ping", "/usr/bin/ping"] {
+            // Removing what is not there would still copy the file to the overlay's upper layer.
+            if let Some(file) = self.file(path.as_ref())
+                && rustix::fs::fgetxattr(&file, CAPABILITY, &mut [0; MAX_BYTES]).is_ok()
+            {
+                let _ = rustix::fs::fremovexattr(&file, CAPABILITY);
+            }
+        }
+    }
 }
 
 pub(super) fn write(parent: BorrowedFd<'_>, name: &OsStr, xattrs: &BTreeMap<String, Vec<u8>>) -> io::Result<()> {

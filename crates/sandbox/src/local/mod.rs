@@ -206,6 +206,9 @@ impl Local {
         layers.push(self.shared.scratch.dir.0.join(if graded { "graded" } else { "plain" }));
         layers.extend(logs_layer(image, &folder.0).doing("give /logs the image's owner")?);
         let root = Overlay::mount(folder, layers, &self.shared.ids)?;
+        if root.files.exists(sealrun_init::LOADER_FOR_32_BITS.as_ref()) {
+            root.files.clear_capabilities_of_ping();
+        }
         storage::free_bytes(&root)?;
         Ok(Arc::new(root))
     }

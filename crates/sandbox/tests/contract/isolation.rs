@@ -56,7 +56,7 @@ fn a_leashed_command_gets_its_input_and_can_be_stopped(world: &World) -> Outcome
 fn root_is_held_by_capabilities_and_seccomp(world: &World) -> Outcome {
     let mut sandbox = world.agent();
     let status = world.sh(&mut sandbox, "grep -E '^(CapEff|CapBnd|Seccomp):' /proc/self/status | cut -f2 | xargs");
-    assert_eq!(status, "00000000a00405fb 00000000a00405fb 2");
+    assert_eq!(status, "00000000a00425fb 00000000a00425fb 2");
     for refused in
         ["unshare -U true", "mount -t tmpfs x /tmp", "mknod /tmp/null c 1 3", "hostname other", "touch /sys/x"]
     {

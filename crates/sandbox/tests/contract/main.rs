@@ -12,6 +12,7 @@ mod isolation;
 mod kubernetes;
 mod limits;
 mod link;
+mod ping;
 mod world;
 
 use std::process::{Command, ExitCode};
@@ -47,6 +48,7 @@ fn main() -> ExitCode {
         isolation::CASES,
         limits::CASES,
         link::CASES,
+        ping::CASES,
     ]
     .concat();
     let mut trials = Vec::new();

@@ -48,6 +48,7 @@ impl World {
         for (path, text) in files {
             std::fs::write(image.join(path), text).unwrap();
         }
+        crate::ping::install(&image);
         symlink("/app", image.join("project")).unwrap();
         std::fs::set_permissions(image.join("tmp"), PermissionsExt::from_mode(0o1777)).unwrap();
         let (backend, provider, image_name) = if let Some(host) = &host {
@@ -57,7 +58,7 @@ impl World {
             let (store, tar) = (Store::open(home.path()).unwrap(), home.path().join("image.tar"));
             let mut pack = std::process::Command::new("tar");
             assert!(
-                pack.args(["--owner=0", "--group=0", "-cf"])
+                pack.args(["--owner=0", "--group=0", "--xattrs", "--xattrs-include=security.capability", "-cf"])
                     .arg(&tar)
                     .arg("-C")
                     .arg(&image)
