@@ -111,6 +111,8 @@ messages! {
         storage_bytes: u64,
         /// A limit that the guest must watch, because the kernel would end the whole container.
         memory_bytes: Option<u64>,
+        /// How many cores commands see.
+        cores: Option<usize>,
     }
 
     struct Launch {

@@ -6,6 +6,7 @@
 //! commands with the same code.
 #![cfg(target_os = "linux")]
 
+mod cores;
 mod entry_point;
 mod filter;
 pub mod mounts;
@@ -20,6 +21,7 @@ use std::os::fd::OwnedFd;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+pub use cores::limit_cores;
 use protocol::Launch;
 pub use raw_sockets::LOADER_FOR_32_BITS;
 pub use server::serve;

@@ -80,7 +80,7 @@ pub(crate) fn hold_on_to_proc() -> std::io::Result<()> {
     Ok(())
 }
 
-fn proc() -> &'static str {
+pub(crate) fn proc() -> &'static str {
     COVERED_PROC.get().unwrap_or(&"/proc")
 }
 

@@ -6,6 +6,9 @@ pub const CONTROL_FD: i32 = 3;
 /// The argument that asks for signals and `/proc` access to be confined to this container's own processes.
 pub const SCOPE_FLAG: &str = "--scope";
 
+/// Followed by a number, the argument that says how many cores commands see.
+pub const CORES_FLAG: &str = "--cores=";
+
 /// The argument that asks a shared grader to enter the agent's mounts, whose namespace is on [`MOUNTS_FD`].
 pub const JOIN_FLAG: &str = "--join";
 pub(crate) const MOUNTS_FD: i32 = CONTROL_FD + 2;

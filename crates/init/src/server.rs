@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use crate::entry_point::EntryPoint;
 use crate::processes::{self, Elders};
-use crate::protocol::{Event, JOIN_FLAG, Launch, Request, SCOPE_FLAG};
+use crate::protocol::{CORES_FLAG, Event, JOIN_FLAG, Launch, Request, SCOPE_FLAG};
 use crate::{mounts, sys};
 
 /// An entry point has not ended until every other process in its namespace has.
@@ -31,6 +31,9 @@ pub fn serve() -> io::Result<()> {
     sys::harden()?;
     if has_flag(JOIN_FLAG) {
         mounts::enter(sys::take_mount_namespace().as_fd())?;
+    }
+    if let Some(count) = std::env::args().find_map(|argument| argument.strip_prefix(CORES_FLAG)?.parse().ok()) {
+        crate::limit_cores(count)?;
     }
     let scoped = has_flag(SCOPE_FLAG) && sys::scope();
     sys::withhold_administration()?;

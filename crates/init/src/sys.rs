@@ -8,6 +8,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use crate::cores::Cores;
 use crate::protocol::{CONTROL_FD, Launch, MOUNTS_FD};
 
 pub(crate) const EINVAL: i32 = 22;
@@ -60,7 +61,14 @@ const UMOUNT_NOFOLLOW: c_int = 8;
 /// A command that has not reached its program by then counts as started.
 const EXEC_PATIENCE_MILLIS: c_int = 10_000;
 
+#[cfg(target_arch = "x86_64")]
+const SYS_SETRESUID: c_long = 117;
+#[cfg(not(target_arch = "x86_64"))]
+const SYS_SETRESUID: c_long = 147;
+
 type SignalSet = [u64; 16];
+/// One bit for each of the 8,192 cores that Linux can have.
+type CoreMask = [u64; 128];
 
 #[repr(C)]
 struct PollFd(c_int, i16, i16);
@@ -109,6 +117,8 @@ unsafe extern "C" {
     fn poll(files: *mut PollFd, count: c_ulong, timeout: c_int) -> c_int;
     fn prctl(option: c_int, ...) -> c_int;
     fn recvmsg(socket: c_int, message: *mut MessageHeader, flags: c_int) -> isize;
+    fn sched_getaffinity(thread: c_int, size: usize, mask: *mut CoreMask) -> c_int;
+    fn sched_setaffinity(thread: c_int, size: usize, mask: *const CoreMask) -> c_int;
     fn setgroups(count: usize, groups: *const u32) -> c_int;
     fn signalfd(file: c_int, set: *const SignalSet, flags: c_int) -> c_int;
     fn sigprocmask(how: c_int, set: *const SignalSet, old: *mut SignalSet) -> c_int;
@@ -120,6 +130,7 @@ unsafe extern "C" {
     safe fn kill(pid: c_int, signal: c_int) -> c_int;
     safe fn setfsgid(gid: u32) -> c_int;
     safe fn setfsuid(uid: u32) -> c_int;
+    safe fn sched_getcpu() -> c_int;
     safe fn setgid(gid: u32) -> c_int;
     safe fn setns(namespace: c_int, kind: c_int) -> c_int;
     safe fn setresgid(real: u32, effective: u32, saved: u32) -> c_int;
@@ -371,6 +382,39 @@ pub(crate) fn receive(control: &File) -> io::Result<Option<(u8, Vec<OwnedFd>)>> 
     Ok(Some((byte, files.collect())))
 }
 
+pub(crate) fn current_core() -> usize {
+    usize::try_from(sched_getcpu()).unwrap_or(0)
+}
+
+/// The cores on which a thread may run. 0 is the calling thread.
+pub(crate) fn affinity(thread: i32) -> io::Result<Cores> {
+    let mut mask: CoreMask = [0; 128];
+    // SAFETY: the size is the mask's.
+    check(unsafe { sched_getaffinity(thread, size_of::<CoreMask>(), &raw mut mask) })?;
+    Ok((0..mask.len() * 64).filter(|core| mask[core / 64] & (1 << (core % 64)) != 0).collect())
+}
+
+pub(crate) fn set_affinity(thread: i32, cores: &Cores) -> io::Result<()> {
+    let mut mask: CoreMask = [0; 128];
+    for core in cores {
+        mask[core / 64] |= 1 << (core % 64);
+    }
+    // SAFETY: the size is the mask's.
+    check(unsafe { sched_setaffinity(thread, size_of::<CoreMask>(), &raw const mask) }).map(drop)
+}
+
+/// Does something with another effective user id. Only this thread is affected, unlike with the C library's `seteuid`.
+pub(crate) fn as_user(uid: u32, work: impl FnOnce()) {
+    let unchanged: c_long = -1;
+    // SAFETY: the call takes only numbers. The real id stays root's, so the way back is open.
+    let switch = |uid: u32| unsafe { syscall(SYS_SETRESUID, unchanged, c_long::from(uid), unchanged) };
+    switch(uid);
+    work();
+    switch(0);
+    // A change of user resets this to the machine's `fs.suid_dumpable`.
+    let _ = set(PR_SET_DUMPABLE, 0, 0);
+}
+
 /// This needs `CAP_SYS_ADMIN` or `no_new_privs`.
 fn add_filter(instructions: &[crate::filter::Instruction]) -> io::Result<()> {
     let length = u16::try_from(instructions.len()).map_err(|_| io::ErrorKind::InvalidInput)?;
@@ -388,11 +432,16 @@ pub(crate) fn become_before_exec(command: &mut Command, launch: &Launch) -> io::
     let shield = [CAP_WAKE_ALARM, CAP_MKNOD].into_iter().find(is_held).filter(|_| uid != 0);
     let without_mounts = crate::filter::without_mounts();
     let without_raw_sockets = crate::raw_sockets::filter();
+    let cores = crate::cores::for_command();
     let has_net_raw = is_held(&CAP_NET_RAW);
     let prepare = move || {
         // When memory runs out, the kernel should pick the command and not this process.
         let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
         check(setsid())?;
+        if let Some(cores) = &cores {
+            // This fails only if the cores have since been taken from the container.
+            let _ = set_affinity(0, cores);
+        }
         if no_new_privileges {
             set(PR_SET_NO_NEW_PRIVS, 1, 0)?;
         }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use sealrun_net::ClosedRanges;
 use sealrun_sandbox::Limits;
+pub(crate) use sealrun_sandbox::provider::USUAL_CPUS;
 use sealrun_sandbox::provider::{
     Container, GUEST_FOLDER, GUEST_PATH, GroupRequest, Member, Outbound, Role, USUAL_MEMORY_BYTES,
 };
@@ -16,8 +17,6 @@ use crate::provider::ABILITIES;
 pub(crate) const RUN_LABEL: &str = "sealrun/run";
 /// Where the guest is in its own image.
 pub(crate) const GUEST_IN_IMAGE: &str = "/guest";
-/// A pod needs limits even where its task sets none.
-pub(crate) const USUAL_CPUS: f64 = 1.0;
 const SMALL: Limits = Limits { cpus: Some(0.2), memory_bytes: Some(32 << 20), storage_bytes: 0, processes: 0 };
 
 #[derive(Debug)]

@@ -29,6 +29,14 @@ pub struct Limits {
     pub processes: u64,
 }
 
+impl Limits {
+    /// How many cores commands see: `cpus`, rounded up.
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it is from 1 to a few thousand")]
+    pub(crate) fn cores(&self) -> Option<usize> {
+        self.cpus.map(|cpus| cpus.ceil().max(1.0) as usize)
+    }
+}
+
 impl Default for Limits {
     fn default() -> Self {
         Self { cpus: None, memory_bytes: None, storage_bytes: 10 << 30, processes: 4096 }

@@ -13,8 +13,9 @@ use crate::{Cancel, Error, Gap, Limits, Needs};
 /// Where a provider shows the guest program, read-only. Nothing under `/dev` counts among a sandbox's files.
 pub const GUEST_FOLDER: &str = "/dev/.sealrun";
 pub const GUEST_PATH: &str = "/dev/.sealrun/guest";
-/// With [`Abilities::watched_memory`], the limit of a container whose task sets none.
+/// With [`Abilities::watched_memory`], the limits of a container whose task sets none.
 pub const USUAL_MEMORY_BYTES: u64 = 2 << 30;
+pub const USUAL_CPUS: f64 = 1.0;
 /// A guest that has not heard from its host for this long exits. `SEALRUN_LEASE_SECONDS` sets another length.
 const LEASE: Duration = Duration::from_secs(300);
 

@@ -132,6 +132,9 @@ impl Launcher {
     /// Gives up what commands must not have. Returns whether they are confined to their own processes.
     pub(super) fn settle(&mut self, terms: Terms) -> io::Result<bool> {
         let (part, privileged) = (terms.part, terms.privileged);
+        if let Some(count) = terms.cores {
+            sealrun_init::limit_cores(count)?;
+        }
         // In a pod, every stream to this guest is a process that an agent who is root could keep killing.
         let needs_confining = part == Part::WatchedAgent || (part == Part::Agent && !privileged);
         let may_confine = needs_confining && sealrun_init::can_scope() && (privileged || !terms.needs_setuid);

@@ -3,7 +3,7 @@
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 
-use sealrun_init::protocol::{CONTROL_FD, JOIN_FLAG, SCOPE_FLAG};
+use sealrun_init::protocol::{CONTROL_FD, CORES_FLAG, JOIN_FLAG, SCOPE_FLAG};
 use serde_json::{Value, json};
 
 use super::host::Host;
@@ -60,6 +60,9 @@ pub(crate) fn config(blueprint: &Blueprint<'_>, host: &Host) -> Value {
         .map(|kind| joined(kind).map_or_else(|| json!({"type": kind}), |path| json!({"type": kind, "path": path})));
 
     let mut args = vec![format!("/proc/self/fd/{}", CONTROL_FD + 1)];
+    if let Some(count) = blueprint.limits.cores() {
+        args.push(format!("{CORES_FLAG}{count}"));
+    }
     let mut capabilities = CAPABILITIES.to_vec();
     // The first process keeps it from every command.
     capabilities.push("CAP_SYS_ADMIN");

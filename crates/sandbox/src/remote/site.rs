@@ -60,8 +60,16 @@ impl Site {
             };
             let Limits { storage_bytes, memory_bytes, .. } = container.limits;
             let memory_bytes = abilities.watched_memory.then(|| memory_bytes.unwrap_or(USUAL_MEMORY_BYTES));
-            let terms =
-                Terms { part, privileged: abilities.privileged_guests, needs_setuid, storage_bytes, memory_bytes };
+            let cpus = container.limits.cpus.or(abilities.watched_memory.then_some(crate::provider::USUAL_CPUS));
+            let cores = Limits { cpus, ..container.limits }.cores();
+            let terms = Terms {
+                part,
+                privileged: abilities.privileged_guests,
+                needs_setuid,
+                storage_bytes,
+                memory_bytes,
+                cores,
+            };
             Peer::new(terms, remote.cancel.clone())
         };
         let (main, grader) = (peer(&request.main)?, request.grader.as_ref().map(peer).transpose()?);
@@ -118,6 +126,7 @@ impl Site {
             needs_setuid: true,
             storage_bytes: u64::MAX,
             memory_bytes: None,
+            cores: None,
         };
         let peer = Peer::new(terms, self.cancel.clone())?;
         self.keep(member.clone(), &peer, false)?;

@@ -3,6 +3,7 @@
 
 mod backends;
 mod commands;
+mod cores;
 mod damage;
 mod files;
 mod grading;
@@ -40,6 +41,7 @@ fn main() -> ExitCode {
     let is_root = world.privilege == Some(Privilege::Root);
     let all = [
         commands::CASES,
+        cores::CASES,
         damage::CASES,
         files::CASES,
         grading::CASES,
