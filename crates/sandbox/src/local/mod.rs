@@ -233,7 +233,7 @@ impl Local {
             let verdict = folder.0.join("verdict");
             make_dir(&verdict, 0o700).doing("make the grader's folder")?;
             let mut layers = parts.root.image_folder("tests");
-            layers.extend(tests.map(|tests| self.shared.ids.layer_from(tests, &folder.0.join("tests"))).transpose()?);
+            layers.extend(tests.map(Path::to_owned));
             let tests = Overlay::mount(self.shared.scratch.folder()?.0, layers, &self.shared.ids)?;
             parts.binds.extend([(verdict.clone(), "/logs/verifier"), (tests.mount_point.clone(), "/tests")]);
             grading = Some(Grading { verdict: self.shared.ids.adopt_folder(&verdict)?, tests });

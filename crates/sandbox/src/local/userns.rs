@@ -10,7 +10,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -22,7 +22,7 @@ use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags};
 use sealrun_guest::tree::{IdShift, Tree};
 use serde_json::{Value, json};
 
-use super::overlay::{MountPoint, Overlay, make_dir};
+use super::overlay::{MountPoint, Overlay};
 use super::{Host, sys};
 use crate::error::{Doing, Error};
 use crate::files::open_tree;
@@ -112,18 +112,6 @@ impl Ids {
         rustix::fs::fchown(file, Some(Uid::from_raw(SHIFT.0)), Some(Gid::from_raw(group))).doing(action)
     }
 
-    /// A folder of the user's as a layer for an overlay: itself, or a copy at `spare` if its file system has no
-    /// id-mapped mounts, as NFS has none.
-    pub(crate) fn layer_from(&self, folder: &Path, spare: &Path) -> Result<PathBuf, Error> {
-        if self.namespace().is_none_or(|namespace| namespace.detached_view(folder).is_ok()) {
-            return Ok(folder.into());
-        }
-        let action = format!("copy {}", folder.display());
-        make_dir(spare, 0o755).doing(&action)?;
-        open_tree(spare)?.upload(folder, Path::new("/")).doing(&action)?;
-        Ok(spare.into())
-    }
-
     /// Changes a runtime's `config.json` so that the container joins the namespace. The mounts that are returned must
     /// last until it is up.
     pub(crate) fn apply(&self, config: &mut Value) -> Vec<MountPoint> {
@@ -180,17 +168,12 @@ impl UserNamespace {
 
     /// Mounts a file or a folder read-only, so that an owner on disk is the user of the same number in a sandbox.
     pub(crate) fn view(&self, source: &Path) -> io::Result<MountPoint> {
-        let view = self.detached_view(source)?;
-        let mount_point = if source.is_dir() { self.mount_point()? } else { MountPoint::file(self.next_path())? };
-        rustix::mount::move_mount(view, "", CWD, mount_point.path(), MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
-        Ok(mount_point)
-    }
-
-    fn detached_view(&self, source: &Path) -> io::Result<OwnedFd> {
         let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
         let view = rustix::mount::open_tree(CWD, source, flags)?;
         sys::map_ids_read_only(view.as_fd(), self.file.as_fd())?;
-        Ok(view)
+        let mount_point = if source.is_dir() { self.mount_point()? } else { MountPoint::file(self.next_path())? };
+        rustix::mount::move_mount(view, "", CWD, mount_point.path(), MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
+        Ok(mount_point)
     }
 }
 
