@@ -113,7 +113,8 @@ fn owners_acls_and_capabilities_are_stored_as_the_sandbox_sees_them(world: &Worl
         mtime: (1, 0),
         xattrs: BTreeMap::from(xattrs),
     };
-    let mut sandbox = world.agent();
+    // In a pod, a file gives its capabilities only where setuid is asked for.
+    let mut sandbox = world.backend.agent(&AgentSpec { needs_setuid: true, ..world.spec() }).unwrap();
     sandbox.files().restore(std::slice::from_ref(&entry), Path::new("/app"), &copies).unwrap();
     let text = "stat -c %u:%g /app/grep; /app/grep CapEff /proc/self/status";
     assert_eq!(world.sh_as(&mut sandbox, "worker", text), "7:8\nCapEff:\t0000000000000001");
