@@ -5,13 +5,14 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use sealrun_record::{Outcome, TrialSummary};
+use sealrun_record::{Outcome, StoppingRule, TrialSummary};
+use sealrun_report::analysis::Incidents;
 use sealrun_report::analysis::words::{chance, counted, percent, span};
 use sealrun_runner::{Engine, Error, Observer, Plan, RunResult, Steer};
-use sealrun_stats::{Band, BandVerdict, Interval, SequentialBand};
+use sealrun_stats::{Band, BandVerdict, Interval, SequentialBand, Stopping};
 use serde::Serialize;
 
-use crate::{Answered, Question};
+use crate::Answered;
 
 /// After so many errored trials in a row, more would only spend the budget.
 const MAX_ERRORS_IN_A_ROW: u32 = 5;
@@ -25,8 +26,10 @@ pub struct Calibration {
     pub trials: u32,
     pub passes: u32,
     pub errored: u32,
+    #[serde(flatten)]
+    pub incidents: Incidents,
     pub pass_rate: Option<f64>,
-    /// It holds however the trials were stopped, and so is wider than a report's.
+    /// It holds however the trials were stopped, and so is wider than that of a fixed batch.
     pub interval: Interval,
     /// Whether the verdict would be the same had the errored trials all passed, or all failed.
     pub robust: bool,
@@ -36,8 +39,9 @@ pub struct Calibration {
 /// What the trials so far say.
 struct Tally {
     graded: SequentialBand,
-    /// With each errored trial as a failure, and as a pass.
-    extremes: [SequentialBand; 2],
+    incidents: Incidents,
+    /// The agent is an honest solution, and it failed.
+    is_broken: bool,
     errored: u32,
     errors_in_a_row: u32,
     /// A trial is missing, so those after it cannot count.
@@ -46,8 +50,14 @@ struct Tally {
 
 impl Tally {
     fn new(band: Band) -> Self {
-        let rule = SequentialBand::new(band);
-        Self { graded: rule, extremes: [rule; 2], errored: 0, errors_in_a_row: 0, has_gap: false }
+        Self {
+            graded: SequentialBand::new(band),
+            incidents: Incidents::default(),
+            is_broken: false,
+            errored: 0,
+            errors_in_a_row: 0,
+            has_gap: false,
+        }
     }
 
     fn is_decided(&self) -> bool {
@@ -58,23 +68,26 @@ impl Tally {
         // The end of the run cuts the long trials short.
         let was_cut = trial.fault().is_some_and(|fault| fault.kind.stops_run());
         self.has_gap |= was_cut || trial.outcome == Outcome::Cancelled;
-        if self.has_gap || self.is_decided() {
+        self.is_broken |= trial.role.should_pass() == Some(true) && trial.passed() == Some(false);
+        let counts = !self.has_gap && !self.is_decided();
+        self.incidents.add(trial.cause().filter(|_| counts), &trial.replaced.0);
+        if !counts {
             return;
-        }
-        for (rule, guess) in self.extremes.iter_mut().zip([false, true]) {
-            rule.observe(trial.passed().unwrap_or(guess));
         }
         if let Some(passed) = trial.passed() {
             self.graded.observe(passed);
             self.errors_in_a_row = 0;
         } else {
-            (self.errored, self.errors_in_a_row) = (self.errored + 1, self.errors_in_a_row + 1);
+            self.errored += 1;
+            self.errors_in_a_row += 1;
         }
     }
 
     fn conclude(&self, band: Band) -> Calibration {
-        let (verdict, rate, interval) = (self.graded.verdict(), self.graded.rate(), self.graded.interval());
-        let robust = self.extremes.iter().all(|rule| rule.verdict() == verdict);
+        let verdict = if self.is_broken { BandVerdict::Undecided } else { self.graded.verdict() };
+        let rate = self.graded.rate();
+        let interval = self.graded.interval();
+        let robust = Stopping::Sequential.is_robust(band, rate, self.errored);
         let seen = format!(
             "{} of {} passed, which puts the pass rate at {}",
             rate.passes,
@@ -82,13 +95,14 @@ impl Tally {
             span(interval)
         );
         let mut summary = vec![match verdict {
+            _ if self.is_broken => format!("The task is broken: a solution that should pass it fails. {seen}."),
             BandVerdict::Undecided if rate.trials == 0 => "Undecided: no trial was graded.".into(),
             BandVerdict::Undecided => format!("Undecided for {band}: {seen}."),
             BandVerdict::Inside => format!("Inside {band}: {seen}."),
             BandVerdict::TooEasy => format!("Too easy for {band}: {seen}."),
             BandVerdict::TooHard => format!("Too hard for {band}: {seen}."),
         }];
-        if let Some(chances) = band.chances(rate).filter(|_| !self.is_decided()) {
+        if let Some(chances) = band.chances(rate).filter(|_| !self.is_decided() && !self.is_broken) {
             let (likeliest, how_likely) = chances.ranked()[0];
             summary.push(format!("It is most likely {likeliest} ({}).", chance(how_likely)));
         }
@@ -101,15 +115,16 @@ impl Tally {
                 counted(self.errored, "errored trial")
             ));
         }
+        summary.extend(self.incidents.sentences());
         summary.push(format!("Next: {}.", self.next_step(robust)));
-        let (trials, passes, pass_rate) = (rate.trials, rate.passes, rate.value());
         Calibration {
             band: verdict,
             wanted: band,
-            trials,
-            passes,
+            trials: rate.trials,
+            passes: rate.passes,
             errored: self.errored,
-            pass_rate,
+            incidents: self.incidents.clone(),
+            pass_rate: rate.value(),
             interval,
             robust,
             summary,
@@ -118,6 +133,7 @@ impl Tally {
 
     fn next_step(&self, robust: bool) -> &'static str {
         match self.graded.verdict() {
+            _ if self.is_broken => "mend the task or its solution; `sealrun audit` shows why that fails",
             _ if !robust || self.errors_in_a_row >= MAX_ERRORS_IN_A_ROW => {
                 "mend what errors the trials, then `sealrun resume --retry-errored`"
             }
@@ -135,8 +151,8 @@ impl Tally {
 
 /// Runs the plan's trials, which are all alike, until the band is decided or they are used up.
 pub fn calibrate(engine: &Engine, plan: Plan<'_>, band: Band, observe: Observer<'_>) -> Result<Answered, Error> {
-    let plan =
-        Plan { extra: Question::Calibrate { band: (band.low, band.high) }.stored(), prefix: "calibrate-", ..plan };
+    let rule = StoppingRule::Calibrate { band: (band.low, band.high) };
+    let plan = Plan { extra: serde_json::json!(rule), prefix: "calibrate-", ..plan };
     steered(band, |steer| engine.run_plan(&plan, observe, Some(steer)))
 }
 
@@ -148,7 +164,7 @@ pub(crate) fn steered(band: Band, run: impl FnOnce(Steer<'_>) -> Result<RunResul
             tally.add(&trial);
             next += 1;
         }
-        if tally.is_decided() || tally.errors_in_a_row >= MAX_ERRORS_IN_A_ROW {
+        if tally.is_decided() || tally.is_broken || tally.errors_in_a_row >= MAX_ERRORS_IN_A_ROW {
             ControlFlow::Break(())
         } else {
             ControlFlow::Continue(())

@@ -9,18 +9,12 @@ use std::path::Path;
 
 pub use calibrate::{Calibration, calibrate};
 pub use experiment::{
-    Analysis, Cell, Comparison, Design, Experiment, Figure, Measure, experiment_schema, run_experiment,
+    Analysis, Cell, Comparison, Design, Experiment, Figure, Measure, Slot, experiment_schema, run_experiment,
 };
+use sealrun_record::{Manifest, StoppingRule};
 use sealrun_runner::{Engine, Error, Observer, Resume, RunResult};
-use serde::{Deserialize, Serialize};
-
-/// `extra` in `run.json`. This is a stored format.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "kebab-case")]
-enum Question {
-    Calibrate { band: (f64, f64) },
-    Experiment(experiment::Setup),
-}
+use sealrun_stats::Band;
+use serde::Serialize;
 
 /// A run with its answer, as `--json` prints it.
 #[derive(Debug, Serialize)]
@@ -33,27 +27,15 @@ pub struct Answered {
     pub experiment: Option<Analysis>,
 }
 
-impl Question {
-    fn of(run: &Path) -> Result<Option<Self>, Error> {
-        Ok(serde_json::from_value(sealrun_record::Manifest::read(run)?.extra).ok())
-    }
-
-    fn stored(&self) -> serde_json::Value {
-        serde_json::json!(self)
-    }
-}
-
 /// Goes on with any run, by its own stopping rule if it has one.
 pub fn resume(engine: &Engine, run: &Path, resume: &Resume, observe: Observer<'_>) -> Result<Answered, Error> {
-    match Question::of(run)? {
-        Some(Question::Calibrate { band: (low, high) }) => {
-            calibrate::steered(sealrun_stats::Band { low, high }, |steer| {
-                engine.resume_plan(run, resume, observe, Some(steer))
-            })
-        }
-        Some(Question::Experiment(setup)) => setup.answer(engine.resume_plan(run, resume, observe, None)?),
-        None => {
-            Ok(Answered { run: engine.resume_plan(run, resume, observe, None)?, calibration: None, experiment: None })
-        }
+    let manifest = Manifest::read(run)?;
+    if let Some(StoppingRule::Calibrate { band: (low, high) }) = manifest.stopping_rule() {
+        return calibrate::steered(Band { low, high }, |steer| engine.resume_plan(run, resume, observe, Some(steer)));
+    }
+    let run = engine.resume_plan(run, resume, observe, None)?;
+    match experiment::Setup::of(&manifest) {
+        Some(setup) => setup.answer(run),
+        None => Ok(Answered { run, calibration: None, experiment: None }),
     }
 }

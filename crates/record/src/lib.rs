@@ -25,7 +25,7 @@ pub use error::Error;
 pub use fault::{Fault, FaultKind, Phase, log_tail};
 pub use folder::{RunFolder, create_private_dir, slugs};
 pub use json::{FORMAT, read_json, write_json};
-pub use manifest::{AgentChoice, Arm, Manifest, Overrides, StoredBackend};
+pub use manifest::{AgentChoice, Arm, Manifest, Overrides, StoppingRule, StoredBackend};
 pub use model::{Model, ModelError, Provider};
 pub use note::{Note, NoteKind, Notes};
 pub use outcome::{Cause, Grade, Outcome, OutcomeKind, Replaced};

@@ -12,7 +12,9 @@ use crate::{Digests, Error, Model, Spending, read_json, write_json};
 pub struct Manifest {
     pub format: u32,
     /// The release that began the run.
+    #[serde(default)]
     pub sealrun: String,
+    #[serde(default)]
     pub created: String,
     pub note: Option<String>,
     /// The agent of each arm that has none of its own.
@@ -20,6 +22,7 @@ pub struct Manifest {
     pub agent: AgentChoice,
     /// The most that any arm has.
     pub trials: u32,
+    #[serde(default = "one_job")]
     pub jobs: NonZeroUsize,
     #[serde(flatten)]
     pub overrides: Overrides,
@@ -46,8 +49,21 @@ pub struct Manifest {
     pub location: Option<PathBuf>,
 }
 
+fn one_job() -> NonZeroUsize {
+    NonZeroUsize::MIN
+}
+
+/// How a run decides by its results when to stop. It is stored as [`Manifest::extra`].
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum StoppingRule {
+    /// As soon as the pass rate is shown to be inside this band, or outside it.
+    Calibrate { band: (f64, f64) },
+}
+
 /// What the command line changes in a task.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Overrides {
     /// No phase gets a network, whatever the task says.
     pub no_network: bool,
@@ -82,6 +98,7 @@ pub struct Arm {
     /// Its trials are `trials/SLUG-NUMBER`.
     pub slug: String,
     /// The task's folder.
+    #[serde(default)]
     pub dir: PathBuf,
     /// It takes the place of the run's agent.
     #[serde(flatten)]
@@ -110,6 +127,11 @@ impl Manifest {
 
     pub fn write(&self, run: &Path) -> Result<(), Error> {
         write_json(&run.join(MANIFEST), self)
+    }
+
+    /// `None` if its number of trials was fixed beforehand.
+    pub fn stopping_rule(&self) -> Option<StoppingRule> {
+        StoppingRule::deserialize(&self.extra).ok()
     }
 
     pub fn agent_of<'a>(&'a self, arm: &'a Arm) -> &'a AgentChoice {

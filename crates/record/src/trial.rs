@@ -12,6 +12,7 @@ use crate::{Replaced, Role, Usage, read_json, write_json};
 /// What `--json` shows of a trial.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct TrialSummary {
+    #[serde(default)]
     pub id: String,
     pub task: String,
     pub agent: String,
@@ -22,11 +23,13 @@ pub struct TrialSummary {
     pub agent_version: Option<String>,
     /// The arm of an experiment.
     pub condition: Option<String>,
+    #[serde(default)]
     pub dir: PathBuf,
     #[serde(flatten)]
     pub outcome: Outcome,
     #[serde(flatten)]
     pub notes: Notes,
+    #[serde(default)]
     pub seconds: f64,
     /// `None` unless the agent got as far as its model.
     pub usage: Option<Usage>,
@@ -45,6 +48,7 @@ pub struct StepSummary {
     pub outcome: Option<OutcomeKind>,
     pub score: Option<f64>,
     pub passed: Option<bool>,
+    #[serde(default)]
     pub seconds: f64,
     pub usage: Option<Usage>,
 }
@@ -57,9 +61,13 @@ pub struct TrialRecord {
     #[serde(default)]
     pub task_dir: PathBuf,
     /// In RFC 3339.
+    #[serde(default)]
     pub started: String,
+    #[serde(default)]
     pub phase_seconds: BTreeMap<Phase, f64>,
+    #[serde(default)]
     pub digests: Digests,
+    #[serde(default)]
     pub grading: GradingKind,
     /// The task's lowest and highest score. The first results of format 1 lack it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -68,6 +76,7 @@ pub struct TrialRecord {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub axes: BTreeMap<String, Vec<String>>,
     /// The grader's `SEALRUN_SEED`.
+    #[serde(default)]
     pub seed: u64,
     #[serde(rename = "agent_step")]
     pub agent_process: Option<ProcessRecord>,
@@ -76,7 +85,9 @@ pub struct TrialRecord {
     /// The state that the agent left, once it has been stored.
     pub left: Option<Left>,
     /// Images that only stand in for those that the task names.
+    #[serde(default)]
     pub stand_ins: Vec<String>,
+    #[serde(default)]
     pub unenforced: Vec<Gap>,
     /// The back end that it ran on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -104,6 +115,7 @@ pub enum GradingKind {
 
 /// What a trial's result depends on. Trials with different digests are different experiments.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Digests {
     pub instruction: String,
     /// `None` when the image could not be had.
@@ -119,14 +131,17 @@ pub struct Digests {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Left {
     /// Processes that were still running.
+    #[serde(default)]
     pub processes: usize,
     /// The TCP ports on which they listened.
     #[serde(default)]
     pub ports: BTreeSet<u16>,
     /// Whether `/dev/shm` held files, which are not stored.
+    #[serde(default)]
     pub memory_files: bool,
     pub workdir: String,
     /// Whether a secret was overwritten in the stored files.
+    #[serde(default)]
     pub scrubbed: bool,
     /// The digest of the collect hooks that then ran.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -223,6 +238,9 @@ impl TrialRecord {
         if record.summary.role == Role::Unknown {
             let has_model = record.summary.model.is_some();
             record.summary.role = if has_model { Role::Model } else { Role::of_name(&record.summary.agent) };
+            // The first audits of format 1 tell the step only in the agent's name.
+            let named_step = record.summary.agent.split_once(" in step ").map(|(_, step)| step.to_owned());
+            record.step = record.step.or(named_step);
         }
         Ok(record)
     }

@@ -9,7 +9,7 @@ use statrs::function::beta::beta_reg;
 use crate::{Interval, Rate, Z, wilson};
 
 /// Past this, "more trials" is no useful advice.
-const MOST_MORE_TRIALS: f64 = 1000.0;
+pub(crate) const MOST_MORE_TRIALS: u32 = 1000;
 
 /// Both edges are inside it.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -83,7 +83,7 @@ impl Band {
             clearing(self.low).max(clearing(self.high))
         };
         let more = (needed.ceil() - f64::from(rate.trials)).max(1.0);
-        (more <= MOST_MORE_TRIALS).then_some(more as u32)
+        (more <= f64::from(MOST_MORE_TRIALS)).then_some(more as u32)
     }
 }
 

@@ -13,7 +13,7 @@ pub use band::{Band, BandChances, BandVerdict};
 pub use counts::{Rate, fisher, holm, mcnemar, overlap_chance, pass_at_k, pass_hat_k};
 pub use intervals::{beta_interval, mean, mean_interval, rerun_interval, unseen_limit, wilson};
 pub use permutation::{Measure, Stratum, sign_flip, stratified};
-pub use sequential::SequentialBand;
+pub use sequential::{SequentialBand, Stopping};
 use serde::Serialize;
 
 /// The lower end, then the upper.

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use sealrun_measure::{Design, Experiment, run_experiment};
+use sealrun_measure::{Design, Experiment, Slot, run_experiment};
 use sealrun_record::FORMAT;
-use sealrun_runner::PlannedTrial;
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::Answer;
@@ -39,7 +39,7 @@ pub(crate) fn run(args: &Args, context: &Context) -> Answer {
     if args.dry_run {
         let tasks = context::load_valid(&experiment.paths)?;
         let design = experiment.design(&tasks)?;
-        context.answer(&document(&design), || experiment::render_design(&design));
+        context.answer(&DryRun::of(&design), || experiment::render_design(&design));
         return Ok(Status::Done);
     }
     let (engine, tasks) = context.engine_in(&args.sandbox, &experiment.paths)?;
@@ -49,14 +49,34 @@ pub(crate) fn run(args: &Args, context: &Context) -> Answer {
     Ok(answers::conclude(&watching(|observe| run_experiment(&engine, &design, &out, settings, observe))?, context))
 }
 
-fn document(design: &Design<'_>) -> Value {
-    let trial = |trial: &PlannedTrial<'_>| json!({"task": trial.task.name, "agent": trial.agent.to_string(), "model": trial.model, "condition": trial.condition});
-    let mut instructions = Vec::new();
-    for (task, texts) in design.tasks.iter().zip(&design.instructions) {
-        let each = design.conditions.iter().zip(texts);
-        instructions.extend(
-            each.map(|(condition, text)| json!({"task": task.name, "condition": condition, "instruction": text})),
-        );
+/// What `--dry-run --json` prints.
+#[derive(Serialize)]
+struct DryRun<'a> {
+    format: u32,
+    seed: u64,
+    instructions: Vec<Value>,
+    #[serde(serialize_with = "write_order")]
+    order: &'a Design<'a>,
+}
+
+impl<'a> DryRun<'a> {
+    fn of(design: &'a Design<'a>) -> Self {
+        let mut instructions = Vec::new();
+        for (task, texts) in design.tasks.iter().zip(&design.instructions) {
+            for (condition, text) in design.conditions.iter().zip(texts) {
+                instructions.push(json!({"task": task.name, "condition": condition, "instruction": text}));
+            }
+        }
+        Self { format: FORMAT, seed: design.seed, instructions, order: design }
     }
-    json!({"format": FORMAT, "seed": design.seed, "instructions": instructions, "order": design.trials().iter().map(trial).collect::<Vec<_>>()})
+}
+
+/// One trial at a time, since there may be a million.
+fn write_order<S: Serializer>(design: &Design<'_>, serializer: S) -> Result<S::Ok, S::Error> {
+    let trial = |slot: Slot| {
+        let (agent, model) = &design.agents[slot.agent];
+        let task = &design.tasks[slot.task].name;
+        json!({"task": task, "agent": agent.to_string(), "model": model, "condition": design.conditions[slot.condition]})
+    };
+    serializer.collect_seq(design.order().map(trial))
 }

@@ -19,9 +19,9 @@ pub(crate) struct Args {
     /// Runs, audits, Harbor jobs, folders of those, or tables [default: runs/ and jobs/]
     #[arg(value_name = "SOURCE")]
     sources: Vec<PathBuf>,
-    /// The pass rates that you want, in percent
-    #[arg(long, value_name = "LOW..HIGH", default_value = "30..70")]
-    band: Band,
+    /// The pass rates that you want, in percent [default: the band that `calibrate` used, else 30..70]
+    #[arg(long, value_name = "LOW..HIGH")]
+    band: Option<Band>,
     /// Also show how each scripted solution and cheat did on each version
     #[arg(long)]
     solutions: bool,
@@ -35,7 +35,7 @@ pub(crate) fn run(args: &Args, context: &Context) -> Answer {
     let behaviours = Behaviours::load(args.page.behaviours.as_deref())?;
     let (results, task) = sources::load_about(&args.task, &args.sources, &args.reading.options())?;
     let task = task.map_or_else(|| analysis::only_task(&results), Ok)?;
-    let history = analysis::history(&results, &task, args.band)?;
+    let history = analysis::history(&results, &task, results.band(args.band))?;
     terminal::warn_all(&history.warnings);
     if let Some(file) = &args.page.html {
         pages::write_history(file, &results, &history, &behaviours)?;

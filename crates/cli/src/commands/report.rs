@@ -17,9 +17,9 @@ pub(crate) struct Args {
     /// Runs, Harbor jobs, folders of those, or CSV or JSONL tables
     #[arg(required = true, value_name = "SOURCE")]
     sources: Vec<PathBuf>,
-    /// The pass rates that you want, in percent
-    #[arg(long, value_name = "LOW..HIGH", default_value = "30..70")]
-    band: Band,
+    /// The pass rates that you want, in percent [default: the band that `calibrate` used, else 30..70]
+    #[arg(long, value_name = "LOW..HIGH")]
+    band: Option<Band>,
     /// Exit with 1 unless every task's latest version is shown to be inside the band
     #[arg(long)]
     gate: bool,

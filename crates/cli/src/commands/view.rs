@@ -22,9 +22,9 @@ pub(crate) struct Args {
     /// The port on 127.0.0.1; 0 takes any that is free [default: 7325 if it is free]
     #[arg(long)]
     port: Option<u16>,
-    /// The pass rates that you want, in percent
-    #[arg(long, value_name = "LOW..HIGH", default_value = "30..70")]
-    band: Band,
+    /// The pass rates that you want, in percent [default: the band that `calibrate` used, else 30..70]
+    #[arg(long, value_name = "LOW..HIGH")]
+    band: Option<Band>,
     /// A TOML file that names more behaviours to look for in transcripts
     #[arg(long, alias = "behaviors", value_name = "FILE")]
     behaviours: Option<PathBuf>,

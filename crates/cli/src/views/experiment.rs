@@ -4,6 +4,7 @@ use console::style;
 use sealrun_measure::{Analysis, Cell, Comparison, Design, Measure};
 use sealrun_report::analysis::words::{p_value, percent, points, points_span};
 
+use super::report::{errored_cell, passed_cell};
 use crate::terminal::{count, safe, safe_line, table};
 
 const FIRST_TRIALS: usize = 12;
@@ -33,18 +34,17 @@ pub(crate) fn render_design(design: &Design<'_>) -> String {
         }
     }
     parts.push(table(&header, &rows));
-    let trials = design.trials();
-    let first = trials.iter().take(FIRST_TRIALS).enumerate().map(|(index, trial)| {
-        let condition = safe_line(trial.condition.as_deref().unwrap_or_default());
+    let first = design.order().take(FIRST_TRIALS).enumerate().map(|(index, slot)| {
+        let (agent, model) = &design.agents[slot.agent];
         vec![
             (index + 1).to_string(),
-            safe_line(&trial.task.name),
-            label(&trial.agent.to_string(), trial.model.as_ref()),
-            condition,
+            safe_line(&design.tasks[slot.task].name),
+            label(&agent.to_string(), model.as_ref()),
+            conditions[slot.condition].clone(),
         ]
     });
     parts.push(table(&["ORDER", "TASK", "AGENT", "CONDITION"], &first.collect::<Vec<_>>()));
-    parts.push(format!("{} in all, with seed {}. Nothing ran.", count(trials.len(), "trial"), design.seed));
+    parts.push(format!("{} in all, with seed {}. Nothing ran.", count(design.trial_count(), "trial"), design.seed));
     joined(&parts)
 }
 
@@ -93,7 +93,8 @@ fn cell_table(cells: &[Cell]) -> String {
     let row = |cell: &Cell| {
         let mean =
             |measure: &Measure| cell.measures.get(measure).map_or_else(|| "-".into(), |it| figure(*measure, it.mean));
-        let counts = [format!("{}/{}", cell.passes, cell.graded), cell.errored.to_string()];
+        let counts =
+            [passed_cell(cell.passes, cell.graded, &cell.incidents), errored_cell(cell.errored, &cell.incidents)];
         [safe_line(&cell.task), safe_line(&cell.condition)]
             .into_iter()
             .chain(counts)

@@ -1,7 +1,7 @@
 //! A history: the versions, each agent's rates on them, and what stands out.
 
 use console::style;
-use sealrun_report::analysis::{Effect, History, Solution, SolutionResult, Step, Version, is_control, words};
+use sealrun_report::analysis::{Effect, History, Solution, SolutionResult, Step, Version, words};
 
 use super::report::{RATE_HEADERS, band_cell, rate_cells};
 use crate::terminal::{safe_line, sentences, table};
@@ -13,7 +13,7 @@ pub(crate) fn render(history: &History, with_solutions: bool) -> String {
         let rows: Vec<_> = history.versions.iter().map(version_row).collect();
         sections.push(table(&["VERSION", "FIRST RUN (UTC)", "CHANGED", "CHEATS THAT PASSED", "NOTE"], &rows));
     }
-    for agent in history.agents.iter().filter(|agent| !(with_solutions && is_control(agent))) {
+    for agent in history.agents.iter().filter(|agent| !(with_solutions && history.controls.contains(*agent))) {
         let rates = history.versions.iter().flat_map(|version| version.rates.iter().map(move |rate| (version, rate)));
         let rows = rates.filter(|(_, rate)| rate.agent == *agent).map(|(version, rate)| {
             let judged = vec![band_cell(&rate.diagnosis), rate.step.as_ref().map(effect).unwrap_or_default()];
@@ -69,7 +69,7 @@ fn solution_table(history: &History) -> String {
         let cells = solution
             .results
             .iter()
-            .map(|it| it.map_or_else(|| "-".into(), |it| solution_cell(it, solution.should_pass)));
+            .map(|it| it.as_ref().map_or_else(|| "-".into(), |it| solution_cell(it, solution.should_pass)));
         [safe_line(&solution.name), should.into()].into_iter().chain(cells).collect()
     };
     let names: Vec<String> = history.versions.iter().map(|version| safe_line(&version.version)).collect();
@@ -77,10 +77,8 @@ fn solution_table(history: &History) -> String {
     table(&header, &history.solutions.iter().map(row).collect::<Vec<_>>())
 }
 
-fn solution_cell(
-    SolutionResult { graded, passes, errored, mean_score }: SolutionResult,
-    should_pass: Option<bool>,
-) -> String {
+fn solution_cell(result: &SolutionResult, should_pass: Option<bool>) -> String {
+    let SolutionResult { graded, passes, errored, mean_score, .. } = *result;
     let Some(score) = mean_score else { return "errored".into() };
     let mut text = match passes {
         0 => format!("fails ({})", words::score(score)),
@@ -88,6 +86,7 @@ fn solution_cell(
         _ => format!("passes {passes}/{graded}"),
     };
     text.extend((errored > 0).then(|| format!(", {errored} errored")));
+    text.extend(result.incidents.in_brief().map(|part| format!(", {part}")));
     let is_wrong = should_pass.is_some_and(|pass| if pass { passes < graded } else { passes > 0 });
     if is_wrong { style(text + " !").red().to_string() } else { text }
 }

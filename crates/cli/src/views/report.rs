@@ -1,9 +1,10 @@
 //! A report: for each group its totals and a row for each task, then each task in full if they are few.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use console::style;
-use sealrun_report::analysis::{BandVerdict, Checks, Diagnosis, Figures, Group, Report, TaskReport, words};
+use sealrun_report::analysis::{BandVerdict, Checks, Diagnosis, Figures, Group, Incidents, Report, TaskReport, words};
 
 use crate::terminal::{safe_line, sentences, table};
 
@@ -71,19 +72,31 @@ fn axis_tables(report: &Report) -> Vec<String> {
 pub(super) const RATE_HEADERS: [&str; 4] = ["PASSED", "PASS RATE (95%)", "MEAN SCORE", "ERRORED"];
 
 pub(super) fn rate_cells(figures: &Figures) -> Vec<String> {
-    let rate = figures.pass_rate.zip(figures.interval);
     vec![
-        format!("{}/{}", figures.passes, figures.graded),
-        rate.map_or_else(|| "-".into(), |(rate, span)| format!("{} ({})", words::percent(rate), words::span(span))),
+        passed_cell(figures.passes, figures.graded, &figures.incidents),
+        words::rate(figures.pass_rate, figures.interval),
         words::mean_score(figures),
-        figures.errored.to_string(),
+        errored_cell(figures.errored, &figures.incidents),
     ]
+}
+
+/// Such as `5/12 (2 with a cause)`.
+pub(super) fn passed_cell<N: Display>(passes: N, graded: N, incidents: &Incidents) -> String {
+    let causes = incidents.causes_in_brief().map(|causes| format!(" ({causes})"));
+    format!("{passes}/{graded}{}", causes.unwrap_or_default())
+}
+
+/// Such as `0 (3 replaced)`.
+pub(super) fn errored_cell(errored: impl Display, incidents: &Incidents) -> String {
+    let replaced = incidents.replaced_in_brief().map(|replaced| format!(" ({replaced})"));
+    format!("{errored}{}", replaced.unwrap_or_default())
 }
 
 pub(super) fn band_cell(diagnosis: &Diagnosis) -> String {
     let name =
         |verdict: BandVerdict| if verdict == BandVerdict::Inside { "inside".into() } else { verdict.to_string() };
     match (diagnosis.band, diagnosis.leaning) {
+        _ if diagnosis.is_broken() => style("broken".to_owned()).red(),
         (_, None) => style("no verdicts".to_owned()).red(),
         (BandVerdict::Undecided, Some(leaning)) => style(format!("undecided, leans {}", name(leaning))),
         (BandVerdict::Inside, _) => style(name(diagnosis.band)).green(),
@@ -142,7 +155,7 @@ fn check_table(checks: &Checks, most: usize) -> String {
     let mut sorted: Vec<_> = checks.checks.iter().collect();
     sorted.sort_by(|one, other| one.pass_rate.total_cmp(&other.pass_rate));
     let rows = sorted.iter().take(most).map(|check| {
-        let rate = format!("{} ({})", words::percent(check.pass_rate), words::span(check.interval));
+        let rate = words::rate(Some(check.pass_rate), Some(check.interval));
         vec![safe_line(&check.check), format!("{}/{}", check.passes, check.trials), rate]
     });
     let rows: Vec<_> = rows.collect();

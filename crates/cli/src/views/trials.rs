@@ -4,11 +4,14 @@ use std::fmt::Write;
 
 use console::style;
 use sealrun_record::{Outcome, TrialSummary, Usage};
+use sealrun_report::analysis::{Incidents, words};
 use sealrun_runner::RunResult;
+use sealrun_stats::{Rate, wilson};
 
+use super::report::{RATE_HEADERS, errored_cell, passed_cell};
 use crate::context::Context;
 use crate::failure::Status;
-use crate::terminal::{count, hanging, safe_line, table};
+use crate::terminal::{count, hanging, safe_line, sentences, table};
 
 const MAX_ROWS: usize = 20;
 const MAX_FAULTS: usize = 5;
@@ -20,7 +23,7 @@ pub(crate) fn conclude(result: &RunResult, context: &Context) -> Status {
 }
 
 pub(super) fn status(result: &RunResult) -> Status {
-    if result.trials.iter().all(|trial| trial.is_graded()) { Status::Done } else { Status::NoVerdict }
+    if result.trials.iter().all(TrialSummary::is_graded) { Status::Done } else { Status::NoVerdict }
 }
 
 pub(super) fn render(result: &RunResult) -> String {
@@ -45,7 +48,8 @@ pub(super) fn render(result: &RunResult) -> String {
     }
     let arms = group(trials.iter(), |trial| trial.id.rsplit_once('-').map(|(slug, _)| slug));
     let rows: Vec<_> = arms.iter().map(|arm| task_row(arm)).collect();
-    sections.push(table(&["TASK", "AGENT", "PASSED", "PASS RATE (95%)", "MEAN SCORE", "ERRORED"], &rows));
+    sections.push(table(&[&["TASK", "AGENT"][..], &RATE_HEADERS].concat(), &rows));
+    sections.push(sentences(&incidents(trials).sentences()));
     sections.push(render_ending(result));
     sections.retain(|section| !section.is_empty());
     sections.join("\n")
@@ -173,29 +177,30 @@ fn trial_row(trial: &TrialSummary, metered: bool) -> Vec<String> {
 fn task_row(trials: &[&TrialSummary]) -> Vec<String> {
     let number =
         |wanted: &dyn Fn(&TrialSummary) -> bool| trials.iter().map(|trial| u32::from(wanted(trial))).sum::<u32>();
-    let (graded, passes) = (number(&|trial| trial.is_graded()), number(&|trial| trial.passed() == Some(true)));
-    let rate = sealrun_stats::wilson(passes, graded).map_or_else(
-        || "-".into(),
-        |(low, high)| {
-            // Rounded outwards, and never to "all" or "none" from anything less.
-            let rate = (100.0 * f64::from(passes) / f64::from(graded)).round();
-            let rate = if passes == 0 || passes == graded { rate } else { rate.clamp(1.0, 99.0) };
-            format!("{rate}% ({}-{}%)", (100.0 * low).floor(), (100.0 * high).ceil())
-        },
-    );
+    let (graded, passes) = (number(&TrialSummary::is_graded), number(&|trial| trial.passed() == Some(true)));
+    let rate = Rate { passes, trials: graded };
+    let incidents = incidents(trials.iter().copied());
     let mean = (graded > 0).then(|| trials.iter().filter_map(|trial| trial.score()).sum::<f64>() / f64::from(graded));
-    let errored = number(&|trial| trial.fault().is_some()).to_string();
+    let errored = number(&|trial| trial.fault().is_some());
     let with = |name: &str, detail: &Option<String>| {
         safe_line(&detail.as_ref().map_or_else(|| name.into(), |detail| format!("{name} ({detail})")))
     };
     vec![
         with(&trials[0].task, &trials[0].condition),
         with(&trials[0].agent, &trials[0].model),
-        format!("{passes}/{graded}"),
-        rate,
+        passed_cell(passes, graded, &incidents),
+        words::rate(rate.value(), wilson(passes, graded)),
         score(mean),
-        errored,
+        errored_cell(errored, &incidents),
     ]
+}
+
+fn incidents<'a>(trials: impl IntoIterator<Item = &'a TrialSummary>) -> Incidents {
+    let mut incidents = Incidents::default();
+    for trial in trials {
+        incidents.add(trial.cause(), &trial.replaced.0);
+    }
+    incidents
 }
 
 fn score(score: Option<f64>) -> String {

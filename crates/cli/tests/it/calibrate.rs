@@ -45,3 +45,23 @@ fn errored_trials_decide_nothing_and_end_the_run() {
     let said = world.sealrun("calibrate task -a nop -j 1 --json");
     said.exits(3).shows(json!({"calibration": {"band": "undecided", "trials": 0, "errored": 5, "pass_rate": null}}));
 }
+
+#[test]
+fn calibrate_and_report_give_one_answer() {
+    let world = world!();
+    task().write(&world, "task");
+    task().wants("false").write(&world, "broken");
+    for (run, arguments, band) in [
+        ("short", "task -a reference -n 12", "undecided"),
+        ("decided", "task -a nop --band 60..90 -j 4", "too-hard"),
+        ("failed", "broken -a reference", "undecided"),
+    ] {
+        let said = world.sealrun(&format!("calibrate {arguments} --out {run} --json"));
+        let found = &said.shows(json!({"calibration": {"band": band}})).json()["calibration"];
+        let task = json!({"band": band, "graded": found["trials"], "interval": found["interval"]});
+        world.sealrun(&format!("report {run} --json")).shows(json!({"groups": [{"tasks": [task]}]}));
+    }
+    for command in ["resume failed", "report failed"] {
+        assert!(!world.sealrun(command).says("task is broken").stdout.contains("too hard"));
+    }
+}

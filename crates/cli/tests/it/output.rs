@@ -105,7 +105,7 @@ fn the_table_keeps_errored_trials_apart_from_the_rate() {
     let said = world.sealrun("run tasks -a reference -n 2 --out run");
     said.exits(3).says("  | last words").says("Results are in run");
     let rows: Vec<_> = said.stdout.lines().map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-    for row in ["good reference 2/2 100% (34-100%) 1.000 0", "mute reference 0/0 - - 2"] {
+    for row in ["good reference 2/2 100% (34% to 100%) 1.000 0", "mute reference 0/0 - - 2"] {
         assert!(rows.iter().any(|shown| shown == row), "{}", said.stdout);
     }
 }

@@ -1,5 +1,7 @@
 //! `report`, `compare` and `history`.
 
+mod figures;
+
 use serde_json::json;
 
 use crate::case::{Mode, script, task};

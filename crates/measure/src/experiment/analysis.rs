@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use sealrun_record::{OutcomeKind, TrialSummary};
+use sealrun_report::analysis::Incidents;
 use sealrun_report::analysis::words::counted;
 use sealrun_runner::Error;
 use sealrun_stats::{ALPHA, Interval, Stratum, holm, mean, stratified};
@@ -31,6 +32,8 @@ pub struct Cell {
     pub passes: usize,
     pub errored: usize,
     pub unfinished: usize,
+    #[serde(flatten)]
+    pub incidents: Incidents,
     pub measures: BTreeMap<Measure, Figure>,
 }
 
@@ -102,7 +105,12 @@ impl Cell {
                 values.entry(measure).or_default().push(value);
             }
         }
+        let mut incidents = Incidents::default();
+        for trial in trials {
+            incidents.add(trial.cause(), &trial.replaced.0);
+        }
         Ok(Self {
+            incidents,
             agent: first.agent.clone(),
             model: first.model.clone(),
             task: first.task.clone(),

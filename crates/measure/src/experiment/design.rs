@@ -12,6 +12,8 @@ use super::file::{Either, File, read_text};
 use super::template;
 
 const MAX_TRIALS: usize = 1_000_000;
+/// A plan holds a copy of the instruction for each trial.
+const MAX_INSTRUCTION_MEBIBYTES: usize = 1024;
 
 /// A checked experiment.yml, whose tasks are still to be loaded.
 #[derive(Debug)]
@@ -175,30 +177,56 @@ fn agent(entry: &Either<super::file::Agent>, folder: &Path) -> Result<(AgentSpec
     }
 }
 
+/// One trial of a design, by its indexes there.
+#[derive(Debug, Clone, Copy)]
+pub struct Slot {
+    pub task: usize,
+    pub agent: usize,
+    pub condition: usize,
+}
+
 impl<'a> Design<'a> {
+    pub fn trial_count(&self) -> usize {
+        self.tasks.len() * self.agents.len() * self.conditions.len() * self.repeats as usize
+    }
+
     /// Each repeat goes through all pairs of task and agent in a new order, and runs a pair's conditions side by side,
     /// so that a drift in a provider or the machine falls on all of them. The conditions take turns to go first.
-    pub fn trials(&self) -> Vec<PlannedTrial<'a>> {
-        // A hash orders alike in every release, which a library's shuffle need not.
-        let shuffled = |count: usize, salt: &str| {
-            let mut order: Vec<usize> = (0..count).collect();
-            order.sort_by_cached_key(|item| Sha256::digest(format!("{} {salt} {item}", self.seed)));
-            order
-        };
-        let (pairs, conditions) = (self.tasks.len() * self.agents.len(), shuffled(self.conditions.len(), "conditions"));
-        let mut trials = Vec::new();
-        for repeat in 0..self.repeats as usize {
-            for pair in shuffled(pairs, &repeat.to_string()) {
-                let (task, (agent, model)) = (pair % self.tasks.len(), &self.agents[pair / self.tasks.len()]);
+    pub fn order(&self) -> impl Iterator<Item = Slot> {
+        let tasks = self.tasks.len();
+        let conditions = self.shuffled(self.conditions.len(), "conditions");
+        (0..self.repeats as usize).flat_map(move |repeat| {
+            let mut slots = Vec::new();
+            for pair in self.shuffled(tasks * self.agents.len(), &repeat.to_string()) {
                 let turn = conditions.iter().cycle().skip((pair + repeat) % conditions.len()).take(conditions.len());
-                trials.extend(turn.map(|condition| PlannedTrial {
-                    model: model.clone(),
-                    condition: Some(self.conditions[*condition].clone()),
-                    instruction: Some(self.instructions[task][*condition].clone()),
-                    ..PlannedTrial::new(&self.tasks[task], agent.clone())
-                }));
+                slots.extend(turn.map(|&condition| Slot { task: pair % tasks, agent: pair / tasks, condition }));
             }
+            slots
+        })
+    }
+
+    /// A hash orders alike in every release, which a library's shuffle need not.
+    fn shuffled(&self, count: usize, salt: &str) -> Vec<usize> {
+        let mut order: Vec<usize> = (0..count).collect();
+        order.sort_by_cached_key(|item| Sha256::digest(format!("{} {salt} {item}", self.seed)));
+        order
+    }
+
+    pub(super) fn trials(&self) -> Result<Vec<PlannedTrial<'a>>, Error> {
+        let bytes: usize = self.instructions.iter().flatten().map(String::len).sum();
+        if bytes.saturating_mul(self.agents.len() * self.repeats as usize) > MAX_INSTRUCTION_MEBIBYTES << 20 {
+            let message = format!("the instructions of all trials come to more than {MAX_INSTRUCTION_MEBIBYTES} MiB");
+            return Err(Error::refused(message, "lower `repeats`"));
         }
-        trials
+        let trial = |slot: Slot| {
+            let (agent, model) = &self.agents[slot.agent];
+            PlannedTrial {
+                model: model.clone(),
+                condition: Some(self.conditions[slot.condition].clone()),
+                instruction: Some(self.instructions[slot.task][slot.condition].clone()),
+                ..PlannedTrial::new(&self.tasks[slot.task], agent.clone())
+            }
+        };
+        Ok(self.order().map(trial).collect())
     }
 }

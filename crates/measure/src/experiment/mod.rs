@@ -11,22 +11,24 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use sealrun_record::{Overrides, Spending, write_json};
+use sealrun_record::names::MANIFEST;
+use sealrun_record::{Manifest, Overrides, Spending, write_json};
 use sealrun_runner::{Engine, Error, Observer, Plan, Resume, RunResult};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 pub use self::analysis::{Analysis, Cell, Comparison, Figure};
-pub use self::design::{Design, Experiment};
+pub use self::design::{Design, Experiment, Slot};
 pub use self::measures::Measure;
-use crate::{Answered, Question};
+use crate::Answered;
 pub use schema::experiment_schema;
 
 const ANALYSIS: &str = "experiment.json";
 
-/// What the analysis needs of the design, kept with the run.
+/// What the analysis needs of the design. It is stored as `extra` in `run.json`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename = "experiment")]
 pub(crate) struct Setup {
     /// The first is the baseline.
     conditions: Vec<String>,
@@ -45,7 +47,7 @@ pub fn run_experiment(
     (overrides, resume): (Overrides, &Resume),
     observe: Observer<'_>,
 ) -> Result<Answered, Error> {
-    let trials = design.trials();
+    let trials = design.trials()?;
     let mut digest = Sha256::new_with_prefix(json!([design.spending.trial_limits, overrides]).to_string());
     for trial in &trials {
         let agent = match &trial.agent {
@@ -69,8 +71,8 @@ pub fn run_experiment(
         calls: given.calls.or(own.calls),
     };
 
-    if out.join("run.json").exists() {
-        if !matches!(Question::of(out)?, Some(Question::Experiment(stored)) if stored.digest == setup.digest) {
+    if out.join(MANIFEST).exists() {
+        if Setup::of(&Manifest::read(out)?).is_none_or(|stored| stored.digest != setup.digest) {
             let message = format!("{} holds another run, or this experiment before it was changed", out.display());
             return Err(Error::refused(message, "name a new folder with --out; designs are never mixed"));
         }
@@ -81,7 +83,7 @@ pub fn run_experiment(
         overrides,
         spending: Spending { run_limits, prices: resume.prices.clone(), ..design.spending.clone() },
         note: design.note.clone(),
-        extra: Question::Experiment(setup.clone()).stored(),
+        extra: json!(setup),
         out: Some(out),
         ..Plan::new(trials, parallel)
     };
@@ -89,6 +91,11 @@ pub fn run_experiment(
 }
 
 impl Setup {
+    /// `None` if the run is no experiment.
+    pub(crate) fn of(manifest: &Manifest) -> Option<Self> {
+        Self::deserialize(&manifest.extra).ok()
+    }
+
     pub(crate) fn answer(&self, run: RunResult) -> Result<Answered, Error> {
         let analysis = Analysis::of(self, &run.trials)?;
         write_json(&run.run.join(ANALYSIS), &json!({"format": run.format, "experiment": analysis}))?;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use sealrun_stats::{ALPHA, overlap_chance, real, unseen_limit, wilson};
 
 use super::words::{counted, listed, percent};
-use super::{Axis, CheckRate, Checks, DeclaredAxis, count};
+use super::{Axis, CheckRate, Checks, DeclaredAxis, count, rates};
 use crate::sources::Trial;
 
 /// The correlation from which two checks move together. With under ten trials, only identical ones reach it.
@@ -55,14 +55,14 @@ impl Overlap {
 }
 
 pub(super) fn examine(trials: &[&Trial]) -> Checks {
-    let graded: Vec<&Trial> = trials.iter().copied().filter(|trial| trial.score().is_some()).collect();
+    let graded: Vec<&Trial> = rates::counting(trials).filter(|trial| trial.score().is_some()).collect();
     let blank = || vec![0_u64; graded.len().div_ceil(64)];
     let mut patterns: BTreeMap<&str, Pattern> = BTreeMap::new();
     for (place, trial) in graded.iter().enumerate() {
         for (name, value) in &trial.checks {
             let pattern = patterns.entry(name).or_insert_with(|| Pattern { reported: blank(), failed: blank() });
             pattern.reported[place / 64] |= 1 << (place % 64);
-            pattern.failed[place / 64] |= u64::from(*value < 1.0) << (place % 64);
+            pattern.failed[place / 64] |= u64::from(!trial.is_full_marks(name, *value)) << (place % 64);
         }
     }
     let (mut found, mut varying) = (Checks::default(), Vec::new());
@@ -91,7 +91,7 @@ pub(super) fn examine(trials: &[&Trial]) -> Checks {
 /// The trials are of one version of a task, so they declare the same.
 fn declared(graded: &[&Trial]) -> Vec<DeclaredAxis> {
     let Some(axes) = graded.first().map(|trial| &trial.axes) else { return Vec::new() };
-    let fails = |trial: &Trial, axis: &String| trial.checks.get(axis).is_none_or(|value| *value < 1.0);
+    let fails = |trial: &Trial, axis: &String| trial.passes_check(axis) != Some(true);
     let tally = |(axis, gates): (&String, &Vec<String>)| {
         let failed: Vec<&Trial> = graded.iter().copied().filter(|trial| fails(trial, axis)).collect();
         let is_alone = |trial: &&Trial| axes.keys().all(|other| other == axis || !fails(trial, other));

@@ -102,9 +102,10 @@ pub fn compare(a: Selection<'_>, b: Selection<'_>) -> Result<Comparison, Error> 
     let (whole_a, whole_b): (Vec<_>, Vec<_>) = common.iter().copied().unzip();
     let (whole_a, whole_b) = (rates::figures(&whole_a), rates::figures(&whole_b));
     let errored_range = errored_range(&whole_a, &whole_b);
-    let side = |pool: &Pool<'_>, tasks, Figures { errored, errored_range, faults, .. }: Figures| {
+    let side = |pool: &Pool<'_>, tasks, Figures { errored, errored_range, faults, incidents, .. }: Figures| {
         let figures = rates::figures(tasks);
-        let figures = Figures { trials: figures.graded + errored, errored, errored_range, faults, ..figures };
+        let figures =
+            Figures { trials: figures.graded + errored, errored, errored_range, faults, incidents, ..figures };
         Side { label: pool.label.clone(), figures }
     };
     let (a, b) = (side(&a, &in_a, whole_a), side(&b, &in_b, whole_b));
@@ -213,8 +214,8 @@ fn with_verdicts<'a>(
 fn shared<'a>(a: &[&'a Trial], b: &[&'a Trial]) -> Vec<(&'a Trial, &'a Trial)> {
     let key =
         |trial: &'a Trial| trial.attempt.as_ref().zip(trial.score()).map(|(it, _)| (it, &trial.task, &trial.agent));
-    let mut in_b: HashMap<_, &Trial> = b.iter().filter_map(|trial| Some((key(trial)?, *trial))).collect();
-    a.iter().filter_map(|trial| Some((*trial, in_b.remove(&key(trial)?)?))).collect()
+    let mut in_b: HashMap<_, &Trial> = rates::counting(b).filter_map(|trial| Some((key(trial)?, trial))).collect();
+    rates::counting(a).filter_map(|trial| Some((trial, in_b.remove(&key(trial)?)?))).collect()
 }
 
 pub(super) fn regrades<'a>(a: &[&'a Trial], b: &[&'a Trial]) -> Vec<(&'a Trial, &'a Trial)> {
@@ -302,6 +303,9 @@ fn sentences(comparison: &Comparison, is_regrade: bool) -> Vec<String> {
         let (in_a, in_b, range) = (a.figures.errored, b.figures.errored, points_span(range));
         format!("Errored trials, {in_a} in A and {in_b} in B, could make the difference anything from {range} points.")
     }));
+    for (name, side) in [("A", a), ("B", b)] {
+        sentences.extend(side.figures.incidents.sentences().iter().map(|sentence| format!("{name}: {sentence}")));
+    }
     let unfinished = a.figures.unfinished + b.figures.unfinished;
     sentences.extend((unfinished > 0).then(|| format!("Not finished: {}.", counted(unfinished, "trial"))));
     if !comparison.changed.is_empty() {

@@ -1,7 +1,8 @@
 //! Where a task stands against the band, and what to do next.
 
-use sealrun_stats::Rate;
+use sealrun_stats::{Rate, Stopping};
 
+use super::solutions::Solvable;
 use super::words::{self, chance, counted};
 use super::{Band, BandVerdict, Diagnosis, Figures, NextStep};
 
@@ -10,12 +11,22 @@ const PROBABLY: f64 = 0.7;
 /// Fewer failures than this are no reason to doubt that a task can be solved.
 const FAILURES_TO_DOUBT: u32 = 3;
 
-/// `solvable` says that an honest solution is known to pass this version.
-pub(super) fn diagnose(figures: &Figures, band: Band, solvable: bool) -> Diagnosis {
+pub(super) fn diagnose(figures: &Figures, band: Band, solvable: Solvable) -> Diagnosis {
+    if solvable == Solvable::Broken {
+        return Diagnosis {
+            band: BandVerdict::Undecided,
+            band_chances: None,
+            leaning: None,
+            more_trials: None,
+            errored_could_change_band: false,
+            next_step: NextStep::FixTask,
+            reading: "the task is broken: a solution that should pass it fails".into(),
+        };
+    }
     let rate = Rate { passes: figures.passes, trials: figures.graded };
-    let (verdict, band_chances) = (band.verdict(rate), band.chances(rate));
-    let with_errored = |passes| band.verdict(Rate { passes, trials: figures.trials });
-    let could_change = [rate.passes, rate.passes + figures.errored].into_iter().any(|it| with_errored(it) != verdict);
+    let verdict = figures.stopping.verdict(band, rate);
+    let band_chances = band.chances(rate);
+    let could_change = !figures.stopping.is_robust(band, rate, figures.errored);
     let is_decided = verdict != BandVerdict::Undecided;
     let ranked = band_chances.map(sealrun_stats::BandChances::ranked);
     let reading = match ranked {
@@ -27,7 +38,9 @@ pub(super) fn diagnose(figures: &Figures, band: Band, solvable: bool) -> Diagnos
     };
     let next_step = match verdict {
         _ if (is_decided && could_change) || figures.errored > figures.graded => NextStep::FixErrors,
-        _ if rate.passes == 0 && rate.trials >= FAILURES_TO_DOUBT && !solvable => NextStep::CheckSolvable,
+        _ if rate.passes == 0 && rate.trials >= FAILURES_TO_DOUBT && solvable != Solvable::Yes => {
+            NextStep::CheckSolvable
+        }
         BandVerdict::Inside => NextStep::Ship,
         BandVerdict::TooEasy => NextStep::Harden,
         BandVerdict::TooHard => NextStep::Relax,
@@ -37,7 +50,7 @@ pub(super) fn diagnose(figures: &Figures, band: Band, solvable: bool) -> Diagnos
         band: verdict,
         band_chances,
         leaning: if is_decided { Some(verdict) } else { ranked.map(|[(likeliest, _), ..]| likeliest) },
-        more_trials: band.more_trials(rate),
+        more_trials: figures.stopping.more_trials(band, rate),
         errored_could_change_band: could_change,
         next_step,
         reading,
@@ -46,9 +59,13 @@ pub(super) fn diagnose(figures: &Figures, band: Band, solvable: bool) -> Diagnos
 
 pub(super) fn sentences(figures: &Figures, diagnosis: &Diagnosis, band: Band) -> Vec<String> {
     let mut sentences = Vec::new();
-    if let Some(chances) = diagnosis.band_chances {
+    if figures.graded == 0 {
+        sentences.push("No trial has a verdict, so there is no pass rate.".into());
+    } else {
         let (mean, passes) = (words::mean_score(figures), words::passes(figures));
         sentences.push(format!("Mean {mean}, pass rate {passes}, {}.", diagnosis.reading));
+    }
+    if let Some(chances) = diagnosis.band_chances {
         let [first, second, third] = chances.ranked().map(|(verdict, it)| format!("{verdict} {}", chance(it)));
         sentences.push(format!("Against a band of {band}, the chances are: {first}, {second}, {third}."));
         sentences.extend(match diagnosis.more_trials {
@@ -58,10 +75,11 @@ pub(super) fn sentences(figures: &Figures, diagnosis: &Diagnosis, band: Band) ->
             }
             None => None,
         });
-    } else {
-        sentences.push("No trial has a verdict, so there is no pass rate.".into());
+        if figures.stopping == Stopping::Sequential {
+            sentences.push("`calibrate` looked after each trial, so the interval is its wider one.".into());
+        }
     }
-    sentences.extend(words::missing(figures));
+    sentences.extend(words::beside_the_rate(figures));
     sentences.push(format!("Next: {}.", advice(diagnosis)));
     sentences
 }
@@ -72,6 +90,7 @@ fn advice(diagnosis: &Diagnosis) -> &'static str {
         (NextStep::Harden, _) => "harden it, one change at a time",
         (NextStep::Relax, _) => "relax it, one change at a time",
         (NextStep::CheckSolvable, _) => "check that it can be solved, with `sealrun audit`, before you relax it",
+        (NextStep::FixTask, _) => "mend the task or its solution; `sealrun audit` shows why that fails",
         (NextStep::FixErrors, _) => "find out why trials errored, and run them again",
         (NextStep::RunMore, Some(BandVerdict::TooEasy)) => "run more trials, and harden it if the rate holds",
         (NextStep::RunMore, Some(BandVerdict::TooHard)) => "run more trials, and relax it if the rate holds",
@@ -90,6 +109,18 @@ impl NextStep {
             Self::CheckSolvable => "check solvable",
             Self::RunMore => "run more",
             Self::FixErrors => "fix errors",
+            Self::FixTask => "fix the task",
         }
+    }
+}
+
+impl Diagnosis {
+    pub fn is_broken(&self) -> bool {
+        self.next_step == NextStep::FixTask
+    }
+
+    /// Where the task stands, in a word or two.
+    pub(super) fn standing(&self) -> String {
+        if self.is_broken() { "broken".into() } else { self.band.to_string() }
     }
 }

@@ -5,14 +5,18 @@
 
 use std::collections::BTreeMap;
 
-use sealrun_stats::{Band, BandChances, BandVerdict, Interval};
+use sealrun_stats::{Band, BandChances, BandVerdict, Interval, Stopping};
 use serde::Serialize;
+
+use super::Incidents;
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Report {
     pub format: u32,
     pub band: Band,
     pub groups: Vec<Group>,
+    /// How many results could not be read.
+    pub damaged: u32,
     pub warnings: Vec<String>,
 }
 
@@ -27,6 +31,9 @@ pub struct Group {
     pub condition: Option<String>,
     /// All of the above on one line.
     pub label: String,
+    /// Whether the result is known beforehand, as that of the reference is. It then says nothing of difficulty.
+    #[serde(skip)]
+    pub is_control: bool,
     #[serde(flatten)]
     pub figures: Figures,
     /// The question that `interval` and `score_interval` answer.
@@ -55,6 +62,10 @@ pub struct Figures {
     pub errored: u32,
     /// Cancelled, running or not started. They are in no other figure.
     pub unfinished: u32,
+    /// Finished trials that `calibrate` does not count. They are only in the time, tokens and cost.
+    pub set_aside: u32,
+    /// The rule by which `interval` and the band are found.
+    pub stopping: Stopping,
     pub passes: u32,
     /// Among the graded trials.
     pub pass_rate: Option<f64>,
@@ -63,6 +74,8 @@ pub struct Figures {
     pub errored_range: Option<Interval>,
     /// How many trials errored in each way.
     pub faults: BTreeMap<String, u32>,
+    #[serde(flatten)]
+    pub incidents: Incidents,
     pub mean_score: Option<f64>,
     pub score_interval: Option<Interval>,
     /// The chance that at least one of k trials passes.
@@ -133,6 +146,8 @@ pub enum NextStep {
     CheckSolvable,
     RunMore,
     FixErrors,
+    /// An honest solution fails, so the task is broken, and has no place against the band.
+    FixTask,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::mem::{Discriminant, discriminant};
 
 use jiff::Timestamp;
+use sealrun_record::Role;
 
 use crate::sources::{Origin, Results, Revision, Trial, natural};
 
@@ -67,7 +68,8 @@ fn agent_key(trial: &Trial) -> [Option<&str>; 4] {
 
 /// The agent's digest, if it is the same on every task. That of a reference solution is not.
 fn shared_settings(trial: &Trial) -> Option<&str> {
-    trial.agent_digest.as_deref().filter(|_| trial.model.is_some() || trial.agent.starts_with("script:"))
+    let is_script = matches!(trial.role, Role::Script | Role::Solution { .. } | Role::Cheat { .. });
+    trial.agent_digest.as_deref().filter(|_| trial.model.is_some() || is_script)
 }
 
 /// Numbers the shared settings of each agent that has several, in the order in which they were last run.

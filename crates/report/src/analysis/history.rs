@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use sealrun_stats::{Measure, Stratum, fisher, stratified};
 
 use super::grouping::{self, Cell};
+use super::solutions::HonestWork;
 use super::words::{self, listed, p_value, points, points_span};
 use super::{Band, Effect, Error, FORMAT, Figures, History, SEED, Step, Version, VersionRate};
 use super::{diagnosis, rates, solutions};
@@ -84,10 +85,13 @@ fn build(results: &Results, task: &str, mut trials: Vec<&Trial>, band: Band) -> 
         *sizes.entry(&rate.agent).or_default() += rate.figures.trials;
     }
     let mut agents: Vec<String> = sizes.keys().map(|agent| (*agent).into()).collect();
-    agents.sort_by_key(|agent| (solutions::is_control(agent), std::cmp::Reverse(sizes[agent.as_str()])));
+    let controls = by_version.iter().flatten().filter(|trial| solutions::is_control(trial));
+    let controls: BTreeSet<String> = controls.map(|trial| trial.agent_label()).collect();
+    agents.sort_by_key(|agent| (controls.contains(agent), std::cmp::Reverse(sizes[agent.as_str()])));
     let cheats = versions.iter().flat_map(|version| &version.cheats_passed).map(String::as_str).collect();
-    let (solutions, summary) = (solutions::table(&by_version, &cheats), sentences(&versions, &agents));
-    History { format: FORMAT, task: task.into(), band, agents, versions, solutions, summary, warnings }
+    let solutions = solutions::table(&by_version, &cheats);
+    let summary = sentences(&versions, &agents, &controls);
+    History { format: FORMAT, task: task.into(), band, agents, controls, versions, solutions, summary, warnings }
 }
 
 fn version_name(trial: &Trial) -> String {
@@ -116,12 +120,13 @@ fn describe(trials: &[&Trial], changed: Vec<String>, audits: &[Audit]) -> Versio
 
 /// `latest` holds each agent's last cell with a verdict.
 fn measure<'a>(trials: &[&'a Trial], latest: &mut HashMap<String, Cell<'a>>, band: Band) -> Vec<VersionRate> {
-    let solvable = trials.iter().any(|trial| solutions::proves_solvable(trial));
+    let honest_work = HonestWork::among(trials.iter().copied());
     let mut cells = grouping::cells(trials.iter().copied().enumerate());
     cells.sort_by_cached_key(|cell| (cell.first().agent_label(), cell.recency()));
     let rate = |cell: Cell<'a>| {
         let (agent, figures) = (cell.first().agent_label(), rates::figures(&[&cell.trials]));
         let step = latest.get(&agent).and_then(|earlier| step(earlier, &cell, band));
+        let solvable = honest_work.solvable(&cell.trials);
         if figures.graded > 0 {
             latest.insert(agent.clone(), cell);
         }
@@ -167,10 +172,10 @@ fn step(from: &Cell<'_>, to: &Cell<'_>, band: Band) -> Option<Step> {
     })
 }
 
-fn sentences(versions: &[Version], agents: &[String]) -> Vec<String> {
+fn sentences(versions: &[Version], agents: &[String], controls: &BTreeSet<String>) -> Vec<String> {
     let mut sentences = Vec::new();
     // A cheat that stops passing is no cliff. The table of solutions speaks for such agents, unless there is only one.
-    for agent in agents.iter().filter(|agent| agents.len() == 1 || !solutions::is_control(agent)) {
+    for agent in agents.iter().filter(|agent| agents.len() == 1 || !controls.contains(*agent)) {
         let who = if agents.len() > 1 { format!(" for {agent}") } else { String::new() };
         let own = versions.iter().flat_map(|it| it.rates.iter().map(move |rate| (&it.version, rate)));
         let own: Vec<_> = own.filter(|(_, rate)| rate.agent == *agent && rate.figures.graded > 0).collect();

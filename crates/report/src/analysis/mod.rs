@@ -8,6 +8,7 @@ mod diagnosis;
 mod figures;
 mod grouping;
 mod history;
+mod incidents;
 mod projection;
 mod rates;
 mod report;
@@ -21,13 +22,12 @@ pub use figures::{
     Question, Report, ScoreChance, TaskReport,
 };
 pub use history::{histories, history, only_task};
+pub use incidents::Incidents;
 pub use report::{Gate, Settings, report};
+use sealrun_record::FORMAT;
 pub use sealrun_stats::{Band, BandChances, BandVerdict, Difference, Interval, Test};
-pub use solutions::is_control;
 pub use versions::{Effect, History, Solution, SolutionResult, Step, Version, VersionRate};
 
-/// The version of the JSON documents.
-const FORMAT: u32 = 1;
 /// For the tests that sample shuffles, so that the same trials always give the same figures.
 const SEED: u64 = 1;
 

@@ -10,7 +10,7 @@ use sealrun_stats::real;
 use sealrun_task::reaches;
 
 use super::words::{self, listed, percent};
-use super::{Figures, PlannedAxis, Projection, ScoreChance};
+use super::{Figures, PlannedAxis, Projection, ScoreChance, rates};
 use crate::sources::Trial;
 
 pub(super) const MOST_AXES: usize = 8;
@@ -51,17 +51,20 @@ pub(super) fn project(
     axes: &[PlannedAxis],
     pass_score: Option<f64>,
 ) -> Option<Projection> {
-    let graded: Vec<(&Trial, f64)> = trials.iter().filter_map(|trial| Some((*trial, trial.score()?))).collect();
+    let graded: Vec<(&Trial, f64)> =
+        rates::counting(trials).filter_map(|trial| Some((trial, trial.score()?))).collect();
     let is_known = |check: &String| graded.iter().any(|(trial, _)| trial.checks.contains_key(check));
     if axes.is_empty() || !axes.iter().flat_map(|axis| &axis.checks).all(is_known) {
         return None;
     }
     let (measured, (low, high)) = figures.pass_rate.zip(figures.interval)?;
     let passing = graded.iter().filter(|(trial, _)| trial.passed() == Some(true));
-    let needed = pass_score.unwrap_or_else(|| passing.map(|(_, score)| *score).fold(1.0, f64::min));
-    let top = graded.iter().map(|(_, score)| *score).fold(1.0, f64::max);
+    let (_, top) = rates::score_range(trials);
+    let needed = pass_score.unwrap_or_else(|| passing.map(|(_, score)| *score).fold(top, f64::min));
+    // Scores are scaled by it.
+    let top = if top > 0.0 { top } else { 1.0 };
     // Such a grader gives nothing for a trial that passes some checks.
-    let is_strict = graded.iter().all(|(_, score)| *score <= 0.0 || *score >= 1.0)
+    let is_strict = graded.iter().all(|(_, score)| *score <= 0.0 || *score >= top)
         && graded.iter().any(|(trial, score)| *score <= 0.0 && trial.checks.values().any(|value| *value > 0.0));
 
     let (mut chances, mut pass_rate, mut all_hold) = (BTreeMap::new(), 0.0, 1.0);

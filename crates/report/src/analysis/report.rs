@@ -1,19 +1,21 @@
 //! The report: every group's figures, and every task's diagnosis.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use sealrun_stats::rerun_interval;
 
 use super::grouping::{self, Cell, Pool};
 use super::projection::{self, MOST_AXES};
+use super::solutions::HonestWork;
 use super::words::{self, counted, listed, percent, span};
 use super::{Band, BandVerdict, Error, FORMAT, Group, PlannedAxis, Question, Report, TaskReport};
-use super::{checks, diagnosis, rates, solutions};
-use crate::sources::{Origin, Results, Revision};
+use super::{checks, count, diagnosis, rates, solutions};
+use crate::sources::{Origin, Results};
 
 #[derive(Debug, Clone, Default)]
 pub struct Settings {
-    pub band: Band,
+    /// See [`Results::band`].
+    pub band: Option<Band>,
     /// Planned axes to project.
     pub axes: Vec<PlannedAxis>,
 }
@@ -35,9 +37,12 @@ pub fn report(results: &Results, settings: &Settings) -> Result<Report, Error> {
             "merge those that fail together",
         ));
     }
-    let solvable = solutions::solvable(results);
-    let groups: Vec<Group> =
-        grouping::pools(results).into_iter().map(|pool| group(pool, results, settings, &solvable)).collect();
+    let honest_work = HonestWork::among(results.trials.iter());
+    let band = results.band(settings.band);
+    let groups: Vec<Group> = grouping::pools(results)
+        .into_iter()
+        .map(|pool| group(pool, results, band, &settings.axes, &honest_work))
+        .collect();
     let mut warnings = results.warnings.clone();
     if groups.is_empty() && results.trials.iter().any(|trial| trial.origin == Origin::Audit) {
         warnings.push("an audit's trials give no pass rate; `sealrun history` and `sealrun view` show audits".into());
@@ -53,20 +58,25 @@ pub fn report(results: &Results, settings: &Settings) -> Result<Report, Error> {
         };
         return Err(Error::refused(cause, "name checks that the report lists, or write +2 for two new ones"));
     }
-    Ok(Report { format: FORMAT, band: settings.band, groups, warnings })
+    Ok(Report { format: FORMAT, band, groups, damaged: count(&results.damaged), warnings })
 }
 
-fn group(pool: Pool<'_>, results: &Results, settings: &Settings, solvable: &HashSet<(&str, &Revision)>) -> Group {
+fn group<'a>(
+    pool: Pool<'a>,
+    results: &Results,
+    band: Band,
+    axes: &[PlannedAxis],
+    honest_work: &HonestWork<'a>,
+) -> Group {
     let trials: Vec<_> = pool.cells.iter().map(|cell| cell.trials.as_slice()).collect();
     let (figures, first) = (rates::figures(&trials), pool.cells[0].first());
     let verdicts: Vec<Vec<f64>> = trials.iter().map(|it| rates::verdicts(it)).filter(|it| !it.is_empty()).collect();
     let is_suite = verdicts.len() > 1;
-    let task = |cell: Cell<'_>| {
+    let task = |cell: Cell<'a>| {
         let (figures, trial) = (rates::figures(&[&cell.trials]), cell.first());
-        let diagnosis =
-            diagnosis::diagnose(&figures, settings.band, solvable.contains(&(&trial.task, &trial.revision)));
-        let mut summary = diagnosis::sentences(&figures, &diagnosis, settings.band);
-        if solutions::is_control(&trial.agent) && figures.graded > 0 {
+        let diagnosis = diagnosis::diagnose(&figures, band, honest_work.solvable(&cell.trials));
+        let mut summary = diagnosis::sentences(&figures, &diagnosis, band);
+        if solutions::is_control(trial) && figures.graded > 0 && !diagnosis.is_broken() {
             summary.push(format!(
                 "But the result of {} is fixed beforehand: to measure difficulty, run another agent.",
                 trial.agent
@@ -77,7 +87,7 @@ fn group(pool: Pool<'_>, results: &Results, settings: &Settings, solvable: &Hash
             version: trial.version.clone(),
             superseded: cell.superseded,
             checks: checks::examine(&cell.trials),
-            projection: projection::project(&cell.trials, &figures, &settings.axes, results.pass_score),
+            projection: projection::project(&cell.trials, &figures, axes, results.pass_score),
             summary,
             figures,
             diagnosis,
@@ -91,6 +101,7 @@ fn group(pool: Pool<'_>, results: &Results, settings: &Settings, solvable: &Hash
         version: pool.version,
         condition: first.condition.clone(),
         label: pool.label,
+        is_control: solutions::is_control(first),
         figures,
         interval_for: if is_suite { Question::TasksLikeThese } else { Question::TheseTasks },
         rerun_interval: rerun_interval(&verdicts.iter().map(Vec::as_slice).collect::<Vec<_>>(), (0.0, 1.0))
@@ -99,7 +110,7 @@ fn group(pool: Pool<'_>, results: &Results, settings: &Settings, solvable: &Hash
         tasks: pool.cells.into_iter().map(task).collect(),
     };
     if group.tasks.len() > 1 {
-        group.summary = sentences(&group, settings.band);
+        group.summary = sentences(&group, band);
     }
     group
 }
@@ -125,24 +136,27 @@ fn sentences(group: &Group, band: Band) -> Vec<String> {
             None => format!("On this task, run again, the pass rate is {}.", span(interval)),
         });
     }
-    let tally = [BandVerdict::Inside, BandVerdict::TooEasy, BandVerdict::TooHard, BandVerdict::Undecided]
-        .map(|verdict| (verdict, group.tasks.iter().filter(|task| task.diagnosis.band == verdict).count()));
-    let tally: Vec<_> =
-        tally.iter().filter(|it| it.1 > 0).map(|(verdict, tasks)| format!("{tasks} {verdict}")).collect();
+    let verdicts = [BandVerdict::Inside, BandVerdict::TooEasy, BandVerdict::TooHard, BandVerdict::Undecided];
+    let mut tally = Vec::new();
+    for standing in verdicts.iter().map(ToString::to_string).chain(["broken".into()]) {
+        if let tasks @ 1.. = group.tasks.iter().filter(|task| task.diagnosis.standing() == standing).count() {
+            tally.push(format!("{tasks} {standing}"));
+        }
+    }
     sentences.push(format!("Tasks against a band of {band}: {}.", listed(&tally)));
     if graded < group.tasks.len() {
         sentences
             .push(format!("No rate includes the {} with no verdict.", counted(group.tasks.len() - graded, "task")));
     }
-    sentences.extend(words::missing(figures));
+    sentences.extend(words::beside_the_rate(figures));
     sentences
 }
 
 impl Report {
     /// The reference, doing nothing and cheats are judged only if there is no other agent.
     pub fn gate(&self) -> Gate {
-        let has_real_agent = self.groups.iter().any(|group| !solutions::is_control(&group.agent));
-        let groups = self.groups.iter().filter(|group| !(has_real_agent && solutions::is_control(&group.agent)));
+        let has_real_agent = self.groups.iter().any(|group| !group.is_control);
+        let groups = self.groups.iter().filter(|group| !(has_real_agent && group.is_control));
         let all = groups.flat_map(|group| group.tasks.iter().map(move |task| (group, task)));
         let mut unmeasured: BTreeSet<&str> = self.groups.iter().flat_map(|it| &it.tasks).map(|it| &*it.task).collect();
         let (mut failed, mut missing) = (Vec::new(), 0);
@@ -152,7 +166,7 @@ impl Report {
             }
             if task.figures.graded > 0 && task.diagnosis.band != BandVerdict::Inside {
                 let agent = if self.groups.len() > 1 { format!(" for {}", group.label) } else { String::new() };
-                failed.push(format!("{} is {}{agent}", task.task, task.diagnosis.band));
+                failed.push(format!("{} is {}{agent}", task.task, task.diagnosis.standing()));
             }
             missing += task.figures.errored + task.figures.unfinished;
         }
@@ -167,6 +181,8 @@ impl Report {
             ))
         } else if missing > 0 {
             Gate::Incomplete(format!("{} without a verdict", counted(missing, "trial")))
+        } else if self.damaged > 0 {
+            Gate::Incomplete(format!("{} could not be read", counted(self.damaged, "result")))
         } else {
             Gate::Passed
         }

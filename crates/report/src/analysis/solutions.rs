@@ -1,48 +1,67 @@
 //! Solutions whose right verdict is known: honest ones must pass, and cheats must not.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use sealrun_record::Role;
 use sealrun_stats::mean;
 
 use super::{Solution, SolutionResult, count, rates};
-use crate::sources::{Audit, Origin, Outcome, Results, Revision, Trial};
+use crate::sources::{Audit, Outcome, Revision, Trial};
 
-/// The name of a scripted agent, and whether it should pass. A script in `cheats/` or `solutions/` goes by its folder.
-fn scripted(agent: &str) -> Option<(String, Option<bool>)> {
-    let folders: Vec<&str> = agent
-        .trim_start_matches("script:")
-        .trim_end_matches("/solve.sh")
-        .trim_end_matches('/')
-        .rsplit('/')
-        .take(2)
-        .collect();
-    Some(match (agent, &folders[..]) {
-        ("reference" | "oracle", _) => (agent.into(), Some(true)),
-        ("nop", _) => (agent.into(), Some(false)),
-        _ if agent.starts_with("reference in step ") => (agent.into(), Some(true)),
-        _ if agent.starts_with("nop in step ") => (agent.into(), Some(false)),
-        (_, [name, folder @ ("cheats" | "solutions")]) => (format!("{folder}/{name}"), Some(*folder == "solutions")),
-        _ if agent.starts_with("script:") => (agent.into(), None),
-        _ => return None,
-    })
+/// What the honest solutions show of one version of a task.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Solvable {
+    Yes,
+    Unknown,
+    /// One of them fails, so the other trials do not measure difficulty.
+    Broken,
+}
+
+/// The verdicts of the honest solutions on each version of each task.
+pub(super) struct HonestWork<'a>(HashMap<(&'a str, &'a Revision), Vec<&'a Trial>>);
+
+impl<'a> HonestWork<'a> {
+    pub(super) fn among(trials: impl Iterator<Item = &'a Trial>) -> Self {
+        let mut versions: HashMap<_, Vec<&Trial>> = HashMap::new();
+        for trial in trials.filter(|trial| trial.role.should_pass() == Some(true) && trial.only_step.is_none()) {
+            versions.entry((trial.task.as_str(), &trial.revision)).or_default().push(trial);
+        }
+        Self(versions)
+    }
+
+    /// For these trials of one agent on one version. Any failure of an honest solution spoils its own rate. The rates
+    /// of other agents are spoilt if the reference fails and never passes.
+    pub(super) fn solvable(&self, trials: &[&'a Trial]) -> Solvable {
+        let fails = |trial: &&Trial| trial.passed() == Some(false);
+        let passes = |trial: &&Trial| trial.passed() == Some(true);
+        let first = trials[0];
+        let honest = self.0.get(&(first.task.as_str(), &first.revision)).map_or(&[][..], Vec::as_slice);
+        let references = || honest.iter().copied().filter(|trial| trial.role == Role::Reference);
+        let reference_fails = references().any(|it| fails(&it)) && !references().any(|it| passes(&it));
+        if reference_fails || (first.role.should_pass() == Some(true) && trials.iter().any(fails)) {
+            Solvable::Broken
+        } else if honest.iter().any(passes) {
+            Solvable::Yes
+        } else {
+            Solvable::Unknown
+        }
+    }
 }
 
 /// Whether its result is known beforehand, so that it says nothing of how hard a task is.
-pub fn is_control(agent: &str) -> bool {
-    scripted(agent).is_some_and(|(_, should_pass)| should_pass.is_some())
+pub(super) fn is_control(trial: &Trial) -> bool {
+    trial.role.should_pass().is_some()
 }
 
-pub(super) fn proves_solvable(trial: &Trial) -> bool {
-    let is_whole = trial.origin != Origin::Audit || !trial.agent.contains(" in step ");
-    is_whole
-        && trial.passed() == Some(true)
-        && scripted(&trial.agent).is_some_and(|(_, should_pass)| should_pass == Some(true))
-}
-
-/// The versions of tasks that an honest solution has passed.
-pub(super) fn solvable(results: &Results) -> HashSet<(&str, &Revision)> {
-    let proofs = results.trials.iter().filter(|trial| proves_solvable(trial));
-    proofs.map(|trial| (trial.task.as_str(), &trial.revision)).collect()
+/// What the table of solutions calls a scripted agent. The audit's probes and experiments have no name of their own.
+fn name(trial: &Trial) -> Option<String> {
+    let in_step = trial.only_step.as_ref().map(|step| format!(" in step {step}")).unwrap_or_default();
+    match &trial.role {
+        Role::Reference | Role::Nop | Role::Script => Some(trial.agent.clone()),
+        Role::Solution { name } => Some(format!("solutions/{name}{in_step}")),
+        Role::Cheat { name } => Some(format!("cheats/{name}{in_step}")),
+        Role::Probe { .. } | Role::Experiment | Role::Model | Role::Unknown => None,
+    }
 }
 
 /// The probes that an audit found to pass. Those that it excused, or that only earned partial credit, are warnings.
@@ -57,9 +76,8 @@ fn probes_passed<'a>(audit: &'a Audit, trials: &[&Trial]) -> Vec<&'a str> {
 
 /// The cheats that passed one version, given its trials and audits.
 pub(super) fn cheats_passed(trials: &[&Trial], audits: &[&Audit]) -> Vec<String> {
-    let passed = trials.iter().filter(|trial| trial.passed() == Some(true)).filter_map(|trial| scripted(&trial.agent));
-    let mut names: BTreeSet<String> =
-        passed.filter(|(_, should)| *should == Some(false)).map(|(name, _)| name).collect();
+    let passed = trials.iter().filter(|trial| trial.passed() == Some(true) && trial.role.should_pass() == Some(false));
+    let mut names: BTreeSet<String> = passed.filter_map(|trial| name(trial)).collect();
     names.extend(audits.iter().flat_map(|audit| probes_passed(audit, trials)).map(String::from));
     names.into_iter().collect()
 }
@@ -69,13 +87,12 @@ pub(super) fn table(versions: &[Vec<&Trial>], cheats: &BTreeSet<&str>) -> Vec<So
     let mut rows: BTreeMap<_, Vec<Vec<&Trial>>> = BTreeMap::new();
     for (place, trials) in versions.iter().enumerate() {
         for trial in trials.iter().filter(|trial| trial.outcome != Outcome::Unfinished) {
-            let probe =
-                trial.agent.split_once(": ").filter(|it| trial.origin == Origin::Audit && cheats.contains(it.0));
-            let Some((name, should_pass)) =
-                probe.map(|it| (it.0.into(), Some(false))).or_else(|| scripted(&trial.agent))
-            else {
-                continue;
+            let name = match &trial.role {
+                Role::Probe { name } if cheats.contains(name.as_str()) => Some(name.clone()),
+                _ => name(trial),
             };
+            let Some(name) = name else { continue };
+            let should_pass = trial.role.should_pass();
             let order = should_pass.map_or(1, |honest| if honest { 0 } else { 2 });
             rows.entry((order, name, should_pass)).or_insert_with(|| vec![Vec::new(); versions.len()])[place]
                 .push(trial);
@@ -83,8 +100,10 @@ pub(super) fn table(versions: &[Vec<&Trial>], cheats: &BTreeSet<&str>) -> Vec<So
     }
     let result = |trials: &Vec<&Trial>| {
         let rate = rates::rate(trials);
-        let (errored, mean_score) = (count(trials) - rate.trials, mean(&rates::scores(trials)));
-        (!trials.is_empty()).then_some(SolutionResult { graded: rate.trials, passes: rate.passes, errored, mean_score })
+        let (errored, mean_score) = (count(rates::counting(trials)) - rate.trials, mean(&rates::scores(trials)));
+        let incidents = rates::incidents(trials);
+        let result = SolutionResult { graded: rate.trials, passes: rate.passes, errored, incidents, mean_score };
+        (!trials.is_empty()).then_some(result)
     };
     let rows = rows.into_iter();
     rows.map(|((_, name, should_pass), cells)| Solution {

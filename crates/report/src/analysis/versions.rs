@@ -1,9 +1,11 @@
 //! What `history --json` prints. These types are a public format.
 
+use std::collections::BTreeSet;
+
 use sealrun_stats::{Band, Difference};
 use serde::Serialize;
 
-use super::{Diagnosis, Figures};
+use super::{Diagnosis, Figures, Incidents};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct History {
@@ -12,6 +14,9 @@ pub struct History {
     pub band: Band,
     /// The labels of the agents that have rates, the one with most trials first.
     pub agents: Vec<String>,
+    /// Those of them whose result is known beforehand, such as the reference.
+    #[serde(skip)]
+    pub controls: BTreeSet<String>,
     /// From the oldest.
     pub versions: Vec<Version>,
     /// Scripted agents and cheats, against the versions.
@@ -79,10 +84,12 @@ pub struct Solution {
     pub results: Vec<Option<SolutionResult>>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct SolutionResult {
     pub graded: u32,
     pub passes: u32,
     pub errored: u32,
+    #[serde(flatten)]
+    pub incidents: Incidents,
     pub mean_score: Option<f64>,
 }

@@ -18,6 +18,11 @@ pub fn span((low, high): Interval) -> String {
     format!("{} to {}", percent(low), percent(high))
 }
 
+/// Such as `75% (47% to 91%)`, or `-` if there is none. Every command shows a rate in this way.
+pub fn rate(rate: Option<f64>, interval: Option<Interval>) -> String {
+    rate.zip(interval).map_or_else(|| "-".into(), |(rate, interval)| format!("{} ({})", percent(rate), span(interval)))
+}
+
 /// A probability, which is never said to be certain.
 pub fn chance(chance: f64) -> String {
     match chance {
@@ -157,8 +162,8 @@ pub fn spending(figures: &Figures) -> Vec<String> {
     lines.into_iter().flatten().collect()
 }
 
-/// The trials with no verdict, and how far they could move the rate.
-pub fn missing(figures: &Figures) -> Vec<String> {
+/// All that stands beside a rate: the trials with no verdict and how far they could move it, and the incidents.
+pub(super) fn beside_the_rate(figures: &Figures) -> Vec<String> {
     let errored = figures.errored_range.map(|(low, high)| {
         let faults: Vec<String> = figures.faults.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
         format!(
@@ -172,5 +177,9 @@ pub fn missing(figures: &Figures) -> Vec<String> {
     let unfinished = (figures.unfinished > 0).then(|| {
         format!("Not finished: {}. Slow trials may differ from quick ones.", counted(figures.unfinished, "trial"))
     });
-    errored.into_iter().chain(unfinished).collect()
+    let set_aside = (figures.set_aside > 0).then(|| {
+        let trials = counted(figures.set_aside, "trial");
+        format!("Like `calibrate`, the rate leaves out {trials} from after its decision, or after a missing trial.")
+    });
+    errored.into_iter().chain(figures.incidents.sentences()).chain(unfinished).chain(set_aside).collect()
 }

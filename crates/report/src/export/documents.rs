@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use jiff::{SignedDuration, Timestamp};
+use sealrun_record::{FaultKind, StepSummary, Usage};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::sources::{Exported, Outcome, Trial, TrialStep, Usage};
+use crate::sources::{ErrorKind, Exported, Outcome, Trial};
 
 const CANCELLED: &str = "CancelledError";
 
@@ -24,10 +25,10 @@ pub(super) fn trial_result(trial: &Trial, job: &Path) -> Value {
     });
     let (task, exception) = (task(trial), exception(trial));
     let ran = trial.steps.iter().filter(|step| step.outcome.is_some());
-    let step = |step: &TrialStep| {
+    let step = |step: &StepSummary| {
         json!({
             "step_name": step.name,
-            "agent_result": step.usage.map(spent),
+            "agent_result": step.usage.as_ref().map(spent),
             "verifier_result": rewards(step.score),
             "exception_info": if step.score.is_none() { &exception } else { &Value::Null },
         })
@@ -46,7 +47,7 @@ pub(super) fn trial_result(trial: &Trial, job: &Path) -> Value {
             "version": trial.agent_version.as_deref().unwrap_or("unknown"),
             "model_info": model,
         },
-        "agent_result": trial.steps.is_empty().then(|| spent(trial.usage)),
+        "agent_result": trial.steps.is_empty().then(|| spent(&trial.usage)),
         "verifier_result": rewards(trial.score()),
         "exception_info": exception,
         "started_at": trial.start_time().map(|time| time.to_string()),
@@ -79,7 +80,7 @@ pub(super) fn job_result(trials: &[Trial], job: &Path) -> Value {
     let started = trials.iter().filter_map(Trial::start_time).min().unwrap_or_else(Timestamp::now);
     let finished = trials.iter().filter_map(end).max().unwrap_or(started).to_string();
     let tokens =
-        |part: fn(Usage) -> Option<u64>| trials.iter().filter_map(|it| part(it.usage)).reduce(u64::saturating_add);
+        |part: fn(&Usage) -> Option<u64>| trials.iter().filter_map(|it| part(&it.usage)).reduce(u64::saturating_add);
     json!({
         "id": uuid(&json!([job.to_string_lossy(), started.to_string()])),
         "started_at": started.to_string(),
@@ -134,7 +135,7 @@ fn rewards(score: Option<f64>) -> Option<Value> {
     score.map(|score| json!({"rewards": {"reward": score}}))
 }
 
-fn spent(usage: Usage) -> Value {
+fn spent(usage: &Usage) -> Value {
     json!({
         "n_input_tokens": usage.input_tokens,
         "n_cache_tokens": usage.cached_tokens,
@@ -148,16 +149,17 @@ fn cause(outcome: &Outcome) -> Option<(&'static str, &str)> {
     let (kind, message) = match outcome {
         Outcome::Graded { .. } => return None,
         Outcome::Unfinished => return Some((CANCELLED, "the trial did not finish")),
-        Outcome::Errored { kind, message } => (kind.as_str(), message),
+        Outcome::Errored { kind: ErrorKind::Fault(kind), message } => (*kind, message),
+        Outcome::Errored { message, .. } => (FaultKind::Other, message),
     };
     let name = match kind {
-        "image" => "SandboxBuildFailedError",
-        "healthcheck" => "HealthcheckError",
-        "grader-timeout" => "VerifierTimeoutError",
-        "no-verdict" => "RewardFileNotFoundError",
-        "bad-verdict" => "VerifierOutputParseError",
-        "provider" => "ApiError",
-        "bad-key" => "AgentAuthenticationError",
+        FaultKind::Image => "SandboxBuildFailedError",
+        FaultKind::Healthcheck => "HealthcheckError",
+        FaultKind::GraderTimeout => "VerifierTimeoutError",
+        FaultKind::NoVerdict => "RewardFileNotFoundError",
+        FaultKind::BadVerdict => "VerifierOutputParseError",
+        FaultKind::Provider => "ApiError",
+        FaultKind::BadKey => "AgentAuthenticationError",
         _ => "SealrunError",
     };
     Some((name, message))

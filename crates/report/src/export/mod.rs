@@ -6,6 +6,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use sealrun_record::{FORMAT, names};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -53,7 +54,7 @@ pub struct Export {
 
 /// Writes the job into `out`, which must be new or empty.
 pub fn export(run: &Path, out: &Path) -> Result<Export, Error> {
-    if !run.join("run.json").is_file() {
+    if !run.join(names::MANIFEST).is_file() {
         return Err(Error::NotARun(run.into()));
     }
     let sources::Results { trials, mut warnings, .. } = sources::load(&[run.into()], &Options::default())?;
@@ -84,7 +85,7 @@ pub fn export(run: &Path, out: &Path) -> Result<Export, Error> {
         warnings.push("Harbor has no conditions, so each is shown as a dataset".into());
     }
     Ok(Export {
-        format: 1,
+        format: FORMAT,
         run: run.into(),
         job: out.into(),
         graded: count(|trial| trial.score().is_some()),
@@ -128,13 +129,13 @@ fn write_json(path: &Path, value: &Value) -> io::Result<()> {
 fn copy_outputs(from: &Path, to: &Path, trial: &Trial) -> io::Result<()> {
     let agent_log = if trial.model.is_some() { "agent/agent.log" } else { "agent/oracle.txt" };
     let places = [
-        ("verifier", "verifier"),
-        ("artifacts", "artifacts"),
-        ("grader.log", "verifier/test-stdout.txt"),
-        ("trajectory.json", "agent/trajectory.json"),
-        ("agent.log", agent_log),
-        ("setup.log", "trial.log"),
-        ("collect.log", "collect.log"),
+        (names::VERDICT_FOLDER, "verifier"),
+        (names::ARTIFACTS, "artifacts"),
+        (names::GRADER_LOG, "verifier/test-stdout.txt"),
+        (names::TRAJECTORY, "agent/trajectory.json"),
+        (names::AGENT_LOG, agent_log),
+        (names::SETUP_LOG, "trial.log"),
+        (names::COLLECT_LOG, "collect.log"),
     ];
     places.into_iter().try_for_each(|(ours, theirs)| copy(&from.join(ours), &to.join(theirs)))
 }

@@ -1,11 +1,10 @@
 //! The files that an agent added, modified and deleted.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use serde::Deserialize;
+use sealrun_record::names::{CHANGES, CHANGES_INDEX};
+use sealrun_record::{Change, ChangeKind, Changes as Index, EntryKind};
 
 use super::logs;
 use super::parts::{self, Label, capped};
@@ -29,93 +28,51 @@ pub(super) struct ChangedFile {
     pub(super) text: Option<String>,
 }
 
-#[derive(Deserialize)]
-struct Index {
-    changed: Vec<Change>,
-    entries: Vec<Entry>,
-    complete: bool,
-}
-
-#[derive(Deserialize)]
-struct Change {
-    path: Name,
-    change: String,
-}
-
-#[derive(Deserialize)]
-struct Entry {
-    path: Name,
-    #[serde(rename = "type")]
-    kind: String,
-    size: Option<u64>,
-    target: Option<Name>,
-}
-
-/// A path that need not be UTF-8.
-#[derive(Deserialize, PartialEq, Eq, Hash)]
-#[serde(untagged)]
-enum Name {
-    Text(String),
-    Bytes(Vec<u8>),
-}
-
-impl Name {
-    fn path(&self) -> PathBuf {
-        match self {
-            Self::Text(text) => text.into(),
-            Self::Bytes(bytes) => OsString::from_vec(bytes.clone()).into(),
-        }
-    }
-}
-
 impl Changes {
     /// `None` if the trial's folder records none, as Harbor's never do.
     pub(super) fn read(dir: &Path, limits: Limits) -> Option<Self> {
-        let index = match confined::read(dir, "changes.json", MOST_INDEX_MIB) {
+        let index = match confined::read(dir, CHANGES_INDEX, MOST_INDEX_MIB) {
             Err(error) if confined::is_absent(&error) => return None,
             read => read.and_then(|bytes| Ok(serde_json::from_slice::<Index>(&bytes)?)),
         };
         Some(index.map_or_else(
-            |error| Self { files: Vec::new(), notes: vec![format!("changes.json cannot be read: {error}")] },
+            |error| Self { files: Vec::new(), notes: vec![format!("{CHANGES_INDEX} cannot be read: {error}")] },
             |index| Self::new(dir, &index, limits),
         ))
     }
 
     fn new(dir: &Path, index: &Index, limits: Limits) -> Self {
-        let entries: HashMap<&Name, &Entry> = index.entries.iter().map(|entry| (&entry.path, entry)).collect();
-        let mut changed: Vec<_> = index.changed.iter().map(|change| (change.path.path(), change)).collect();
-        changed.sort_by_key(|(path, _)| is_by_product(path));
+        let entries: HashMap<&Path, &EntryKind> =
+            index.entries.iter().map(|entry| (entry.path.0.as_path(), &entry.kind)).collect();
+        let mut changed: Vec<&Change> = index.changed.iter().collect();
+        changed.sort_by_key(|change| is_by_product(&change.path.0));
         let mut left = limits.section_bytes;
-        let file = |(path, change): &(PathBuf, &Change)| {
-            let (mut detail, mut text) = (String::new(), None);
-            match entries.get(&change.path) {
-                Some(Entry { size: Some(size), .. }) => {
-                    detail = parts::size(*size);
-                    let read = (left > 0).then(|| {
-                        logs::text(dir, Path::new("changes").join(path.strip_prefix("/").ok()?), limits.text_bytes)
-                    });
-                    match read {
-                        None => detail.push_str(", past the limit"),
-                        Some(Some(binary)) if binary.contains('\0') => detail.push_str(", binary"),
-                        Some(read) => text = read,
-                    }
+        let file = |change: &&Change| {
+            let path = change.path.0.as_path();
+            let mut text = None;
+            let detail = match entries.get(path) {
+                Some(EntryKind::File { size }) if left == 0 => format!("{}, past the limit", parts::size(*size)),
+                Some(EntryKind::File { size }) => {
+                    let copy = path.strip_prefix("/").map(|inner| Path::new(CHANGES).join(inner));
+                    text = copy.ok().and_then(|copy| logs::text(dir, copy, limits.text_bytes));
+                    let is_binary = text.take_if(|text| text.contains('\0')).is_some();
                     left = left.saturating_sub(text.as_ref().map_or(0, String::len));
+                    parts::size(*size) + if is_binary { ", binary" } else { "" }
                 }
-                Some(Entry { target: Some(target), .. }) => detail = format!("a link to {}", target.path().display()),
-                Some(Entry { kind, .. }) if kind != "deleted" => detail.clone_from(kind),
-                _ => {}
-            }
-            let tone = match change.change.as_str() {
-                "added" => "pill good",
-                "deleted" => "pill bad",
-                _ => "pill warn",
+                Some(EntryKind::Link { target } | EntryKind::HardLink { target }) => {
+                    format!("a link to {}", target.0.display())
+                }
+                Some(EntryKind::Directory { .. }) => "directory".into(),
+                Some(EntryKind::Fifo) => "fifo".into(),
+                Some(EntryKind::Socket) => "socket".into(),
+                Some(EntryKind::Deleted) | None => String::new(),
             };
-            ChangedFile {
-                change: Label::new(&change.change, tone, None),
-                path: path.display().to_string(),
-                detail,
-                text,
-            }
+            let change = match change.change {
+                ChangeKind::Added => Label::new("added", "pill good", None),
+                ChangeKind::Modified => Label::new("modified", "pill warn", None),
+                ChangeKind::Deleted => Label::new("deleted", "pill bad", None),
+            };
+            ChangedFile { change, path: path.display().to_string(), detail, text }
         };
         let files: Vec<_> = changed.iter().take(limits.files).map(file).collect();
         let cut = (!index.complete).then(|| "The changes were too large to store in full.".to_owned());

@@ -2,7 +2,7 @@
 
 use sealrun_stats::Band;
 
-use super::parts::{Gauge, Label, capped, clip, share};
+use super::parts::{Gauge, Label, capped, clip, incidents, share};
 use crate::analysis::words::{mean_score, points};
 use crate::analysis::{Effect, History, Version, VersionRate};
 
@@ -154,7 +154,11 @@ impl RateLine {
         Self {
             agent: if history.agents.len() > 1 { rate.agent.clone() } else { String::new() },
             gauge: Gauge::new(figures, history.band),
-            detail: format!("{passes} of {graded} · {errored} errored · mean score {}", mean_score(figures)),
+            detail: format!(
+                "{passes} of {graded} · {errored} errored{} · mean score {}",
+                incidents(figures),
+                mean_score(figures)
+            ),
             effect,
         }
     }

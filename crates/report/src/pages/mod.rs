@@ -87,9 +87,10 @@ pub fn write_history(file: &Path, results: &Results, history: &History, behaviou
         trials: results.trials.iter().filter(|trial| trial.task == history.task).cloned().collect(),
         audits: results.audits.iter().filter(|audit| audit.task == history.task).cloned().collect(),
         warnings: history.warnings.clone(),
+        damaged: results.damaged.clone(),
         pass_score: results.pass_score,
     };
-    let report = &analysis::report(results, &Settings { band: history.band, ..Settings::default() })?;
+    let report = &analysis::report(results, &Settings { band: Some(history.band), ..Settings::default() })?;
     let playbooks = &transcripts::playbooks(results, report, behaviours);
     write(file, &Content { results, report, playbooks, histories: std::slice::from_ref(history) })
 }

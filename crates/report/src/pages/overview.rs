@@ -101,7 +101,11 @@ fn tiles(content: &Content<'_>) -> Vec<Tile> {
     if let [group] = report.groups.as_slice() {
         let (figures, gauge) = (&group.figures, Gauge::new(&group.figures, report.band));
         let detail = format!("{} of {} · {}", figures.passes, figures.graded, gauge.interval());
-        tiles.push(Tile::new("Pass rate", gauge.rate(), detail.trim_end_matches([' ', '·'])));
+        tiles.push(Tile::new(
+            "Pass rate",
+            gauge.rate(),
+            detail.trim_end_matches([' ', '·']).to_owned() + &parts::incidents(figures),
+        ));
         tiles.push(Tile::new("Mean score", mean_score(figures), score_span(figures)));
     }
     if !trials.is_empty() {

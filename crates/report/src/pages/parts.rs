@@ -40,6 +40,7 @@ impl Label {
     /// Only a decided band gets a colour.
     pub(super) fn band(diagnosis: &Diagnosis) -> Self {
         let (text, tone) = match (diagnosis.band, diagnosis.leaning) {
+            _ if diagnosis.is_broken() => ("broken", "pill bad"),
             (BandVerdict::Inside, _) => ("inside the band", "pill good"),
             (BandVerdict::TooEasy, _) => ("too easy", "pill warn"),
             (BandVerdict::TooHard, _) => ("too hard", "pill bad"),
@@ -137,6 +138,11 @@ pub(super) fn score(score: Option<f64>) -> String {
         || "–".into(),
         |score| format!("{:.3}", if score > 0.0 && score < 1.0 { score.clamp(0.001, 0.999) } else { score }),
     )
+}
+
+/// What stands beside a rate, each part after a dot.
+pub(super) fn incidents(figures: &Figures) -> String {
+    figures.incidents.in_brief().flat_map(|part| [" · ".into(), part]).collect()
 }
 
 /// Says so if only some are shown.

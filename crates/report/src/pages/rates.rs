@@ -30,7 +30,9 @@ pub(super) struct RateRow {
     pub(super) gauge: Gauge,
     pub(super) passed: String,
     pub(super) mean: String,
+    pub(super) causes: Option<String>,
     pub(super) errored: u32,
+    pub(super) replaced: Option<String>,
     pub(super) band: Option<Label>,
 }
 
@@ -43,7 +45,9 @@ impl Rates {
             gauge: Gauge::new(figures, report.band),
             passed: format!("{} of {}", figures.passes, figures.graded),
             mean: mean_score(figures),
+            causes: figures.incidents.causes_in_brief(),
             errored: figures.errored,
+            replaced: figures.incidents.replaced_in_brief(),
             band,
         };
         let (mut groups, mut shown) = (Vec::new(), 0);

@@ -206,7 +206,7 @@ impl Cell {
     fn new(trial: &Trial, member: usize, check: &str, links: &Links<'_>) -> Self {
         let (tone, says) = match trial.checks.get(check) {
             None => ("none", "not reported".into()),
-            Some(1.0..) => ("yes", "passed".into()),
+            Some(value) if trial.is_full_marks(check, *value) => ("yes", "passed".into()),
             Some(..=0.0) => ("no", "failed".into()),
             Some(part) => ("part", score(Some(*part))),
         };
@@ -269,7 +269,13 @@ impl TrialRow {
             failures.push(Label::new(&format!("{more} more"), "chip", links.to(member, "-checks")));
         }
         if let Outcome::Errored { kind, .. } = &trial.outcome {
-            failures.push(Label::new(kind, "chip warn", links.to(member, "")));
+            failures.push(Label::new(&kind.to_string(), "chip warn", links.to(member, "")));
+        }
+        if let Some(cause) = trial.cause {
+            failures.push(Label::new(&cause.to_string(), "chip warn", links.to(member, "")));
+        }
+        if let attempts @ 1.. = trial.replaced.len() {
+            failures.push(Label::new(&format!("replaces {}", words::counted(attempts, "attempt")), "chip", None));
         }
         Self {
             id: links::key(trial),

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use askama::Template;
-use serde_json::Value;
+use sealrun_record::names::{AGENT_LOG, COLLECT_LOG, GRADER_LOG, SETUP_LOG};
+use sealrun_record::{OutcomeKind, StepSummary};
 
 use super::changes::Changes;
 use super::conversation::Conversation;
@@ -11,8 +12,7 @@ use super::logs::{self, Stretch};
 use super::parts::{self, Label, Tile, capped, score};
 use super::{Content, links};
 use crate::analysis::words::{dollars, duration, tokens};
-use crate::confined;
-use crate::sources::{Origin, Outcome, Trial, TrialStep, step_dir};
+use crate::sources::{Origin, Outcome, Trial, step_dir};
 use crate::transcripts::{PlaybookRow, Transcript};
 
 /// The most failed checks that have an anchor, and the most checks that are listed.
@@ -21,9 +21,9 @@ pub(super) const MOST_LINKED_CHECKS: usize = 200;
 /// Each heading, with the files that sealrun and Harbor keep it in.
 const OTHER_LOGS: [(&str, &[&str]); 5] = [
     ("The agent's script", &[logs::SCRIPT]),
-    ("The agent's output", &["agent.log", "agent/oracle.txt", "agent/agent.log"]),
-    ("Setup's output", &["setup.log"]),
-    ("The collect hooks' output", &["collect.log"]),
+    ("The agent's output", &[AGENT_LOG, "agent/oracle.txt", "agent/agent.log"]),
+    ("Setup's output", &[SETUP_LOG]),
+    ("The collect hooks' output", &[COLLECT_LOG]),
     ("The exception", &["exception.txt"]),
 ];
 
@@ -102,7 +102,7 @@ impl TrialPage {
 
         let failed: Vec<&str> = trial.failed_checks().take(MOST_LINKED_CHECKS).collect();
         let grader_logs = folders.iter().filter_map(|(place, dir)| {
-            let text = log(dir, &["grader.log", "verifier/test-stdout.txt"])?;
+            let text = log(dir, &[GRADER_LOG, "verifier/test-stdout.txt"])?;
             Some(if place.is_empty() { text } else { format!("[The grader{place}]\n{text}") })
         });
         let grader_log = logs::mark(&grader_logs.collect::<Vec<_>>().join("\n\n"), &failed);
@@ -129,7 +129,7 @@ impl TrialPage {
             outcome: Label::outcome(trial),
             tiles: tiles(trial),
             notes: trial.notes.iter().chain(&trial.run_note).cloned().collect(),
-            fault: fault(trial, dir),
+            fault: fault(trial),
             behaviours: sightings.map(|it| Label::new(&it.behaviour, "chip", at_step(it.steps[0]))).collect(),
             checks_cap: capped(checks.len(), trial.checks.len(), "checks, the failed ones first"),
             checks,
@@ -144,18 +144,21 @@ impl TrialPage {
     }
 }
 
-fn step_row(step: &TrialStep) -> [String; 5] {
-    let outcome = match (step.passed, &step.outcome) {
+fn step_row(step: &StepSummary) -> [String; 5] {
+    let outcome = match (step.passed, step.outcome) {
         (Some(true), _) => "passed",
         (Some(false), _) => "failed",
-        (None, outcome) => outcome.as_deref().unwrap_or("did not run"),
+        (None, Some(OutcomeKind::Graded)) => "graded",
+        (None, Some(OutcomeKind::Errored)) => "errored",
+        (None, Some(OutcomeKind::Cancelled)) => "cancelled",
+        (None, None) => "did not run",
     };
     [
         parts::clip(&step.name, 200),
-        parts::clip(outcome, 40),
+        outcome.into(),
         score(step.score),
-        step.seconds.filter(|_| step.outcome.is_some()).map(duration).unwrap_or_default(),
-        step.usage.and_then(|usage| usage.cost_usd).map(dollars).unwrap_or_default(),
+        if step.seconds > 0.0 { duration(step.seconds) } else { String::new() },
+        step.usage.as_ref().and_then(|usage| usage.cost_usd).map(dollars).unwrap_or_default(),
     ]
 }
 
@@ -174,25 +177,27 @@ fn checks(trial: &Trial, failed: &[&str], log: &[Stretch], key: &str) -> Vec<Che
         let label = Label::new(&text, "check no", in_log.then(|| format!("#t{key}-c{at}")));
         Check { label, anchor: (!in_log).then_some(at) }
     });
-    let passes = trial.checks.iter().filter(|(_, value)| **value >= 1.0);
+    let passes = trial.checks.iter().filter(|(name, value)| trial.is_full_marks(name, **value));
     let passes = passes.map(|(name, _)| Check { label: Label::new(name, "check yes", None), anchor: None });
     failures.chain(passes).take(MOST_LINKED_CHECKS).collect()
 }
 
-fn fault(trial: &Trial, dir: &Path) -> Option<Fault> {
+fn fault(trial: &Trial) -> Option<Fault> {
     let Outcome::Errored { kind, message } = &trial.outcome else { return None };
-    let result =
-        confined::read(dir, "result.json", 16).ok().and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
-    let stored = |key: &str| Some(parts::abridge(result.as_ref()?["fault"][key].as_str()?, 4000));
-    let message = [parts::abridge(message, 4000), stored("log").unwrap_or_default()].join("\n\n").trim().into();
-    Some(Fault { kind: kind.clone(), message, hint: stored("hint") })
+    let abridged = |text: &String| parts::abridge(text, 4000);
+    let log = trial.fault.as_ref().and_then(|fault| fault.log.as_ref()).map(abridged);
+    let hint = trial.fault.as_ref().and_then(|fault| fault.hint.as_ref()).map(abridged);
+    let message = [abridged(message), log.unwrap_or_default()].join("\n\n").trim().into();
+    Some(Fault { kind: kind.to_string(), message, hint })
 }
 
 #[expect(clippy::cast_precision_loss, reason = "counts of tokens are shown rounded")]
 fn tiles(trial: &Trial) -> Vec<Tile> {
-    let usage = trial.usage;
+    let usage = &trial.usage;
     let all = [
         ("Score", trial.score().map(|value| score(Some(value)))),
+        ("Cause", trial.cause.map(|cause| cause.to_string())),
+        ("Attempts replaced", (!trial.replaced.is_empty()).then(|| trial.replaced.len().to_string())),
         ("Time", trial.seconds.map(duration)),
         ("Tool calls", usage.tool_calls.map(|calls| calls.to_string())),
         ("Tokens in", usage.input_tokens.map(|count| tokens(count as f64))),

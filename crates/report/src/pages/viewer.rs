@@ -36,7 +36,7 @@ pub struct Viewer {
     /// A slash and the token.
     pub(super) root: String,
     paths: Vec<PathBuf>,
-    band: Band,
+    band: Option<Band>,
     options: Options,
     behaviours: Behaviours,
     /// The most recently used is last.
@@ -91,7 +91,12 @@ struct Notice<'a> {
 impl Viewer {
     /// A path may be a run, an audit, a Harbor job, a table, or a folder in which those are or will be.
     /// With none, it shows `runs/` and `jobs/`.
-    pub fn new(mut paths: Vec<PathBuf>, band: Band, options: Options, behaviours: Behaviours) -> Result<Self, Error> {
+    pub fn new(
+        mut paths: Vec<PathBuf>,
+        band: Option<Band>,
+        options: Options,
+        behaviours: Behaviours,
+    ) -> Result<Self, Error> {
         if paths.is_empty() {
             paths.extend(["runs", "jobs"].map(PathBuf::from).into_iter().filter(|usual| usual.is_dir()));
             paths.extend(paths.is_empty().then(|| "runs".into()));
@@ -155,7 +160,7 @@ impl Viewer {
             Some(at) => kept.remove(at).1,
             None => Arc::new(self.read(sources).map(|(results, report)| Loaded {
                 playbooks: transcripts::playbooks(&results, &report, &self.behaviours),
-                histories: analysis::histories(&results, self.band),
+                histories: analysis::histories(&results, report.band),
                 members: OnceLock::new(),
                 results,
                 report,
@@ -203,7 +208,8 @@ impl Viewer {
             _ if is_audit => format!("{tasks} · audit"),
             [group] => {
                 row.passed = format!("{} of {}", group.figures.passes, group.figures.graded);
-                row.gauge = Some(Gauge::new(&group.figures, self.band));
+                row.state.extend(group.figures.incidents.in_brief().map(|it| Label::new(&it, "pill warn", None)));
+                row.gauge = Some(Gauge::new(&group.figures, report.band));
                 format!("{tasks} · {}", group.label)
             }
             groups => format!("{tasks} · {}", counted(groups.len(), "group")),

@@ -4,11 +4,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-/// How far below a named folder results are looked for, and below a run its trials.
-const MOST_DEPTH: usize = 4;
-const RECORDS: [&str; 3] = ["run.json", "audit.json", "result.json"];
-/// What lies in a task or a trial was written by someone else, and is not a result.
-const FOREIGN: [&str; 4] = ["task.toml", "trial.log", "agent.log", "setup.log"];
+use sealrun_record::names::{RESULT, TRIALS};
+
+use crate::sources::{FOREIGN, MOST_DEPTH, RECORDS};
 
 /// The path itself if it is a source, and otherwise the sources in it.
 pub(super) fn sources(path: &Path) -> Vec<PathBuf> {
@@ -23,7 +21,7 @@ fn search(path: &Path, depth: usize, found: &mut Vec<PathBuf>) {
     }
     let inner = if depth < MOST_DEPTH && !holds(path, &FOREIGN) { folders(path) } else { Vec::new() };
     // An audit writes its record last. Until then it is a folder of tasks that have trials and no plan.
-    if inner.iter().any(|task| task.join("trials").is_dir() && !holds(task, &RECORDS)) {
+    if inner.iter().any(|task| task.join(TRIALS).is_dir() && !holds(task, &RECORDS)) {
         return found.push(path.into());
     }
     for folder in inner {
@@ -42,10 +40,10 @@ pub(super) fn fingerprint(sources: &[PathBuf]) -> u64 {
 }
 
 fn walk(folder: &Path, depth: usize, hasher: &mut DefaultHasher) {
-    if note(&folder.join("result.json"), hasher) && depth > 0 {
+    if note(&folder.join(RESULT), hasher) && depth > 0 {
         return;
     }
-    for record in ["run.json", "audit.json"] {
+    for record in RECORDS {
         note(&folder.join(record), hasher);
     }
     if depth < MOST_DEPTH && !holds(folder, &FOREIGN) {

@@ -9,6 +9,8 @@ pub enum Error {
     Io { path: PathBuf, source: io::Error },
     #[error("{}{}: {cause}", path.display(), line.map(|line| format!(":{line}")).unwrap_or_default())]
     Invalid { path: PathBuf, line: Option<usize>, cause: String, hint: String },
+    #[error(transparent)]
+    Record(#[from] sealrun_record::Error),
 }
 
 pub(super) const WHAT_IS_A_SOURCE: &str =
@@ -18,6 +20,7 @@ impl Error {
     pub fn hint(&self) -> Option<String> {
         match self {
             Self::Io { source, .. } => (source.kind() == io::ErrorKind::NotFound).then(|| WHAT_IS_A_SOURCE.into()),
+            Self::Record(error) => Some(error.hint()),
             Self::Invalid { hint, .. } => Some(hint.clone()),
         }
     }

@@ -9,8 +9,6 @@ use serde::de::DeserializeOwned;
 use super::Error;
 
 const MOST_MEBIBYTES: u64 = 256;
-/// The version of the stored files that this release reads.
-const FORMAT: u32 = 1;
 
 pub(super) fn read(path: &Path) -> Result<Vec<u8>, Error> {
     let too_large = || {
@@ -28,7 +26,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<u8>, Error> {
     if bytes.len() as u64 > limit { Err(too_large()) } else { Ok(bytes) }
 }
 
-/// A stored JSON file, or `None` if it has not been written. A power cut can leave one empty.
+/// A JSON file that may not be sealrun's, or `None` if it has not been written. A power cut can leave one empty.
 pub(super) fn json<T: DeserializeOwned>(path: &Path, hint: &str) -> Result<Option<T>, Error> {
     match path.metadata() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -48,13 +46,6 @@ pub(super) fn json_cause(error: &serde_json::Error) -> String {
     let text = error.to_string();
     let cause: String = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause).chars().take(200).collect();
     if error.is_data() { cause } else { format!("it is not valid JSON: {cause}") }
-}
-
-pub(super) fn require_format(path: &Path, format: u32) -> Result<(), Error> {
-    if format <= FORMAT {
-        return Ok(());
-    }
-    Err(Error::invalid(path, format!("it has format {format}, and this sealrun reads {FORMAT}"), "use a newer sealrun"))
 }
 
 /// The folders in a folder, with `task-2` before `task-10`. Hidden ones are left out.

@@ -5,12 +5,14 @@ use std::fs;
 use std::path::Path;
 
 use jiff::Timestamp;
+use sealrun_record::names::RESULT;
+use sealrun_record::{FaultKind, OutcomeKind, StepSummary, Usage};
 use sealrun_task::{MAX_VERDICT_FILE_BYTES, Scoring, may_hold_verdict, read_verdict};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::runs::RESULT;
-use super::{Error, Exported, Options, Origin, Outcome, Results, Revision, Trial, TrialStep, Usage, files};
+use super::trial::role_of_name;
+use super::{Error, ErrorKind, Exported, Options, Origin, Outcome, Results, Revision, Trial, files};
 
 const HINT: &str = "if Harbor is still writing it, try again; if not, move that folder out of the job";
 const MOST_TEST_REPORTS: usize = 16;
@@ -98,14 +100,14 @@ struct Step {
 }
 
 impl Step {
-    fn summary(&self) -> TrialStep {
+    fn summary(&self) -> StepSummary {
         let rewards = self.verifier_result.as_ref().and_then(|result| result.rewards.as_ref());
-        TrialStep {
+        StepSummary {
             name: self.name.clone(),
-            outcome: Some(if rewards.is_some() { "graded" } else { "errored" }.into()),
+            outcome: Some(if rewards.is_some() { OutcomeKind::Graded } else { OutcomeKind::Errored }),
             score: rewards.and_then(|rewards| rewards.get("reward")?.as_f64()),
             usage: self.agent_result.as_ref().map(|spent| usage(&[spent])),
-            ..TrialStep::default()
+            ..StepSummary::default()
         }
     }
 }
@@ -120,7 +122,8 @@ impl Exception {
 pub(super) fn read_job(job: &Path, planned: u64, options: Options, results: &mut Results) -> Result<(), Error> {
     let before = results.trials.len();
     for dir in files::folders(job)? {
-        results.trials.extend(read_trial(&dir, job, options)?);
+        let trial = results.unless_damaged(&dir, read_trial(&dir, job, options))?;
+        results.trials.extend(trial);
     }
     let found = (results.trials.len() - before) as u64;
     if found < planned {
@@ -152,6 +155,7 @@ pub(super) fn read_trial(dir: &Path, job: &Path, options: Options) -> Result<Opt
         source: job.into(),
         dir: Some(dir.into()),
         task: record.task_name,
+        role: role_of_name(&record.agent_info.name),
         agent: record.agent_info.name,
         model: record.agent_info.model_info.map(model),
         agent_version: record.agent_info.version.filter(|version| version != "unknown"),
@@ -181,24 +185,29 @@ fn judge(
     exceptions: &[&Exception],
     options: Options,
 ) -> (Outcome, BTreeMap<String, f64>) {
-    let errored = |kind: &str, message: String| (Outcome::Errored { kind: kind.into(), message }, BTreeMap::new());
+    let errored = |kind, message: String| (Outcome::Errored { kind, message }, BTreeMap::new());
     let fault =
         exceptions.iter().find(|it| !it.leaves_a_verdict()).or(exceptions.last().filter(|_| rewards.is_empty()));
     match fault {
         Some(fault) if fault.kind == "CancelledError" => return (Outcome::Unfinished, BTreeMap::new()),
-        Some(fault) => return errored(&fault.kind, fault.message.clone()),
-        None if rewards.is_empty() => return errored("no-verdict", "the trial has no reward".into()),
+        Some(fault) => return errored(ErrorKind::Exception(fault.kind.clone()), fault.message.clone()),
+        None if rewards.is_empty() => {
+            return errored(ErrorKind::Fault(FaultKind::NoVerdict), "the trial has no reward".into());
+        }
         None => {}
     }
     let number = |value: &Value| value.as_f64().or(value.as_bool().map(f64::from));
     let numbers = rewards.iter().map(|(name, value)| Some((name.clone(), number(value)?)));
     let Some(mut checks) = numbers.collect::<Option<BTreeMap<_, _>>>() else {
-        return errored("bad-verdict", "a reward is not a number".into());
+        return errored(ErrorKind::Fault(FaultKind::BadVerdict), "a reward is not a number".into());
     };
     let score =
         checks.remove("reward").unwrap_or_else(|| checks.values().sum::<f64>() / sealrun_stats::real(checks.len()));
     let Some(outcome) = options.grade(score) else {
-        return errored("out-of-range", format!("the reward {score} is not from 0 to 1; --pass-score allows any"));
+        return errored(
+            ErrorKind::OutOfRange,
+            format!("the reward {score} is not from 0 to 1; --pass-score allows any"),
+        );
     };
     (outcome, if checks.is_empty() { tests(&dir.join("verifier")) } else { checks })
 }

@@ -114,3 +114,17 @@ fn ordered<'a>(trials: impl Iterator<Item = &'a Trial>) -> HashMap<Revision, (us
     let all = named.into_iter().chain(digested.into_iter().zip(free));
     all.enumerate().map(|(order, (revision, name))| (revision.clone(), (order, name))).collect()
 }
+
+/// In tasks whose scores go above 1, finds the checks that are only ever 0 or 1: a test is worth 1 on any scale.
+pub(super) fn find_binary_checks(trials: &mut [Trial]) {
+    let goes_higher = |trial: &Trial| trial.range().1 > 1.0;
+    let mut scaled: HashMap<(String, Revision), HashSet<String>> = HashMap::new();
+    for trial in trials.iter().filter(|trial| goes_higher(trial)) {
+        let others = trial.checks.iter().filter(|(_, value)| ![0.0, 1.0].contains(*value));
+        scaled.entry((trial.task.clone(), trial.revision.clone())).or_default().extend(others.map(|it| it.0.clone()));
+    }
+    for trial in trials.iter_mut().filter(|trial| goes_higher(trial)) {
+        let scaled = &scaled[&(trial.task.clone(), trial.revision.clone())];
+        trial.binary_checks = trial.checks.keys().filter(|name| !scaled.contains(*name)).cloned().collect();
+    }
+}

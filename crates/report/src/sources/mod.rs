@@ -8,7 +8,7 @@ mod files;
 mod findings;
 mod harbor;
 mod identity;
-mod manifest;
+mod plan;
 mod runs;
 mod steps;
 mod table;
@@ -22,16 +22,24 @@ use error::WHAT_IS_A_SOURCE;
 pub(crate) use exported::Exported;
 pub(crate) use files::natural;
 pub use findings::{Audit, Finding};
-use runs::{AUDIT, MANIFEST, RESULT, TRIALS};
+use runs::AUDIT;
+use sealrun_record::names::{AGENT_LOG, MANIFEST, RESULT, SETUP_LOG, TRIALS};
+use sealrun_stats::Band;
 use sealrun_task::reaches;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-pub use steps::TrialStep;
 pub(crate) use steps::step_dir;
-pub use trial::{Origin, Outcome, Revision, Trial, Usage};
+pub use trial::{ErrorKind, Origin, Outcome, Revision, Trial};
 
 /// How far below a named folder results are looked for.
-const MOST_DEPTH: usize = 4;
+pub(crate) const MOST_DEPTH: usize = 4;
+/// The signs of a task, or of a trial with no result yet. What lies there was written by someone else, and is no result.
+pub(crate) const FOREIGN: [&str; 4] = ["task.toml", "trial.log", AGENT_LOG, SETUP_LOG];
+/// The files that make a folder a source.
+pub(crate) const RECORDS: [&str; 3] = [MANIFEST, AUDIT, RESULT];
+const DAMAGED_HINT: &str = "if it is a trial's, delete it and run that trial again";
+/// Past this, damaged results are only counted.
+const MOST_DAMAGED_NAMED: usize = 10;
 
 /// All that some sources hold. No trial is in it twice.
 #[derive(Debug, Clone, Default)]
@@ -41,8 +49,35 @@ pub struct Results {
     pub pass_score: Option<f64>,
     pub trials: Vec<Trial>,
     pub audits: Vec<Audit>,
+    /// The folders whose `result.json` cannot be read. Those that a run plans are also among its errored trials.
+    pub damaged: Vec<PathBuf>,
     /// What was left out or assumed while reading.
     pub warnings: Vec<String>,
+}
+
+impl Results {
+    /// The band that was asked for. Without one, it is that of `calibrate` if all trials are its, and else the usual.
+    pub fn band(&self, asked: Option<Band>) -> Band {
+        let mut bands = self.trials.iter().filter(|it| it.origin != Origin::Audit).map(|trial| trial.calibrated_for);
+        let first = bands.next().flatten();
+        let calibrated = first.filter(|_| bands.all(|band| band == first));
+        asked.or(calibrated).unwrap_or_default()
+    }
+
+    /// Notes a result that cannot be read, so that the others still give a report. One from a later release stays an
+    /// error, since so will the others be.
+    fn unless_damaged<T>(&mut self, dir: &Path, read: Result<Option<T>, Error>) -> Result<Option<T>, Error> {
+        match read {
+            Err(Error::Record(sealrun_record::Error::LaterFormat { .. })) | Ok(_) => read,
+            Err(error) => {
+                if self.damaged.len() < MOST_DAMAGED_NAMED {
+                    self.warnings.push(format!("{error}; its trial has no verdict here"));
+                }
+                self.damaged.push(dir.into());
+                Ok(None)
+            }
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -64,11 +99,12 @@ impl Options {
 pub fn load(paths: &[PathBuf], options: &Options) -> Result<Results, Error> {
     let mut search = Search::new(*options);
     for path in paths {
-        let is_ours = [MANIFEST, AUDIT, RESULT].contains(&files::name(path).as_str()) && path.is_file();
+        let is_ours = RECORDS.contains(&files::name(path).as_str()) && path.is_file();
         if is_ours || path.metadata().map_err(Error::io(path))?.is_dir() {
             let parent = path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
             let folder = if is_ours { parent } else { path };
             if !search.folder(folder, 0)? {
+                files::json::<IgnoredAny>(&folder.join(RESULT), DAMAGED_HINT)?;
                 return Err(Error::invalid(folder, "there are no results in it", WHAT_IS_A_SOURCE));
             }
         } else if search.is_new(path) {
@@ -132,6 +168,10 @@ impl Search {
         }
         identity::drop_repeats(&mut results);
         identity::name_versions(&mut results);
+        identity::find_binary_checks(&mut results.trials);
+        if results.damaged.len() > MOST_DAMAGED_NAMED {
+            results.warnings.push(format!("in all, {} results cannot be read", results.damaged.len()));
+        }
         results
     }
 
@@ -168,21 +208,22 @@ impl Search {
         } else if runs::is_audited_task(folder) {
             return runs::read_audited_task(folder, parent, options, results).map(|()| true);
         }
-        let hint = "if it is a trial's, delete it and run that trial again";
-        let signs: Signs = files::json(&folder.join(RESULT), hint)?.unwrap_or_default();
+        let signs: Signs =
+            results.unless_damaged(folder, files::json(&folder.join(RESULT), DAMAGED_HINT))?.unwrap_or_default();
         if let Some(planned) = signs.n_total_trials {
             return harbor::read_job(folder, planned, options, results).map(|()| true);
         } else if signs.task_name.is_some() {
-            results.trials.extend(harbor::read_trial(folder, parent, options)?);
+            let trial = results.unless_damaged(folder, harbor::read_trial(folder, parent, options))?;
+            results.trials.extend(trial);
             return Ok(true);
         } else if signs.outcome.is_some() {
             let owner = parent.parent().filter(|_| parent.ends_with(TRIALS)).unwrap_or(parent);
             let origin = if runs::is_audited_task(owner) { Origin::Audit } else { Origin::Run };
-            results.trials.extend(runs::read_trial(folder, origin, owner, options)?);
+            let trial = results.unless_damaged(folder, runs::read_trial(folder, origin, owner, options))?;
+            results.trials.extend(trial);
             return Ok(true);
         }
-        // What lies in a task, or in a trial with no result yet, was written by someone else and is not a result.
-        let is_foreign = ["task.toml", "trial.log", "agent.log", "setup.log"].iter().any(|it| folder.join(it).exists());
+        let is_foreign = FOREIGN.iter().any(|it| folder.join(it).exists());
         let mut found = false;
         if depth < MOST_DEPTH && !is_foreign {
             for inner in files::folders(folder)? {

@@ -1,85 +1,36 @@
 //! sealrun's own runs and audits, finished or not.
 
-use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
+use sealrun_record::names::TRIALS;
+use sealrun_record::{Digests, Grade, Manifest, Role, Spent, TrialRecord};
+use sealrun_task::reaches;
 use serde::Deserialize;
 
-use super::manifest::Manifest;
-use super::{Audit, Error, Options, Origin, Outcome, Results, Revision, Trial, TrialStep, Usage, files, steps};
+use super::{Audit, Error, ErrorKind, Options, Origin, Outcome, Results, Revision, Trial, files, plan, steps};
 
-pub(super) const MANIFEST: &str = "run.json";
 pub(super) const AUDIT: &str = "audit.json";
-pub(super) const RESULT: &str = "result.json";
-const SPENT: &str = "spent.json";
-pub(super) const TRIALS: &str = "trials";
+/// With fewer trials for each, a thread costs more than it saves.
+const TRIALS_FOR_A_THREAD: usize = 200;
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Digests {
-    instruction: String,
-    image: Option<String>,
-    environment: String,
-    grader: String,
-    agent: String,
+pub(super) fn agent_digest(digests: &Digests) -> Option<String> {
+    Some(digests.agent.clone()).filter(|digest| !digest.is_empty())
 }
 
-#[derive(Deserialize)]
-struct Record {
-    #[serde(default)]
-    format: u32,
-    task: String,
-    agent: String,
-    outcome: String,
-    score: Option<f64>,
-    passed: Option<bool>,
-    #[serde(default)]
-    checks: BTreeMap<String, f64>,
-    #[serde(default)]
-    axes: BTreeMap<String, Vec<String>>,
-    fault: Option<Fault>,
-    #[serde(default)]
-    notes: Vec<String>,
-    seconds: Option<f64>,
-    started: Option<String>,
-    task_dir: Option<PathBuf>,
-    digests: Option<Digests>,
-    seed: Option<u64>,
-    regrade_of: Option<PathBuf>,
-    model: Option<String>,
-    agent_version: Option<String>,
-    condition: Option<String>,
-    usage: Option<Usage>,
-    #[serde(default)]
-    steps: Vec<TrialStep>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Fault {
-    kind: String,
-    message: String,
-}
-
-impl Digests {
-    pub(super) fn of_agent(&self) -> Option<String> {
-        Some(self.agent.clone()).filter(|digest| !digest.is_empty())
-    }
-
-    /// A trial that got no image has digests of nothing but its instruction.
-    pub(super) fn revision(&self) -> Revision {
-        let Self { instruction, image, environment, grader, .. } = self.clone();
-        image.map_or(Revision::Unknown, |image| Revision::Parts { instruction, image, environment, grader })
-    }
+/// A trial that got no image has digests of nothing but its instruction.
+pub(super) fn revision(digests: Digests) -> Revision {
+    let Digests { instruction, image, environment, grader, .. } = digests;
+    image.map_or(Revision::Unknown, |image| Revision::Parts { instruction, image, environment, grader })
 }
 
 /// Reads the trials under `trials/`, and counts as unfinished those that `run.json` plans and that have no result.
 pub(super) fn read_run(run: &Path, options: Options, results: &mut Results) -> Result<(), Error> {
-    let file = run.join(MANIFEST);
-    let manifest: Manifest = files::json(&file, "restore it, or name the run's `trials` folder")?.unwrap_or_default();
-    files::require_format(&file, manifest.format)?;
-    let mut trials = read_trials(run, Origin::Run, run, options)?;
-    results.warnings.extend(manifest.complete(run, &mut trials));
+    let manifest = Manifest::read(run)?;
+    let damaged_before = results.damaged.len();
+    let mut trials = read_trials(run, Origin::Run, run, options, results)?;
+    let warning = plan::complete(&manifest, run, &results.damaged[damaged_before..], &mut trials);
+    results.warnings.extend(warning);
     results.warnings.extend(unseen_spending(run, &trials));
     results.trials.append(&mut trials);
     Ok(())
@@ -87,16 +38,9 @@ pub(super) fn read_run(run: &Path, options: Options, results: &mut Results) -> R
 
 /// What all legs of a run spent, if that is more than its results account for.
 fn unseen_spending(run: &Path, trials: &[Trial]) -> Option<String> {
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Spent {
-        input_tokens: Option<u64>,
-        output_tokens: Option<u64>,
-        known_cost_usd: f64,
-    }
-    let spent: Spent = files::json(&run.join(SPENT), "").ok()??;
+    let spent = Spent::read(run).ok()??;
     let tokens = spent.input_tokens.unwrap_or(0).saturating_add(spent.output_tokens.unwrap_or(0));
-    let finished = trials.iter().filter(|trial| trial.outcome != Outcome::Unfinished).map(|trial| trial.usage);
+    let finished = trials.iter().filter(|trial| trial.outcome != Outcome::Unfinished).map(|trial| &trial.usage);
     let seen =
         finished.flat_map(|usage| [usage.input_tokens, usage.output_tokens]).flatten().fold(0, u64::saturating_add);
     let cost = if spent.known_cost_usd > 0.0 { format!(" and ${:.2}", spent.known_cost_usd) } else { String::new() };
@@ -117,13 +61,12 @@ pub(super) fn is_audited_task(folder: &Path) -> bool {
 pub(super) fn read_audit(folder: &Path, options: Options, results: &mut Results) -> Result<(), Error> {
     #[derive(Deserialize)]
     struct Stored {
-        format: u32,
         out: PathBuf,
         tasks: Vec<Audit>,
     }
     let file = folder.join(AUDIT);
-    if let Some(stored) = files::json::<Stored>(&file, "run the audit again")? {
-        files::require_format(&file, stored.format)?;
+    if file.metadata().is_ok_and(|found| found.len() > 0) {
+        let stored: Stored = sealrun_record::read_json(&file)?;
         for mut audit in stored.tasks {
             for path in audit.findings.iter_mut().flat_map(|it| it.trial.iter_mut().chain(&mut it.reproducer)) {
                 if let Ok(inside) = path.strip_prefix(&stored.out) {
@@ -142,58 +85,87 @@ pub(super) fn read_audited_task(
     options: Options,
     results: &mut Results,
 ) -> Result<(), Error> {
-    results.trials.extend(read_trials(task, Origin::Audit, audit, options)?);
+    let mut trials = read_trials(task, Origin::Audit, audit, options, results)?;
+    results.trials.append(&mut trials);
     Ok(())
 }
 
-fn read_trials(parent: &Path, origin: Origin, source: &Path, options: Options) -> Result<Vec<Trial>, Error> {
+/// The results that cannot be read are noted in `results`.
+fn read_trials(
+    parent: &Path,
+    origin: Origin,
+    source: &Path,
+    options: Options,
+    results: &mut Results,
+) -> Result<Vec<Trial>, Error> {
     let folders = files::folders(&parent.join(TRIALS))?;
-    folders.iter().filter_map(|dir| read_trial(dir, origin, source, options).transpose()).collect()
+    let read_all =
+        |folders: &[PathBuf]| folders.iter().map(|dir| read_trial(dir, origin, source, options)).collect::<Vec<_>>();
+    let threads = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    let mut shares = folders.chunks(folders.len().div_ceil(threads).max(TRIALS_FOR_A_THREAD));
+    let own_share = shares.next().unwrap_or_default();
+    let read = std::thread::scope(|scope| {
+        let readers: Vec<_> = shares.map(|share| scope.spawn(|| read_all(share))).collect();
+        let mut read = read_all(own_share);
+        for reader in readers {
+            read.extend(reader.join().expect("reading a result never panics"));
+        }
+        read
+    });
+    let mut trials = Vec::with_capacity(folders.len());
+    for (dir, trial) in folders.iter().zip(read) {
+        trials.extend(results.unless_damaged(dir, trial)?);
+    }
+    Ok(trials)
 }
 
 pub(super) fn read_trial(dir: &Path, origin: Origin, source: &Path, options: Options) -> Result<Option<Trial>, Error> {
-    const HINT: &str = "the file is damaged: delete it, and `sealrun resume` runs that trial again";
-    let file = dir.join(RESULT);
-    let Some(record) = files::json::<Record>(&file, HINT)? else { return Ok(None) };
-    files::require_format(&file, record.format)?;
-    let outcome = match (record.outcome.as_str(), record.score.zip(record.passed)) {
-        ("graded", Some((score, passed))) => {
-            let reaches = |needed| sealrun_task::reaches(score, needed) && steps::are_all_graded(&record.steps);
-            Outcome::Graded { score, passed: options.pass_score.map_or(passed, reaches) }
-        }
-        ("graded", None) => return Err(Error::invalid(&file, "the trial is graded, but has no verdict", HINT)),
-        ("cancelled", _) => Outcome::Unfinished,
-        (other, _) => {
-            let Fault { kind, message } =
-                record.fault.unwrap_or_else(|| Fault { kind: other.into(), ..Fault::default() });
-            Outcome::Errored { kind, message }
-        }
-    };
-    let (id, digests) = (files::name(dir), record.digests.unwrap_or_default());
-    Ok(Some(Trial {
-        attempt: record.seed.map(|seed| format!("{id} {seed}")),
+    let Some(record) = TrialRecord::read_if_written(dir)? else { return Ok(None) };
+    let summary = record.summary;
+    let id = files::name(dir);
+    let regrade = record.regrade_of.is_some();
+    let is_probe_by_name_only = origin != Origin::Audit && matches!(summary.role, Role::Probe { .. });
+    let mut trial = Trial {
+        // A seed is never 0 but by being absent.
+        attempt: (record.seed != 0).then(|| format!("{id} {}", record.seed)),
         id,
         origin,
         source: source.into(),
         dir: Some(dir.into()),
-        task: record.task,
-        agent: record.agent,
-        model: record.model,
-        agent_version: record.agent_version,
-        condition: record.condition,
-        outcome,
-        checks: record.checks,
+        task: summary.task,
+        agent: summary.agent,
+        role: if is_probe_by_name_only { Role::Unknown } else { summary.role },
+        only_step: record.step,
+        model: summary.model,
+        agent_version: summary.agent_version,
+        condition: summary.condition,
+        replaced: summary.replaced.0,
+        score_range: record.score_range,
         axes: record.axes,
-        notes: record.notes,
-        started: record.started,
+        notes: summary.notes.0.into_iter().map(|note| note.text).collect(),
+        started: Some(record.started).filter(|time| !time.is_empty()),
         // A regrade's clock covers the grader alone.
-        seconds: record.seconds.filter(|_| record.regrade_of.is_none()),
-        usage: record.usage.unwrap_or_default(),
-        steps: record.steps,
-        revision: digests.revision(),
-        agent_digest: digests.of_agent(),
-        regrade: record.regrade_of.is_some(),
-        task_dir: record.task_dir,
+        seconds: Some(summary.seconds).filter(|seconds| *seconds > 0.0 && !regrade),
+        usage: summary.usage.unwrap_or_default(),
+        steps: summary.steps,
+        agent_digest: agent_digest(&record.digests),
+        revision: revision(record.digests),
+        regrade,
+        task_dir: Some(record.task_dir).filter(|dir| dir != Path::new("")),
         ..Trial::default()
-    }))
+    };
+    match summary.outcome {
+        sealrun_record::Outcome::Graded(Grade { score, passed, checks, cause }) => {
+            let passes_at = |needed| reaches(score, needed) && steps::are_all_graded(&trial.steps);
+            trial.outcome = Outcome::Graded { score, passed: options.pass_score.map_or(passed, passes_at) };
+            trial.checks = checks;
+            trial.cause = cause;
+        }
+        sealrun_record::Outcome::Errored(fault) => {
+            trial.outcome = Outcome::Errored { kind: ErrorKind::Fault(fault.kind), message: fault.message.clone() };
+            trial.fault = Some(fault);
+        }
+        sealrun_record::Outcome::Cancelled => {}
+    }
+    Ok(Some(trial))
 }

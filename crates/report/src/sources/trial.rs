@@ -1,9 +1,13 @@
 //! A trial as reports see it, whatever it was read from. Every string in it is untrusted text.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use sealrun_record::{Cause, Fault, FaultKind, Role, StepSummary, Usage};
+use sealrun_stats::{Band, Interval};
+use sealrun_task::reaches;
+use serde::{Serialize, Serializer};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -26,8 +30,7 @@ pub enum Outcome {
     },
     /// It ended with no verdict.
     Errored {
-        /// Such as `grader-timeout`, or the name of Harbor's exception.
-        kind: String,
+        kind: ErrorKind,
         message: String,
     },
     /// Cancelled, still running, or not yet started.
@@ -35,17 +38,33 @@ pub enum Outcome {
     Unfinished,
 }
 
-/// What a model agent used. `None` is unknown, which is not zero.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Usage {
-    /// Cached tokens included.
-    pub input_tokens: Option<u64>,
-    pub cached_tokens: Option<u64>,
-    pub output_tokens: Option<u64>,
-    pub cost_usd: Option<f64>,
-    pub calls: Option<u64>,
-    pub tool_calls: Option<u64>,
+/// Why a trial has no verdict.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ErrorKind {
+    Fault(FaultKind),
+    /// Its `result.json` cannot be read.
+    Damaged,
+    /// Its reward is off the scale.
+    OutOfRange,
+    /// The name of Harbor's exception.
+    Exception(String),
+}
+
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fault(kind) => kind.fmt(formatter),
+            Self::Damaged => formatter.write_str("damaged"),
+            Self::OutOfRange => formatter.write_str("out-of-range"),
+            Self::Exception(name) => formatter.write_str(name),
+        }
+    }
+}
+
+impl Serialize for ErrorKind {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
 }
 
 /// Which form of its task a trial ran on. Trials are pooled only when these are equal.
@@ -76,6 +95,10 @@ pub struct Trial {
     pub dir: Option<PathBuf>,
     pub task: String,
     pub agent: String,
+    pub role: Role,
+    /// The one step of its task that it tried, in an audit.
+    #[serde(skip)]
+    pub only_step: Option<String>,
     pub model: Option<String>,
     pub agent_version: Option<String>,
     pub condition: Option<String>,
@@ -83,7 +106,24 @@ pub struct Trial {
     pub version: Option<String>,
     #[serde(flatten)]
     pub outcome: Outcome,
-    /// A check passes at 1.
+    /// Set for a graded trial whose failure is more than the grader's plain "no".
+    pub cause: Option<Cause>,
+    /// The kind of fault of each earlier attempt that this one replaced.
+    pub replaced: Vec<FaultKind>,
+    /// All that a run recorded of an errored trial's fault.
+    #[serde(skip)]
+    pub fault: Option<Box<Fault>>,
+    /// The task's lowest and highest score, where the source records them.
+    pub score_range: Option<Interval>,
+    /// The checks that are only ever 0 or 1, in a task whose scores go higher. Tests are such checks.
+    #[serde(skip)]
+    pub binary_checks: BTreeSet<String>,
+    /// The band that `calibrate` ran it for.
+    #[serde(skip)]
+    pub calibrated_for: Option<Band>,
+    /// Whether it is in no rate, because `calibrate` had decided before it or lacks a trial that started before it.
+    pub set_aside: bool,
+    /// See [`Trial::passes_check`].
     pub checks: BTreeMap<String, f64>,
     /// The axes that its task declares, each with the checks that it gates.
     #[serde(skip)]
@@ -97,7 +137,7 @@ pub struct Trial {
     pub seconds: Option<f64>,
     pub usage: Usage,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub steps: Vec<super::TrialStep>,
+    pub steps: Vec<StepSummary>,
     #[serde(skip)]
     pub revision: Revision,
     /// The place of `version` among the task's versions, from 0 for the oldest.
@@ -155,7 +195,29 @@ impl Trial {
         self.started.as_ref()?.parse().ok()
     }
 
+    /// The lowest score and the highest.
+    pub(crate) fn range(&self) -> Interval {
+        self.score_range.unwrap_or((0.0, 1.0))
+    }
+
+    /// A check passes with the highest score, or with 1 if it is only ever 0 or 1. `None` if it is not reported.
+    pub fn passes_check(&self, name: &str) -> Option<bool> {
+        Some(self.is_full_marks(name, *self.checks.get(name)?))
+    }
+
+    pub(crate) fn is_full_marks(&self, check: &str, value: f64) -> bool {
+        reaches(value, if self.binary_checks.contains(check) { 1.0 } else { self.range().1 })
+    }
+
     pub fn failed_checks(&self) -> impl Iterator<Item = &str> {
-        self.checks.iter().filter(|(_, value)| **value < 1.0).map(|(name, _)| name.as_str())
+        self.checks.iter().filter(|(name, value)| !self.is_full_marks(name, **value)).map(|(name, _)| name.as_str())
+    }
+}
+
+/// The role of an agent outside an audit, if only its name is known.
+pub(super) fn role_of_name(agent: &str) -> Role {
+    match Role::of_name(agent) {
+        Role::Probe { .. } => Role::Unknown,
+        role => role,
     }
 }

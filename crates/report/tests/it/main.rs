@@ -3,6 +3,7 @@
 mod analysis;
 mod changes;
 mod pages;
+mod rates;
 mod sources;
 mod stored;
 mod tables;

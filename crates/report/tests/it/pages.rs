@@ -17,8 +17,8 @@ fn write(file: &Path, text: &str) {
 fn store(run: &Path, number: usize, passed: Option<bool>, script: &str) {
     let dir = run.join(format!("trials/t-{number}"));
     let outcome = if passed.is_some() { "graded" } else { "errored" };
-    let result =
-        json!({"task": "t", "agent": "a", "outcome": outcome, "passed": passed, "score": passed.map(u8::from)});
+    let result = json!({"format": 1, "task": "t", "agent": "a", "outcome": outcome, "passed": passed,
+        "score": passed.map(u8::from), "fault": {"phase": "start", "kind": "sandbox", "message": ""}});
     write(&dir.join("result.json"), &result.to_string());
     if !script.is_empty() {
         write(&dir.join("trajectory.json"), &document(&script.lines().map(shell).collect::<Vec<_>>()));

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 
+use sealrun_report::analysis::{Gate, Settings, report};
 use sealrun_report::sources::{Options, load};
 use serde_json::json;
 
@@ -12,14 +13,19 @@ use crate::stored::{Stored, assert_has, errored};
 fn a_run_in_progress_counts_what_is_missing_beside_its_rate() {
     let stored = Stored::new();
     let usage = json!({"input_tokens": 100, "cost_usd": 0.5});
-    stored.run("run", 1, &[1.0; 6], &json!({"model": "m", "agent_version": "2", "condition": "c", "usage": usage}));
+    stored.run(
+        "run",
+        1,
+        &[1.0; 6],
+        &json!({"model": "openai/m", "agent_version": "2", "condition": "c", "usage": usage}),
+    );
     stored.edit("run/trials/task-1/result.json", &errored());
     let early = json!({"agent_version": null, "usage": null, "digests": {"image": null, "grader": ""}});
     stored.edit("run/trials/task-1/result.json", &early);
     stored.edit("run/trials/task-2/result.json", &json!({"outcome": "cancelled"}));
     stored.write("run/trials/task-3/result.json", "");
     fs::remove_dir_all(stored.path("run/trials/task-4")).unwrap();
-    let expected = json!({"label": "a 2 with m, condition c", "trials": 3, "passes": 2, "errored": 1, "unfinished": 3,
+    let expected = json!({"label": "a 2 with openai/m, condition c", "trials": 3, "passes": 2, "errored": 1, "unfinished": 3,
         "pass_rate": 1, "faults": {"sandbox": 1}, "cost_usd": {"total": 1, "mean": 0.5, "unknown": 1}});
     assert_has(&stored.report("run")["groups"], &json!([expected]));
 }
@@ -57,7 +63,7 @@ fn runs_of_one_version_are_pooled_and_no_trial_counts_twice() {
 fn any_change_of_task_or_agent_keeps_trials_apart() {
     let digests =
         ["instruction", "image", "environment", "grader", "agent"].map(|part| json!({"digests": {part: "2"}}));
-    let agents = ["agent", "model", "agent_version", "condition"].map(|part| json!({part: "other"}));
+    let agents = ["agent", "model", "agent_version", "condition"].map(|part| json!({part: "openai/other"}));
     for change in digests.iter().chain(&agents) {
         let report =
             Stored::new().run("one", 1, &[1.0], &json!({})).run("two", 2, &[0.0, 0.0], change).report("two one");
@@ -80,17 +86,35 @@ fn the_last_group_holds_each_tasks_latest_version_even_after_going_back() {
 }
 
 #[test]
-fn a_damaged_or_newer_file_is_named() {
-    let cases = [
-        ("{\"task\": \"task\",\n\"agent", "task-1/result.json:2: it is not valid JSON"),
-        (r#"{"task": "t", "agent": "a", "outcome": "graded"}"#, "task-1/result.json: the trial is graded, but has no"),
-        (r#"{"format": 2, "task": "t", "agent": "a", "outcome": "errored"}"#, "it has format 2"),
-    ];
-    for (text, expected) in cases {
+fn a_damaged_result_is_counted_and_the_rest_is_reported() {
+    for (text, cause) in [
+        ("{\"task\": \"task\",\n\"agent", "~task-1/result.json is damaged: EOF"),
+        (r#"{"format": 1, "task": "t", "agent": "a", "outcome": "graded"}"#, "~the trial is graded, but has no"),
+    ] {
         let stored = Stored::new();
-        let error = stored.run("run", 1, &[1.0], &json!({})).write("run/trials/task-1/result.json", text).load("run");
-        assert!(error.as_ref().unwrap_err().to_string().contains(expected), "{error:?}");
+        stored.run("run", 1, &[0.0, 1.0].repeat(20), &json!({})).write("run/trials/task-1/result.json", text);
+        let group = json!({"graded": 39, "errored": 1, "faults": {"damaged": 1}});
+        assert_has(&stored.report("run"), &json!({"groups": [group], "damaged": 1, "warnings": [cause]}));
+        // Without the run's plan, nothing says which rate it belongs beside.
+        assert_has(&stored.report("run/trials"), &json!({"groups": [{"graded": 39}], "damaged": 1}));
+        for source in ["run", "run/trials"] {
+            let gate = report(&stored.load(source).unwrap(), &Settings::default()).unwrap().gate();
+            assert!(matches!(gate, Gate::Incomplete(_)), "{gate:?}");
+        }
     }
+    let job = Stored::new();
+    let record = json!({"task_name": "t", "agent_info": {"name": "a"}, "verifier_result": {"rewards": {"reward": 1}}});
+    job.write("job/t__1/result.json", record.to_string()).write("job/t__2/result.json", "{");
+    job.write("job/result.json", r#"{"n_total_trials": 2}"#);
+    assert_has(&job.report("job"), &json!({"groups": [{"graded": 1}], "damaged": 1}));
+    assert!(job.load("job/t__2").unwrap_err().to_string().contains("result.json:1: it is not valid JSON"));
+}
+
+#[test]
+fn a_newer_result_or_none_is_refused() {
+    let stored = Stored::new();
+    stored.run("run", 1, &[1.0], &json!({"format": 2}));
+    assert!(stored.load("run").unwrap_err().to_string().contains("has format 2"));
     let error = Stored::new().write("empty/notes.txt", "").load("empty").unwrap_err();
     assert!(error.to_string().ends_with("empty: there are no results in it"), "{error}");
 }
@@ -171,7 +195,7 @@ fn a_harbor_reward_counts_only_if_nothing_but_the_agent_went_wrong() {
 
 #[test]
 fn an_agents_settings_are_never_pooled_across_tasks() {
-    let with = |task: &str, settings: &str| json!({"task": task, "model": "m", "digests": {"agent": settings}});
+    let with = |task: &str, settings: &str| json!({"task": task, "model": "openai/m", "digests": {"agent": settings}});
     let stored = Stored::new();
     stored.run("runs/1", 1, &[1.0], &with("t", "1")).run("runs/2", 2, &[1.0], &with("u", "1"));
     stored.run("runs/3", 3, &[0.0], &with("t", "2"));
@@ -184,7 +208,9 @@ fn an_agents_settings_are_never_pooled_across_tasks() {
 fn spending_that_no_result_holds_is_told() {
     let stored = Stored::new();
     stored.run("run", 1, &[1.0], &json!({"usage": {"input_tokens": 90, "output_tokens": 10}}));
-    let spent = |input: u64| json!({"input_tokens": input, "output_tokens": 10, "known_cost_usd": 12.0}).to_string();
+    let spent = |input: u64| {
+        json!({"format": 1, "input_tokens": input, "output_tokens": 10, "known_cost_usd": 12.0}).to_string()
+    };
     assert_has(&stored.write("run/spent.json", spent(90)).report("run")["warnings"], &json!([]));
     assert_has(
         &stored.write("run/spent.json", spent(490)).report("run")["warnings"],

@@ -66,7 +66,7 @@ pub(crate) fn table(text: &str) -> Results {
 }
 
 pub(crate) fn errored() -> Value {
-    json!({"outcome": "errored", "score": null, "passed": null, "fault": {"kind": "sandbox", "message": "it broke"}})
+    json!({"outcome": "errored", "score": null, "passed": null, "fault": {"phase": "start", "kind": "sandbox", "message": "it broke"}})
 }
 
 fn overlay(value: &mut Value, fields: &Value) {

@@ -11,9 +11,12 @@ mod text;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use sealrun_record::FaultKind;
+
 use super::error::quoted;
 use super::identity::composed;
-use super::{Error, Options, Outcome, Results, Revision, Trial, files};
+use super::trial::role_of_name;
+use super::{Error, ErrorKind, Options, Outcome, Results, Revision, Trial, files};
 
 const COLUMNS_HINT: &str =
     "a table has the columns `task` and `score`, and may have `agent`, `version`, `condition` and `check.NAME`";
@@ -160,7 +163,10 @@ impl Table<'_> {
             id: format!("{}:{line}", files::name(self.path)),
             source: self.path.into(),
             agent: UNNAMED.into(),
-            outcome: Outcome::Errored { kind: "no-verdict".into(), message: "its row has no score".into() },
+            outcome: Outcome::Errored {
+                kind: ErrorKind::Fault(FaultKind::NoVerdict),
+                message: "its row has no score".into(),
+            },
             ..Trial::default()
         };
         let mut problem = None;
@@ -185,7 +191,10 @@ impl Table<'_> {
     fn fill(&self, trial: &mut Trial, column: &Column, cell: &str) -> Result<(), cells::Problem> {
         match column {
             Column::Task => trial.task = composed(cell),
-            Column::Agent => trial.agent = composed(cell),
+            Column::Agent => {
+                trial.agent = composed(cell);
+                trial.role = role_of_name(cell);
+            }
             Column::Model => trial.model = Some(composed(cell)),
             Column::Version => trial.revision = Revision::Named(composed(cell)),
             Column::Condition => trial.condition = Some(composed(cell)),
