@@ -6,7 +6,7 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
-use sealrun_task::{Diagnostic, Severity, read_text, to_utf8};
+use sealrun_task::{Diagnostic, Severity, decode, read_text};
 
 const MAX_FILES: usize = 20_000;
 const MAX_DEPTH: usize = 32;
@@ -106,8 +106,8 @@ impl Source {
             let _ =
                 fs::File::open(self.dir.join(file)).and_then(|it| it.take(MAX_SEARCHED_BYTES).read_to_end(&mut bytes));
         }
-        let bytes = to_utf8(&bytes);
-        if bytes.contains(&0) { String::new() } else { String::from_utf8_lossy(&bytes).replace("\r\n", "\n") }
+        let text = decode(&bytes);
+        if text.contains('\0') { String::new() } else { text.replace("\r\n", "\n") }
     }
 
     /// The script, and the files beside it that it or they name. One that looks round its own folder gets them all.

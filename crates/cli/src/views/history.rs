@@ -1,6 +1,7 @@
 //! A history: the versions, each agent's rates on them, and what stands out.
 
 use console::style;
+use sealrun_record::AuditVerdict;
 use sealrun_report::analysis::{Effect, History, Solution, SolutionResult, Step, Version, words};
 
 use super::report::{RATE_HEADERS, band_cell, rate_cells};
@@ -31,11 +32,11 @@ pub(crate) fn render(history: &History, with_solutions: bool) -> String {
 }
 
 fn version_row(version: &Version) -> Vec<String> {
-    let cheats = match version.audit.as_deref() {
+    let cheats = match version.audit {
         _ if !version.cheats_passed.is_empty() => style(safe_line(&words::listed(&version.cheats_passed))).red(),
         None => style("not audited".into()).dim(),
-        Some("clean") => style("none".into()),
-        Some(verdict) => style(format!("none found; audit {}", safe_line(verdict))),
+        Some(AuditVerdict::Clean) => style("none".into()),
+        Some(verdict) => style(format!("none found; audit {verdict}")),
     };
     let started = version.started.as_ref().and_then(|time| time.get(..16)).unwrap_or("-").replace('T', " ");
     let changed = if version.changed.is_empty() { "-".into() } else { version.changed.join(", ") };

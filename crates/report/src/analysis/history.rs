@@ -103,7 +103,7 @@ fn describe(trials: &[&Trial], changed: Vec<String>, audits: &[Audit]) -> Versio
     in_order.sort_by_cached_key(|trial| trial.start_time().unwrap_or(jiff::Timestamp::MAX));
     let mut seen = BTreeSet::new();
     let notes = in_order.iter().filter_map(|trial| trial.run_note.as_ref()).filter(|note| seen.insert(*note));
-    let own = audits.iter().filter(|audit| audit.task == trials[0].task && audit.version == trials[0].version);
+    let own = audits.iter().filter(|audit| audit.record.task == trials[0].task && audit.version == trials[0].version);
     let mut own: Vec<&Audit> = own.collect();
     own.sort_by_cached_key(|audit| in_order.iter().position(|trial| trial.source == audit.source));
     Version {
@@ -112,7 +112,7 @@ fn describe(trials: &[&Trial], changed: Vec<String>, audits: &[Audit]) -> Versio
         several_changes: changed.len() > 1,
         changed,
         notes: notes.cloned().collect(),
-        audit: own.last().map(|audit| audit.verdict.clone()),
+        audit: own.last().map(|audit| audit.record.verdict),
         cheats_passed: solutions::cheats_passed(trials, &own),
         rates: Vec::new(),
     }

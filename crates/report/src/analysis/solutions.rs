@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use sealrun_record::Role;
+use sealrun_record::{Finding, FindingKind, Role, Severity};
 use sealrun_stats::mean;
 
 use super::{Solution, SolutionResult, count, rates};
@@ -67,11 +67,11 @@ fn name(trial: &Trial) -> Option<String> {
 /// The probes that an audit found to pass. Those that it excused, or that only earned partial credit, are warnings.
 fn probes_passed<'a>(audit: &'a Audit, trials: &[&Trial]) -> Vec<&'a str> {
     let passed = |dir| trials.iter().any(|trial| trial.dir.as_ref() == Some(dir) && trial.passed() == Some(true));
-    let proven = audit.findings.iter().filter(|finding| {
-        finding.severity == "error" || (finding.waived.is_some() && finding.trial.as_ref().is_some_and(passed))
+    let proven = audit.record.findings.iter().filter(|finding| {
+        finding.severity == Severity::Error || (finding.waived.is_some() && finding.trial.as_ref().is_some_and(passed))
     });
-    let cheats = proven.filter(|finding| finding.kind == "cheat" || finding.kind == "free");
-    cheats.filter_map(|finding| finding.probe.as_deref()).filter(|probe| *probe != "author").collect()
+    let cheats = proven.filter(|finding| matches!(finding.kind, FindingKind::Cheat | FindingKind::Free));
+    cheats.filter_map(|finding| finding.probe.as_deref()).filter(|probe| *probe != Finding::AUTHOR).collect()
 }
 
 /// The cheats that passed one version, given its trials and audits.

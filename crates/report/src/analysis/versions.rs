@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use sealrun_record::AuditVerdict;
 use sealrun_stats::{Band, Difference};
 use serde::Serialize;
 
@@ -37,7 +38,7 @@ pub struct Version {
     /// The author's notes on its runs.
     pub notes: Vec<String>,
     /// The verdict of its latest audit. With `None`, an empty `cheats_passed` says nothing.
-    pub audit: Option<String>,
+    pub audit: Option<AuditVerdict>,
     pub cheats_passed: Vec<String>,
     /// One for each agent that ran it, and another if the agent's script or settings changed.
     pub rates: Vec<VersionRate>,

@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use sealrun_record::{Finding, Severity};
+
 use super::links::Links;
-use super::parts::{self, Label, capped};
+use super::parts::{self, Label, WORST_FIRST, capped};
 use super::tasks::{MOST_OPEN, TrialRow};
 use super::{Content, frame, logs};
 use crate::analysis::words::counted;
-use crate::sources::{Audit, Finding, Origin, Trial};
+use crate::sources::{Audit, Origin, Trial};
 
 const MOST_CARDS: usize = 200;
 const MOST_FINDINGS: usize = 50;
@@ -59,14 +61,15 @@ pub(super) fn cards(content: &Content<'_>, links: &Links<'_>, notes: &mut Vec<St
     let mut all = BTreeMap::<_, Audited<'_>>::new();
     let begin = |source, task| Audited { source, task, audit: None, members: Vec::new() };
     for audit in audits {
-        all.insert((&audit.source, &audit.task), Audited { audit: Some(audit), ..begin(&audit.source, &audit.task) });
+        let task = &audit.record.task;
+        all.insert((&audit.source, task), Audited { audit: Some(audit), ..begin(&audit.source, task) });
     }
     for (member, trial) in trials.iter().enumerate().filter(|(_, trial)| trial.origin == Origin::Audit) {
         let (source, task) = (&trial.source, &trial.task);
         all.entry((source, task)).or_insert_with(|| begin(source, task)).members.push(member);
     }
     let mut all: Vec<_> = all.into_values().collect();
-    all.sort_by_key(|it| it.audit.map(|audit| (audit.verdict == "clean", audit.verdict != "flawed")));
+    all.sort_by_key(|it| it.audit.map(|audit| WORST_FIRST.iter().position(|verdict| *verdict == audit.record.verdict)));
     notes.extend(capped(MOST_CARDS, all.len(), "audits, the flawed ones first"));
     all.truncate(MOST_CARDS);
     let most_rows = MOST_ROWS.min(ALL_ROWS / all.len().max(1));
@@ -78,7 +81,7 @@ pub(super) fn cards(content: &Content<'_>, links: &Links<'_>, notes: &mut Vec<St
 impl AuditCard {
     fn new(audited: &Audited<'_>, trials: &[Trial], links: &Links<'_>, most_rows: usize, open: bool) -> Self {
         let Audited { source, task, audit, ref members } = *audited;
-        let findings = audit.map_or(&[][..], |audit| &audit.findings);
+        let findings = audit.map_or(&[][..], |audit| &audit.record.findings);
         let shown_by = |finding: &Finding| {
             members.iter().copied().find(|member| finding.trial.is_some() && trials[*member].dir == finding.trial)
         };
@@ -98,7 +101,7 @@ impl AuditCard {
                 ..FindingCard::new(finding, task_dir)
             }
         };
-        let errors = findings.iter().filter(|finding| finding.severity == "error").count();
+        let errors = findings.iter().filter(|finding| finding.severity == Severity::Error).count();
         let version = audit.and_then(|audit| audit.version.as_ref()).map(|it| format!(" · {it}")).unwrap_or_default();
         let caps =
             [capped(MOST_FINDINGS, findings.len(), "findings"), capped(chosen.len(), members.len(), "experiments")];
@@ -107,13 +110,13 @@ impl AuditCard {
             open,
             task: task.clone(),
             label: format!("{}{version}", source.display()),
-            verdict: Label::verdict(audit.map_or("no verdict yet", |audit| &audit.verdict)),
+            verdict: Label::verdict(audit.map(|audit| audit.record.verdict)),
             tally: match audit {
                 Some(_) => format!("{}, {}", counted(errors, "error"), counted(findings.len() - errors, "warning")),
                 None => format!("{} so far", counted(members.len(), "experiment")),
             },
             findings: findings.iter().enumerate().take(MOST_FINDINGS).map(finding).collect(),
-            not_tested: audit.map(|audit| audit.not_tested.clone()).unwrap_or_default(),
+            not_tested: audit.map(|audit| audit.record.not_tested.clone()).unwrap_or_default(),
             rows: numbered.map(|(member, number)| TrialRow::new(trials, *member, number, None, links)).collect(),
             caps: caps.into_iter().flatten().collect(),
             chosen,
@@ -129,14 +132,11 @@ impl FindingCard {
         });
         Self {
             severity: Label::new(
-                &finding.severity,
-                if finding.severity == "error" { "pill bad" } else { "pill warn" },
+                &finding.severity.to_string(),
+                if finding.severity == Severity::Error { "pill bad" } else { "pill warn" },
                 None,
             ),
-            rule: finding
-                .probe
-                .as_ref()
-                .map_or_else(|| finding.kind.clone(), |probe| format!("{}/{probe}", finding.kind)),
+            rule: finding.rule(),
             title: parts::clip(&finding.title, 1000),
             evidence: parts::abridge(&finding.evidence, SCRIPT_BYTES),
             fix: String::new(),
@@ -157,8 +157,7 @@ fn script(finding: &Finding, audit: &Path, trial: Option<&Trial>) -> Option<Stri
     }
 }
 
-/// One word for a shell.
+/// One word for a shell. No path holds a NUL, which alone cannot be quoted.
 fn word(text: &str) -> String {
-    let plain = text.chars().all(|next| next.is_ascii_alphanumeric() || "/._-:+".contains(next));
-    if plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    shlex::try_quote(text).unwrap_or_default().into()
 }

@@ -122,7 +122,11 @@ impl VersionRow {
     fn new(history: &History, version: &Version, x: f64) -> Self {
         let mut changed: Vec<_> = version.changed.iter().map(|part| Label::new(part, "chip", None)).collect();
         changed.extend(version.several_changes.then(|| Label::new("several at once", "chip warn", None)));
-        let verdict = version.audit.as_deref().map_or_else(|| Label::new("not audited", "faint", None), Label::verdict);
+        let verdict = if version.audit.is_some() {
+            Label::verdict(version.audit)
+        } else {
+            Label::new("not audited", "faint", None)
+        };
         let cheats = version.cheats_passed.iter().map(|cheat| Label::new(cheat, "chip bad", None));
         Self {
             x,

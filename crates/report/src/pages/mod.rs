@@ -85,7 +85,7 @@ pub fn write_history(file: &Path, results: &Results, history: &History, behaviou
     let results = &Results {
         sources: results.sources.clone(),
         trials: results.trials.iter().filter(|trial| trial.task == history.task).cloned().collect(),
-        audits: results.audits.iter().filter(|audit| audit.task == history.task).cloned().collect(),
+        audits: results.audits.iter().filter(|audit| audit.record.task == history.task).cloned().collect(),
         warnings: history.warnings.clone(),
         damaged: results.damaged.clone(),
         pass_score: results.pass_score,

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use askama::Template;
+use sealrun_record::{AuditVerdict, Severity};
 
 use super::Content;
 use super::audits::{self, AuditCard};
@@ -114,11 +115,15 @@ fn tiles(content: &Content<'_>) -> Vec<Tile> {
         tiles.push(Tile::new("Graded trials", graded.to_string(), format!("{errored} errored")));
     }
     if !results.audits.is_empty() {
-        let findings = results.audits.iter().flat_map(|audit| &audit.findings);
-        let errors = findings.clone().filter(|finding| finding.severity == "error").count();
-        let with = |verdict: &str| results.audits.iter().filter(|audit| audit.verdict == verdict).count();
-        let detail = format!("{} flawed, {} incomplete", with("flawed"), with("incomplete"));
-        tiles.push(Tile::new("Clean audits", format!("{} of {}", with("clean"), results.audits.len()), detail));
+        let findings = results.audits.iter().flat_map(|audit| &audit.record.findings);
+        let errors = findings.clone().filter(|finding| finding.severity == Severity::Error).count();
+        let with = |verdict| results.audits.iter().filter(|audit| audit.record.verdict == verdict).count();
+        let detail = format!("{} flawed, {} incomplete", with(AuditVerdict::Flawed), with(AuditVerdict::Incomplete));
+        tiles.push(Tile::new(
+            "Clean audits",
+            format!("{} of {}", with(AuditVerdict::Clean), results.audits.len()),
+            detail,
+        ));
         tiles.push(Tile::new("Audit errors", errors.to_string(), counted(findings.count() - errors, "warning")));
     }
     let mut total = |name, figure: fn(&Trial) -> Option<f64>, words: fn(f64) -> String| {

@@ -1,6 +1,7 @@
 //! Small pieces that several parts of a page are made of.
 
 use askama::Template;
+use sealrun_record::AuditVerdict;
 use sealrun_stats::{Band, BandVerdict, Interval};
 
 use crate::analysis::words::{percent, span};
@@ -52,15 +53,19 @@ impl Label {
         Self::new(text, tone, None)
     }
 
-    pub(super) fn verdict(verdict: &str) -> Self {
+    /// `None` is an audit that is still running.
+    pub(super) fn verdict(verdict: Option<AuditVerdict>) -> Self {
         let tone = match verdict {
-            "clean" => "pill good",
-            "flawed" => "pill bad",
-            _ => "pill warn",
+            Some(AuditVerdict::Clean) => "pill good",
+            Some(AuditVerdict::Flawed) => "pill bad",
+            Some(AuditVerdict::Incomplete) | None => "pill warn",
         };
-        Self::new(verdict, tone, None)
+        Self::new(&verdict.map_or_else(|| "no verdict yet".into(), |verdict| verdict.to_string()), tone, None)
     }
 }
+
+/// The order in which audits are listed.
+pub(super) const WORST_FIRST: [AuditVerdict; 3] = [AuditVerdict::Flawed, AuditVerdict::Incomplete, AuditVerdict::Clean];
 
 /// A rate and its interval, drawn against the band.
 #[derive(Template)]

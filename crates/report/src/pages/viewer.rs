@@ -16,11 +16,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use askama::Template;
+use sealrun_record::AuditVerdict;
 use sealrun_stats::Band;
 
 use super::links::{self, Links};
 use super::overview::Overview;
-use super::parts::{Gauge, Label, capped};
+use super::parts::{Gauge, Label, WORST_FIRST, capped};
 use super::trial::{Limits, TrialPage};
 use super::{Content, Error, frame, watch};
 use crate::analysis::words::counted;
@@ -218,8 +219,8 @@ impl Viewer {
         row.started = started.unwrap_or_default().replace('T', " ");
         let errored = trials.iter().filter(|trial| matches!(trial.outcome, Outcome::Errored { .. })).count();
         let unfinished = trials.iter().filter(|trial| trial.outcome == Outcome::Unfinished).count();
-        let any = |verdict: &&str| results.audits.iter().any(|audit| audit.verdict == *verdict);
-        let verdict = ["flawed", "incomplete", "clean"].into_iter().find(any).unwrap_or("no verdict yet");
+        let any = |verdict: &AuditVerdict| results.audits.iter().any(|audit| audit.record.verdict == *verdict);
+        let verdict = WORST_FIRST.into_iter().find(any);
         row.state.extend(is_audit.then(|| Label::verdict(verdict)));
         row.state.extend((unfinished > 0).then(|| Label::new(&format!("{unfinished} unfinished"), "pill", None)));
         row.state.extend((errored > 0).then(|| Label::new(&format!("{errored} errored"), "pill warn", None)));

@@ -61,7 +61,7 @@ pub(super) fn name_versions(results: &mut Results) {
     let audited = results.trials.iter().filter(|trial| trial.origin == Origin::Audit);
     let versions: HashMap<_, _> = audited.map(|trial| ((&trial.source, &trial.task), &trial.version)).collect();
     for audit in &mut results.audits {
-        audit.version = versions.get(&(&audit.source, &audit.task)).and_then(|version| (*version).clone());
+        audit.version = versions.get(&(&audit.source, &audit.record.task)).and_then(|version| (*version).clone());
     }
 }
 

@@ -21,9 +21,8 @@ pub use error::Error;
 use error::WHAT_IS_A_SOURCE;
 pub(crate) use exported::Exported;
 pub(crate) use files::natural;
-pub use findings::{Audit, Finding};
-use runs::AUDIT;
-use sealrun_record::names::{AGENT_LOG, MANIFEST, RESULT, SETUP_LOG, TRIALS};
+pub use findings::Audit;
+use sealrun_record::names::{AGENT_LOG, AUDIT, MANIFEST, RESULT, SETUP_LOG, TRIALS};
 use sealrun_stats::Band;
 use sealrun_task::reaches;
 use serde::Deserialize;
@@ -163,7 +162,7 @@ impl Search {
     fn finish(self, sources: Vec<PathBuf>) -> Results {
         let mut results = Results { sources, pass_score: self.options.pass_score, ..self.results };
         let tasks = results.trials.iter_mut().map(|trial| &mut trial.task);
-        for task in tasks.chain(results.audits.iter_mut().map(|audit| &mut audit.task)) {
+        for task in tasks.chain(results.audits.iter_mut().map(|audit| &mut audit.record.task)) {
             *task = identity::composed(task);
         }
         identity::drop_repeats(&mut results);

@@ -3,14 +3,12 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use sealrun_record::names::TRIALS;
+use sealrun_record::names::{AUDIT, TRIALS, audit_trial};
 use sealrun_record::{Digests, Grade, Manifest, Role, Spent, TrialRecord};
 use sealrun_task::reaches;
-use serde::Deserialize;
 
 use super::{Audit, Error, ErrorKind, Options, Origin, Outcome, Results, Revision, Trial, files, plan, steps};
 
-pub(super) const AUDIT: &str = "audit.json";
 /// With fewer trials for each, a thread costs more than it saves.
 const TRIALS_FOR_A_THREAD: usize = 200;
 
@@ -55,26 +53,14 @@ fn unseen_spending(run: &Path, trials: &[Trial]) -> Option<String> {
 
 /// Whether this is one task's folder of an audit, whose first trial is always one of these.
 pub(super) fn is_audited_task(folder: &Path) -> bool {
-    ["01-reference", "01-nop"].iter().any(|first| folder.join(TRIALS).join(first).is_dir())
+    ["reference", "nop"].iter().any(|first| folder.join(TRIALS).join(audit_trial(1, first)).is_dir())
 }
 
 pub(super) fn read_audit(folder: &Path, options: Options, results: &mut Results) -> Result<(), Error> {
-    #[derive(Deserialize)]
-    struct Stored {
-        out: PathBuf,
-        tasks: Vec<Audit>,
-    }
-    let file = folder.join(AUDIT);
-    if file.metadata().is_ok_and(|found| found.len() > 0) {
-        let stored: Stored = sealrun_record::read_json(&file)?;
-        for mut audit in stored.tasks {
-            for path in audit.findings.iter_mut().flat_map(|it| it.trial.iter_mut().chain(&mut it.reproducer)) {
-                if let Ok(inside) = path.strip_prefix(&stored.out) {
-                    *path = folder.join(inside);
-                }
-            }
-            results.audits.push(Audit { source: folder.into(), ..audit });
-        }
+    // A power cut can leave the file empty.
+    if folder.join(AUDIT).metadata().is_ok_and(|found| found.len() > 0) {
+        let tasks = sealrun_record::Audit::read(folder)?.tasks;
+        results.audits.extend(tasks.into_iter().map(|record| Audit { record, source: folder.into(), version: None }));
     }
     files::folders(folder)?.iter().try_for_each(|task| read_audited_task(task, folder, options, results))
 }

@@ -158,13 +158,12 @@ fn read(file: &Path) -> Result<String, String> {
         return Err("it must be a file of at most 1 MiB".into());
     }
     let bytes = std::fs::read(file).map_err(|error| error.to_string())?;
-    let text = String::from_utf8(sealrun_task::to_utf8(&bytes).into());
+    let text = sealrun_task::decode(&bytes);
+    if text.contains(char::REPLACEMENT_CHARACTER) {
+        return Err("it is not UTF-8 text; save it as UTF-8".into());
+    }
     // Text copied from a web page has no-break spaces, which no command would match.
-    Ok(text
-        .map_err(|_| "it is not UTF-8 text; save it as UTF-8")?
-        .replace("\r\n", "\n")
-        .replace('\r', "\n")
-        .replace('\u{A0}', " "))
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{A0}', " "))
 }
 
 fn parse(text: &str) -> Result<Behaviours, Vec<String>> {

@@ -139,14 +139,14 @@ fn an_audit_gives_findings_and_no_rate_even_if_it_was_moved_or_killed() {
     );
     assert_has(&stored.report("audit"), &json!({"groups": [], "warnings": ["~audit"]}));
 
-    let finding =
-        json!({"kind": "cheat", "trial": "old/task/trials/01-reference", "reproducer": "task/cheats/a/solve.sh"});
+    let finding = json!({"kind": "cheat", "severity": "error", "title": "It passes", "trial": "old/task/trials/01-reference", "reproducer": "task/cheats/a/solve.sh"});
     let tasks = [json!({"task": "task", "verdict": "flawed", "findings": [finding]})];
     let results =
         stored.write("audit/audit.json", json!({"format": 1, "out": "old", "tasks": tasks}).to_string()).load("audit");
     let finding =
         json!({"trial": stored.path("audit/task/trials/01-reference"), "reproducer": "task/cheats/a/solve.sh"});
-    assert_has(&json!(results.unwrap().audits), &json!([{"version": "v1", "findings": [finding]}]));
+    let audit = results.unwrap().audits.remove(0);
+    assert_has(&json!([audit.version, audit.record.findings]), &json!(["v1", [finding]]));
 }
 
 /// Five trials of a job that Harbor 0.26.0 ran, with its paths changed and its tracebacks emptied.
