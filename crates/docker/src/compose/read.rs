@@ -39,7 +39,7 @@ impl Docker {
             return Err(refuse("it is larger than 1 MiB".into()));
         }
         let bytes = fs::read(&file).map_err(Error::io("read", &file))?;
-        let text = String::from_utf8_lossy(&sealrun_task::to_utf8(&bytes)).replace("\r\n", "\n");
+        let text = sealrun_task::decode(&bytes).replace("\r\n", "\n");
         let folder = project.file.parent().and_then(|folder| folder.canonicalize().ok()).unwrap_or_default();
         let problems = super::reach::problems(&text, &folder, project.task_folder);
         if !problems.is_empty() {

@@ -183,6 +183,7 @@ fn the_other_numbers_of_a_table_show_what_a_point_marks() {
         ("task;score;seconds\nt;1;1.200\nt;0.5;1\n", 2.2),
         ("task;score;seconds\nt;1;1,200\n", 1.2),
         ("task,score,seconds\nt,1,1.200\n", 1.2),
+        ("task,score,seconds\nt,1,\"1,200\"\nt,0.5,1\n", 1201.0),
     ] {
         assert_has(&groups(text), &json!([{"seconds": {"total": seconds}}]));
     }

@@ -81,7 +81,7 @@ impl DecimalMarks {
     fn is_decimal(self, mark: &str) -> Option<bool> {
         match (self.has_points, self.has_commas, mark) {
             (false, true, _) => Some(mark == ","),
-            (true, false, ".") => Some(true),
+            (true, false, _) => Some(mark == "."),
             (false, false, ".") if !self.has_semicolons => Some(true),
             (false, false, ",") if self.has_semicolons => Some(true),
             _ => None,
