@@ -65,9 +65,12 @@ pub(crate) fn read_json_within<T: DeserializeOwned>(path: &Path, mebibytes: u64)
     }
     let bytes = std::fs::read(path).map_err(Error::io("read", path))?;
     let bytes = bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&bytes);
-    let Header { format } = serde_json::from_slice(bytes).map_err(|error| damaged(error.to_string()))?;
-    if format > FORMAT {
-        return Err(Error::LaterFormat { path: path.into(), format });
+    // A report reads thousands of files. Those that start as `write_json` starts them need not be parsed twice.
+    if !bytes.starts_with(format!("{{\n  \"format\": {FORMAT},").as_bytes()) {
+        let Header { format } = serde_json::from_slice(bytes).map_err(|error| damaged(error.to_string()))?;
+        if format > FORMAT {
+            return Err(Error::LaterFormat { path: path.into(), format });
+        }
     }
     serde_json::from_slice(bytes).map_err(|error| damaged(error.to_string()))
 }
