@@ -2,6 +2,7 @@
 
 mod compose;
 mod images;
+mod private_addresses;
 
 use std::process::Child;
 

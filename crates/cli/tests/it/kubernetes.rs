@@ -3,6 +3,7 @@
 //! Each has a namespace of its own, and runs sealrun as an account that has only the shipped Role.
 
 mod faults;
+mod network;
 mod refusals;
 mod room;
 mod scale;

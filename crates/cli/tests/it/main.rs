@@ -29,6 +29,7 @@ mod kubernetes;
 mod output;
 mod pages;
 mod plant;
+mod private_addresses;
 mod regrade;
 mod report;
 mod repository;
