@@ -126,9 +126,9 @@ impl Engine {
         String::from_utf8_lossy(&bytes).lines().map(sealrun_host::printable).collect::<Vec<_>>().join("\n")
     }
 
-    /// Unpacks the tar that `fill` writes at the container's root.
-    pub(crate) fn put(&self, name: &str, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-        let path = format!("/containers/{name}/archive?path=/");
+    /// Unpacks the tar that `fill` writes in a folder of the container.
+    pub(crate) fn put(&self, name: &str, folder: &str, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        let path = format!("/containers/{name}/archive?path={folder}");
         self.api.upload("copy files into a container", ("PUT", &path), fill).map(drop)
     }
 

@@ -17,11 +17,13 @@ impl Engine {
             .map(drop)
     }
 
-    /// Unpacks a tar into volumes. The engine does that only through a container, so it gets one that never starts.
+    /// Unpacks a tar into volumes. The engine does that only through a container, so it gets one that never starts. The
+    /// tar's paths start at `folder`. Podman writes into a volume only if that folder is in it.
     pub(crate) fn fill(
         &self,
         volumes: &[String],
         image: &str,
+        folder: &str,
         write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> Result<()> {
         let mount = |(position, volume)| json!({"Type": "volume", "Source": volume, "Target": format!("/{FILLING}/{position}")});
@@ -29,7 +31,7 @@ impl Engine {
         let host = json!({"NetworkMode": "none", "Mounts": mounts});
         let name = self.owner.name();
         self.create(&name, json!({"Image": image, "Entrypoint": ["/none"], "HostConfig": host}))?;
-        let filled = self.put(&name, write);
+        let filled = self.put(&name, folder, write);
         self.remove(&name);
         filled
     }
@@ -49,9 +51,9 @@ impl Engine {
     pub(crate) fn volume_with_file(&self, name: &str, contents: &[u8], image: &str) -> Result<String> {
         let volume = self.owner.name();
         self.create_volume(&volume)?;
-        self.fill(std::slice::from_ref(&volume), image, |body| {
+        self.fill(std::slice::from_ref(&volume), image, &format!("/{FILLING}/0"), |body| {
             let mut archive = tar::Builder::new(body);
-            archive.append_data(&mut header(contents.len() as u64, 0o755), format!("{FILLING}/0/{name}"), contents)?;
+            archive.append_data(&mut header(contents.len() as u64, 0o755), name, contents)?;
             archive.finish()
         })?;
         Ok(volume)

@@ -85,6 +85,11 @@ pub struct Health {
 impl Docker {
     /// Reads and checks the file, and only then builds or pulls. `store` should have this engine as its builder.
     pub fn compose(&self, project: &Project<'_>, store: &Store, options: &Options<'_>) -> Result<Composition, Error> {
+        if self.0.api.is_podman {
+            // It would leave mounted folders empty, with no error.
+            let message = format!("{} needs Docker, and the engine is Podman", project.file.display());
+            return Err(Error::unusable(message, "name a Docker engine in DOCKER_HOST"));
+        }
         let clock = Clock::start(options);
         let read::Reading { model, shape, host_variables } = self.read(project, &clock)?;
         let refuse = |problems| Error::Compose { file: project.file.into(), problems };

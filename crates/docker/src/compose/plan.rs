@@ -139,7 +139,7 @@ impl Plan {
             engine.create_volume(volume)?;
         }
         if let Some(tar) = &self.volumes.contents {
-            engine.fill(&volumes, main["Image"].as_str().unwrap_or_default(), sender(tar)?)?;
+            engine.fill(&volumes, main["Image"].as_str().unwrap_or_default(), "/", sender(tar)?)?;
         }
 
         let wait = |name: &str, condition| loop {
@@ -216,7 +216,7 @@ impl Service {
         let name = group.container(&self.name);
         group.create(&name, settings)?;
         networks.try_for_each(|(network, endpoint)| group.engine.join(&network, &name, &endpoint))?;
-        self.files.iter().try_for_each(|tar| group.engine.put(&name, sender(tar)?))
+        self.files.iter().try_for_each(|tar| group.engine.put(&name, "/", sender(tar)?))
     }
 }
 
