@@ -6,6 +6,7 @@
 
 mod access;
 mod claim;
+mod dns;
 mod environment;
 mod error;
 mod fence;

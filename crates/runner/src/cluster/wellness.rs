@@ -24,6 +24,8 @@ pub(crate) enum ClusterTrouble {
     Unreadable(sealrun_cluster::Error),
     #[error("no node is ready")]
     NoNodeReady,
+    #[error("its DNS has been down")]
+    DnsDown,
     #[error("other work left no room for the pod {} ({}); run fewer trials at once", .0.pod, .0.lack)]
     Crowded(CrowdedOut),
     #[error("{} has not acted on the {} {}", .0.by.name(), .0.kind, .0.name)]
@@ -70,6 +72,9 @@ pub(super) fn check(
     let nodes = kubectl.json(&["get", "nodes"]).unwrap_or_default();
     if !items(&nodes).is_empty() && !items(&nodes).iter().any(is_ready) {
         return Err(ClusterTrouble::NoNodeReady);
+    }
+    if namespace.dns_has_failed().unwrap_or(false) {
+        return Err(ClusterTrouble::DnsDown);
     }
     let own = kubectl.json(&["get", "pods,events,resourcequotas"]).unwrap_or_default();
     if let Some(pod) = crowded_out(items(&own), items(&nodes)) {

@@ -74,6 +74,23 @@ fn an_outage_in_which_the_server_still_answers_errors_the_trial_though_it_is_ove
 
 #[test]
 #[ignore = "needs a cluster: make test-cluster"]
+fn an_outage_of_dns_errors_the_trial_though_it_is_over() {
+    let (Some(world), Some(cluster)) = (shared(), opened()) else { return };
+    let system = cluster.kubectl().in_namespace("kube-system");
+    let interrupt_dns = || {
+        system.run(&["delete", "pods", "--selector=k8s-app=kube-dns"]).unwrap();
+        let is_back = ["wait", "pods", "--selector=k8s-app=kube-dns", "--for=condition=Ready", "--timeout=5s"];
+        wait_until("DNS is back", || system.attempt(&is_back, "").unwrap().ok);
+        let log = world.read("run/trials/task-1/agent.log");
+        let namespace = log.lines().find_map(|line| line.strip_prefix("in ")).unwrap();
+        system.in_namespace(namespace).run(&["create", "configmap", "over"]).unwrap();
+    };
+    let work = "echo in $SEALRUN_NAMESPACE; until kubectl get configmap over; do sleep 1; done";
+    run_while(&world, work, interrupt_dns).exits(3).shows(errored("~DNS has been down"));
+}
+
+#[test]
+#[ignore = "needs a cluster: make test-cluster"]
 fn a_stopped_controller_manager_errors_the_trial() {
     let Some(world) = shared() else { return };
     // It changes the Deployment until the change goes unseen.
