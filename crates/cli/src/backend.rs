@@ -70,7 +70,13 @@ impl BackendArgs {
             Some(Kind::Local) => Engine::open(&host?, &home, cancel)?.or_building_with_docker(true),
             Some(Kind::Docker) => Engine::open_docker(&home, cancel)?,
             Some(Kind::Kubernetes) => {
-                let cluster = self.kubernetes.or_stored(&settings.unwrap_or_default()).open(&home, &cancel)?;
+                let stored = settings.map(serde_json::from_value).transpose().map_err(|error| {
+                    Failure::new(
+                        format!("the run's Kubernetes settings cannot be read: {error}"),
+                        "mend its run.json".to_owned(),
+                    )
+                })?;
+                let cluster = self.kubernetes.or_stored(stored.unwrap_or_default()).open(&home, &cancel)?;
                 Engine::open_remote(cluster.clone(), cluster, &home, cancel)?.or_building_with_docker(host.is_ok())
             }
         };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sealrun_cluster::{Byo, Watch};
-use sealrun_kube::{Kubernetes, Repository, Settings};
+use sealrun_kube::{Kubernetes, Repository, Settings, StoredSettings};
 use sealrun_sandbox::Cancel;
 
 use crate::commands::env::{UNUSUAL_WORKLOADS, ask};
@@ -14,6 +14,7 @@ use crate::terminal::{self, safe_line};
 
 const HEADING: &str = "Kubernetes";
 const OVERCOMMIT: f64 = 4.0;
+const OVERCOMMIT_RANGE: std::ops::RangeInclusive<f64> = 1.0..=1000.0;
 const MAX_WAIT: u64 = 600;
 
 #[derive(clap::Args, Clone, Default, PartialEq)]
@@ -55,7 +56,7 @@ pub(crate) struct KubernetesArgs {
 
 fn factor(text: &str) -> Result<f64, &'static str> {
     let number = text.trim().replace(',', ".").parse().ok();
-    number.filter(|number| (1.0..=1000.0).contains(number)).ok_or("write a number from 1 to 1000")
+    number.filter(|number| OVERCOMMIT_RANGE.contains(number)).ok_or("write a number from 1 to 1000")
 }
 
 fn or_variable(given: Option<&String>, name: &str) -> Option<String> {
@@ -68,16 +69,16 @@ impl KubernetesArgs {
     }
 
     /// What is not given is as a stored run had it.
-    pub(crate) fn or_stored(&self, stored: &serde_json::Value) -> Self {
-        let (given, text) = (self.clone(), |name: &str| stored[name].as_str().map(String::from));
+    pub(crate) fn or_stored(&self, stored: StoredSettings) -> Self {
+        let given = self.clone();
         Self {
-            namespace: given.namespace.or_else(|| text("namespace")),
-            registry: given.registry.or_else(|| text("registry")?.parse().ok()),
-            context: given.context.or_else(|| text("context")),
-            runtime_class: given.runtime_class.or_else(|| text("runtime_class")),
-            pull_secret: given.pull_secret.or_else(|| text("pull_secret")),
-            overcommit: given.overcommit.or_else(|| factor(&stored["overcommit"].to_string()).ok()),
-            max_wait: given.max_wait.or_else(|| stored["max_wait"].as_u64()),
+            namespace: given.namespace.or(stored.namespace),
+            registry: given.registry.or_else(|| stored.registry?.parse().ok()),
+            context: given.context.or(stored.context),
+            runtime_class: given.runtime_class.or(stored.runtime_class),
+            pull_secret: given.pull_secret.or(stored.pull_secret),
+            overcommit: given.overcommit.or(stored.overcommit.filter(|factor| OVERCOMMIT_RANGE.contains(factor))),
+            max_wait: given.max_wait.or(stored.max_wait),
             ..given
         }
     }

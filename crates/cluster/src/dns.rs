@@ -15,7 +15,8 @@ impl Namespace {
         if about["labels"][FENCED] != "true" {
             return Ok(false);
         }
-        let servers = self.kubectl().in_namespace("kube-system").items(&["get", "pods", "--selector=k8s-app=kube-dns"])?;
+        let servers =
+            self.kubectl().in_namespace("kube-system").items(&["get", "pods", "--selector=k8s-app=kube-dns"])?;
         // Someone else's cluster may have another DNS, and may replace its servers one by one with no outage.
         let is_ours = self.cluster.is_throwaway();
         if servers.is_empty() {

@@ -31,7 +31,7 @@ const USUAL: &str = "coredns kube-dns kube-proxy metrics-server local-path-provi
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum Clearance {
     Allowed,
     Warn,
     Blocked,
@@ -40,7 +40,7 @@ pub enum Verdict {
 #[derive(Debug, Serialize)]
 pub struct Judged {
     pub name: String,
-    pub verdict: Verdict,
+    pub verdict: Clearance,
     pub reason: String,
     pub server: Option<String>,
     pub current: bool,
@@ -83,10 +83,10 @@ fn judge(configs: &Kubeconfigs, name: &str) -> Judged {
         Some(format!("its {what} name looks like {cloud}, a managed cloud that may be shared and is billed"))
     });
     let (verdict, reason) = match (production, cloud) {
-        (Some(reason), _) => (Verdict::Blocked, reason),
-        _ if server.is_none() => (Verdict::Blocked, "the kubeconfig names no server for it".to_owned()),
-        (_, Some(reason)) => (Verdict::Warn, reason),
-        _ => (Verdict::Allowed, "no name suggests a live system or a managed cloud".to_owned()),
+        (Some(reason), _) => (Clearance::Blocked, reason),
+        _ if server.is_none() => (Clearance::Blocked, "the kubeconfig names no server for it".to_owned()),
+        (_, Some(reason)) => (Clearance::Warn, reason),
+        _ => (Clearance::Allowed, "no name suggests a live system or a managed cloud".to_owned()),
     };
     Judged { name: name.to_owned(), verdict, reason, server, current: configs.current.as_deref() == Some(name) }
 }
@@ -108,15 +108,15 @@ impl Byo<'_> {
         }
         let judged = judge(&configs, name);
         match judged.verdict {
-            Verdict::Blocked => {
+            Clearance::Blocked => {
                 let message = format!("refusing the context `{name}`: {}", judged.reason);
                 return Err(Error::refused(
                     message,
                     "no flag overrides this; use a cluster that is meant for experiments",
                 ));
             }
-            Verdict::Warn => (watch.warn)(&format!("MANAGED CLOUD: check the context `{name}`: {}", judged.reason)),
-            Verdict::Allowed => {}
+            Clearance::Warn => (watch.warn)(&format!("MANAGED CLOUD: check the context `{name}`: {}", judged.reason)),
+            Clearance::Allowed => {}
         }
         let message = match (self.acknowledge)(name) {
             Some(given) if given == *name => return Ok((configs, judged)),

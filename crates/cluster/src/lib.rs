@@ -36,7 +36,7 @@ mod wipe;
 pub use access::Access;
 pub use environment::Cluster;
 pub use error::Error;
-pub use guard::{Byo, Judged, Verdict, contexts};
+pub use guard::{Byo, Clearance, Judged, contexts};
 pub use kubectl::{Kubectl, Reply};
 pub use ladder::{Answer, Ladder, Step};
 pub use local::{matches_labels, serve};

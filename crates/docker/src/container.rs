@@ -127,7 +127,12 @@ impl Engine {
     }
 
     /// Unpacks the tar that `fill` writes in a folder of the container.
-    pub(crate) fn put(&self, name: &str, folder: &str, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    pub(crate) fn put(
+        &self,
+        name: &str,
+        folder: &str,
+        fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<()> {
         let path = format!("/containers/{name}/archive?path={folder}");
         self.api.upload("copy files into a container", ("PUT", &path), fill).map(drop)
     }

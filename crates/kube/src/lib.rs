@@ -25,7 +25,7 @@ use std::time::{Duration, Instant};
 pub use provider::{Kubernetes, Notice};
 pub use sealrun_cluster::Error;
 use serde_json::Value;
-pub use settings::{Repository, Settings};
+pub use settings::{Repository, Settings, StoredSettings};
 
 /// A Role with every right that the back end uses.
 pub const ROLE: &str = include_str!("../assets/role.yaml");

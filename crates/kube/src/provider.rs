@@ -103,19 +103,8 @@ impl Provider for Kubernetes {
         ABILITIES
     }
 
-    /// No kubeconfig is named, since one can run programs and a run's folder may come from someone else.
     fn settings(&self) -> serde_json::Value {
-        let Settings { namespace, registry, runtime_class, pull_secret, overcommit, max_wait, .. } =
-            &self.session.objects.settings;
-        serde_json::json!({
-            "context": self.context,
-            "namespace": namespace,
-            "registry": registry.to_string(),
-            "runtime_class": runtime_class,
-            "pull_secret": pull_secret,
-            "overcommit": overcommit,
-            "max_wait": max_wait.as_secs(),
-        })
+        serde_json::json!(self.session.objects.settings.stored(&self.context))
     }
 
     fn gaps(&self, needs: &Needs) -> Vec<Gap> {

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use http::uri::Authority;
+use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -20,6 +21,34 @@ pub struct Settings {
     pub max_wait: Duration,
     /// Gets the counts of API calls, as JSON, when the back end closes.
     pub calls_file: Option<PathBuf>,
+}
+
+/// What a run stores, so that it can go on in the same place. It names no kubeconfig, since one can run programs and a
+/// run's folder may come from someone else.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct StoredSettings {
+    pub context: Option<String>,
+    pub namespace: Option<String>,
+    pub registry: Option<String>,
+    pub runtime_class: Option<String>,
+    pub pull_secret: Option<String>,
+    pub overcommit: Option<f64>,
+    /// In seconds.
+    pub max_wait: Option<u64>,
+}
+
+impl Settings {
+    pub(crate) fn stored(&self, context: &str) -> StoredSettings {
+        StoredSettings {
+            context: Some(context.into()),
+            namespace: Some(self.namespace.clone()),
+            registry: Some(self.registry.to_string()),
+            runtime_class: self.runtime_class.clone(),
+            pull_secret: self.pull_secret.clone(),
+            overcommit: Some(self.overcommit),
+            max_wait: Some(self.max_wait.as_secs()),
+        }
+    }
 }
 
 /// `HOST[:PORT]/PATH`. The host is never implied, so nothing goes to a public registry by a slip.
@@ -77,6 +106,14 @@ impl Repository {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn stored_settings_keep_the_form_of_the_first_release() {
+        let sample = serde_json::json!({"context": "lab", "namespace": "trials", "registry": "reg.example/a",
+            "runtime_class": null, "pull_secret": "login", "overcommit": 4.0, "max_wait": 600});
+        let stored = StoredSettings::deserialize(&sample).unwrap();
+        assert_eq!(serde_json::json!(stored).to_string(), sample.to_string());
+    }
 
     #[test]
     fn a_repository_names_its_host() {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use console::style;
-use sealrun_cluster::{Ability, Answer, Cluster, Judged, Ladder, Step, Verdict, Verification};
+use sealrun_cluster::{Ability, Answer, Clearance, Cluster, Judged, Ladder, Step, Verification};
 
 use crate::terminal::{safe_line, table};
 
@@ -13,9 +13,9 @@ pub(crate) fn contexts(contexts: &[Judged]) -> String {
     }
     let row = |context: &Judged| {
         let verdict = match context.verdict {
-            Verdict::Allowed => style("allowed").green(),
-            Verdict::Warn => style("warn").yellow(),
-            Verdict::Blocked => style("blocked").red(),
+            Clearance::Allowed => style("allowed").green(),
+            Clearance::Warn => style("warn").yellow(),
+            Clearance::Blocked => style("blocked").red(),
         };
         let name = safe_line(&context.name) + if context.current { " (current)" } else { "" };
         vec![name, verdict.to_string(), safe_line(&context.reason)]
