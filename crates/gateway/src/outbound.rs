@@ -1,6 +1,7 @@
 //! The host's own proxy variables, read as curl reads them.
 
-use crate::proxy::Range;
+use sealrun_net::parse_range;
+
 use crate::{Env, first_set};
 
 /// The host's proxies, for plain and for encrypted traffic.
@@ -31,8 +32,8 @@ impl Outbound {
         let host = host.trim_matches(['[', ']']).to_ascii_lowercase();
         let address = host.parse::<std::net::IpAddr>().ok();
         let covers = |entry: &String| {
-            if let Some(range) = Range::parse(entry) {
-                return address.is_some_and(|address| range.contains(address));
+            if let Some(range) = parse_range(entry) {
+                return address.is_some_and(|address| range.contains(&address));
             }
             let suffix = entry.trim_start_matches(['*', '.']);
             entry == "*" || host.strip_suffix(suffix).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))

@@ -56,3 +56,14 @@ fn a_grader_that_opens_the_network_again_finds_them_closed_too() {
     run_in_lan(&world, &case, "").exits(0);
     assert_eq!(world.json("run/trials/task-1/result.json")["score"], 1.0);
 }
+
+#[test]
+fn a_task_cannot_list_its_way_to_a_private_address() {
+    let world = world!("python3");
+    let case = task()
+        .set("agent.network_mode = 'allowlist'")
+        .set(&format!("agent.allowed_hosts = ['public.test', 'mirror.test', '{METADATA}', '192.168.0.0/16']"))
+        .agent(&print_reached(&["public.test", "mirror.test", METADATA, "192.168.7.7"]));
+    assert_eq!(reached(&world, &case, ""), "public.test");
+    assert_eq!(reached(&world, &case, "10.77.0.0/16"), "public.test mirror.test");
+}

@@ -1,6 +1,7 @@
 //! Harbor's `allowlist` mode: an HTTP proxy that reaches the listed hosts and no others.
 //!
-//! A name is looked up once, and the addresses that were checked are the ones that are connected to.
+//! A name is looked up once, and the addresses that were checked are the ones that are connected to. A task
+//! cannot list its way to a closed address.
 
 mod hosts;
 mod log;
@@ -15,9 +16,9 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::event::{PollFd, PollFlags, Timespec};
+use sealrun_net::{ALLOW_PRIVATE, BadEntry, ClosedRanges};
 use ureq::http::Uri;
 
-pub(crate) use hosts::Range;
 pub use log::Asked;
 
 use self::hosts::Hosts;
@@ -46,6 +47,8 @@ const DROPPED_HEADERS: &[&str] = &[
 pub enum ProxyError {
     #[error("{0} cannot be used: set it to an http:// proxy")]
     Variable(&'static str),
+    #[error("{0}: {hint}", hint = BadEntry::HINT)]
+    Opened(#[from] BadEntry),
     #[error("cannot write {}: {source}", file.display())]
     Log { file: PathBuf, source: io::Error },
     #[error("cannot start the allowlist's proxy: {0}")]
@@ -60,6 +63,7 @@ pub struct Proxy {
 
 struct Rules {
     hosts: Hosts,
+    closed_ranges: ClosedRanges,
     outbound: Outbound,
     log: Mutex<Log>,
     bytes_held: AtomicUsize,
@@ -69,7 +73,8 @@ struct Rules {
 type Refusal = (u16, String);
 
 impl Proxy {
-    /// `log` gets a line of JSON for each request. `env` gives the host's own proxy variables.
+    /// `log` gets a line of JSON for each request. `env` gives the host's own proxy variables, and
+    /// the private addresses that the user has opened.
     pub fn start(
         listener: TcpListener,
         hosts: &[String],
@@ -79,6 +84,7 @@ impl Proxy {
         let outbound = Outbound::read(env).map_err(ProxyError::Variable)?;
         let rules = Arc::new(Rules {
             hosts: Hosts::new(hosts),
+            closed_ranges: ClosedRanges::opening(&env(ALLOW_PRIVATE).unwrap_or_default())?,
             outbound,
             log: Mutex::new(Log::open(log)?),
             bytes_held: AtomicUsize::new(0),
@@ -170,10 +176,13 @@ impl Rules {
             Err(_) if has_parent => return Ok(Vec::new()),
             Err(error) => return Err((502, format!("cannot find {host}: {error}"))),
         };
-        if found.iter().all(|address| self.hosts.may_reach(host, address.ip())) {
-            return Ok(found);
+        // A name often has a private address beside its public ones.
+        let open: Vec<_> = found.iter().copied().filter(|address| !self.closed_ranges.contains(address.ip())).collect();
+        // Another proxy would choose among them itself.
+        if open.is_empty() || (has_parent && open.len() < found.len()) {
+            return Err((403, format!("{host} leads to a private address, which only {ALLOW_PRIVATE} can open")));
         }
-        Err((403, format!("{host} leads to a loopback or link-local address that is not itself in `allowed_hosts`")))
+        Ok(open)
     }
 }
 

@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 
 use crate::world::{assert_has, lookup, raw};
 
+const LOOPBACK: (&str, &str) = ("SEALRUN_ALLOW_PRIVATE", "127.0.0.1,::1");
+
 fn start(hosts: &[&str], log: Option<&Path>, env: &[(&str, &str)]) -> (Proxy, SocketAddr) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (address, hosts) =
@@ -32,7 +34,7 @@ fn mirror() -> SocketAddr {
 #[test]
 fn a_listed_host_is_reached_and_every_request_is_logged() {
     let (log, server) = (tempfile::NamedTempFile::new().unwrap(), mirror());
-    let (proxy, address) = start(&["localhost"], Some(log.path()), &[]);
+    let (proxy, address) = start(&["localhost"], Some(log.path()), &[LOOPBACK]);
     let port = server.port();
     let tunnel = raw(address, &format!("CONNECT LocalHost:{port} HTTP/1.1\r\n\r\nhello\nend\n"));
     assert!(tunnel.starts_with("HTTP/1.1 200 Connection") && tunnel.ends_with("\r\n\r\nhello"), "{tunnel}");
@@ -58,21 +60,21 @@ fn a_listed_host_is_reached_and_every_request_is_logged() {
 }
 
 #[test]
-fn neither_a_name_nor_a_wide_range_leads_to_loopback() {
+fn only_the_user_opens_a_closed_address() {
     let server = mirror();
     // The C library reads this name as 127.0.0.1, and asks no name server.
     let by_name = format!("CONNECT 127.1:{} HTTP/1.1\r\n\r\nend\n", server.port());
-    let (_proxy, address) = start(&["127.1", "0.0.0.0/0"], None, &[]);
-    assert_has(&raw(address, &by_name), "leads to a loopback");
-    assert_has(&raw(address, &format!("CONNECT {server} HTTP/1.1\r\n\r\n")), "leads to a loopback");
-    let (_proxy, address) = start(&["127.1", "127.0.0.0/8"], None, &[]);
+    let (_proxy, address) = start(&["127.1", "127.0.0.1"], None, &[]);
+    assert_has(&raw(address, &by_name), "leads to a private");
+    assert_has(&raw(address, &format!("CONNECT {server} HTTP/1.1\r\n\r\n")), "leads to a private");
+    let (_proxy, address) = start(&["127.1"], None, &[LOOPBACK]);
     assert_has(&raw(address, &by_name), "200 OK");
 }
 
 #[test]
 fn the_hosts_own_proxy_gets_one_request_and_no_more() {
     let parent = format!("http://me:word@{}", mirror());
-    let (_proxy, address) = start(&["127.1", "127.0.0.1"], None, &[("http_proxy", &parent)]);
+    let (_proxy, address) = start(&["127.1", "127.0.0.1"], None, &[("http_proxy", &parent), LOOPBACK]);
     let port = mirror().port();
     let answer = raw(
         address,
@@ -88,7 +90,7 @@ fn the_hosts_own_proxy_gets_one_request_and_no_more() {
 #[test]
 fn closing_cuts_a_tunnel_at_both_ends() {
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (proxy, address) = start(&["127.0.0.1"], None, &[]);
+    let (proxy, address) = start(&["127.0.0.1"], None, &[LOOPBACK]);
     let mut client = TcpStream::connect(address).unwrap();
     write!(client, "CONNECT {} HTTP/1.1\r\n\r\n", server.local_addr().unwrap()).unwrap();
     let (mut far, _) = server.accept().unwrap();

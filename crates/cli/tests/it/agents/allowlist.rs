@@ -7,7 +7,7 @@ use sealrun_scripted::ScriptedModel;
 use serde_json::json;
 
 use crate::case::{Case, EVERY_MODE, task};
-use crate::world::assert_fits;
+use crate::world::{World, assert_fits};
 
 /// Answers every request with 42.
 fn serve(address: &str) -> SocketAddr {
@@ -22,6 +22,11 @@ fn serve(address: &str) -> SocketAddr {
     bound
 }
 
+fn with_loopback_opened(mut world: World) -> World {
+    world.variables.push(("SEALRUN_ALLOW_PRIVATE", "127.0.0.0/8".into()));
+    world
+}
+
 fn allowing(case: Case, table: &str, host: &str) -> Case {
     case.set(&format!("{table}.network_mode = 'allowlist'")).set(&format!("{table}.allowed_hosts = ['{host}']"))
 }
@@ -30,7 +35,8 @@ fn allowing(case: Case, table: &str, host: &str) -> Case {
 fn only_listed_hosts_are_reached_and_each_request_is_logged() {
     let (listed, other) = (serve("127.0.0.2"), serve("127.0.0.3"));
     let fetch = format!("! wget -O- {other} && ! wget -Y off -O- {listed} && wget -O /app/answer {listed}");
-    let (world, model) = (world!(), ScriptedModel::running(&[&fetch]));
+    let world = with_loopback_opened(world!());
+    let model = ScriptedModel::running(&[&fetch]);
     allowing(task().agent(&fetch), "agent", "127.0.0.2").write(&world, "task");
     world.shell_run(&model, "").exits(0);
     assert_fits(&world.first_result(), json!({"score": 1, "notes": ["the allowlist kept the agent from 127.0.0.3"]}));
@@ -52,10 +58,14 @@ fn only_listed_hosts_are_reached_and_each_request_is_logged() {
 fn each_phase_has_its_own_list() {
     let [for_setup, for_agent, for_grader] = ["127.0.0.2", "127.0.0.3", "127.0.0.4"].map(serve);
     let case = task()
-        .modes(EVERY_MODE)
         .setup(&format!("wget -O- {for_setup} && ! wget -O- {for_agent}"))
         .agent(&format!("! wget -O- {for_setup} && wget -O /app/answer {for_agent}"))
         .wants(&format!("! wget -O- {for_agent} && test $(cat /app/answer) = $(wget -qO- {for_grader})"));
     let case = allowing(allowing(case, "environment", "127.0.0.2"), "agent", "127.0.0.3");
-    allowing(case, "verifier", "127.0.0.4").passes();
+    let case = allowing(case, "verifier", "127.0.0.4");
+    let world = with_loopback_opened(world!());
+    for mode in EVERY_MODE.chunks(1) {
+        case.clone().modes(mode).write(&world, "task");
+        world.sealrun("run task -a reference --json").exits(0).shows(json!({"trials": [{"score": 1}]}));
+    }
 }
