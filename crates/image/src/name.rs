@@ -58,11 +58,9 @@ impl Name {
     }
 
     pub(crate) fn is_on_loopback(&self) -> bool {
-        let host = match self.registry.strip_prefix('[') {
-            Some(rest) => rest.split(']').next(),
-            None => self.registry.split(':').next(),
-        };
-        host.is_some_and(|host| host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()))
+        let Ok(authority) = self.registry.parse::<http::uri::Authority>() else { return false };
+        let host = authority.host().trim_matches(['[', ']']);
+        host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
     }
 }
 

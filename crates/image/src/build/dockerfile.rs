@@ -55,7 +55,7 @@ impl Dockerfile {
     pub(super) fn read(file: &Path, arguments: &BTreeMap<String, String>) -> Result<Self> {
         let bad = |reason: String| Error::BadDockerfile { file: file.to_owned(), reason };
         let bytes = fs::read(file).map_err(|error| bad(error.to_string()))?;
-        let text = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let text = encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n");
         let mut this =
             Self { text: text.clone(), syntax: BTreeSet::new(), declared: HashSet::new(), pieces: Vec::new() };
         let mut scope = Scope { arguments, global: Variables::built_in(), stage: None, stage_names: HashSet::new() };
