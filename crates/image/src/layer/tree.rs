@@ -21,19 +21,19 @@ use crate::tar_stream::Attributes;
 const MAX_LINKS: usize = 40;
 
 /// A path from the image's root with no links, `.` or `..` in it.
-pub(super) type Place = Vec<Vec<u8>>;
+pub(super) type ImagePath = Vec<Vec<u8>>;
 
 /// A directory in the merged view.
 pub(super) struct Folder {
-    pub(super) place: Place,
+    pub(super) path: ImagePath,
     pub(super) upper: OwnedFd,
     /// The same directory in the layers below that show through, top first.
     lowers: Vec<OwnedFd>,
 }
 
 impl Folder {
-    pub(super) fn place_of(&self, name: &[u8]) -> Place {
-        [&self.place[..], &[name.to_vec()]].concat()
+    pub(super) fn path_of(&self, name: &[u8]) -> ImagePath {
+        [&self.path[..], &[name.to_vec()]].concat()
     }
 }
 
@@ -42,9 +42,9 @@ pub(super) struct Tree<'a> {
     lowers: Vec<OwnedFd>,
     pub(super) ids: &'a IdMap,
     /// What this layer deletes from those below. It is written last, when we know what the layer has put back.
-    pub(super) hidden: BTreeSet<Place>,
+    pub(super) hidden: BTreeSet<ImagePath>,
     /// Set last too, because every write in a directory changes its time.
-    pub(super) folder_times: BTreeMap<Place, Timespec>,
+    pub(super) folder_times: BTreeMap<ImagePath, Timespec>,
 }
 
 impl<'a> Tree<'a> {
@@ -54,13 +54,19 @@ impl<'a> Tree<'a> {
         let root = lowers.first().map_or_else(|| Ok(Attributes::implied()), Attributes::of)?;
         let upper = open(target)?;
         root.apply(&upper, ids)?;
-        Ok(Self { upper, lowers, ids, hidden: BTreeSet::new(), folder_times: [(Place::new(), root.modified)].into() })
+        Ok(Self {
+            upper,
+            lowers,
+            ids,
+            hidden: BTreeSet::new(),
+            folder_times: [(ImagePath::new(), root.modified)].into(),
+        })
     }
 
     fn root(&self) -> io::Result<Folder> {
         let lowers = if is_opaque(&self.upper) { &[][..] } else { &self.lowers };
         let lowers = lowers.iter().map(OwnedFd::try_clone).collect::<io::Result<_>>()?;
-        Ok(Folder { place: Place::new(), upper: self.upper.try_clone()?, lowers })
+        Ok(Folder { path: ImagePath::new(), upper: self.upper.try_clone()?, lowers })
     }
 
     /// Opens a directory, copying up those that only lower layers have. Missing ones are made if `create` is set.
@@ -70,7 +76,7 @@ impl<'a> Tree<'a> {
         let mut links = 0;
         while let Some(name) = pending.pop() {
             if name == b".." {
-                pending.extend(std::mem::take(&mut folder.place).into_iter().rev().skip(1));
+                pending.extend(std::mem::take(&mut folder.path).into_iter().rev().skip(1));
                 folder = self.root()?;
                 continue;
             }
@@ -99,15 +105,15 @@ impl<'a> Tree<'a> {
     pub(super) fn find<'f>(&self, folder: &'f Folder, name: &[u8]) -> io::Result<Option<(&'f OwnedFd, FileType)>> {
         match kind(&folder.upper, name)? {
             Some(kind) => Ok(Some((&folder.upper, kind))),
-            None if self.hidden.contains(&folder.place_of(name)) => Ok(None),
+            None if self.hidden.contains(&folder.path_of(name)) => Ok(None),
             None => find_below(folder, name),
         }
     }
 
     /// Opens the directory `name`, first making it in this layer, with the attributes that it has below.
     pub(super) fn enter(&mut self, folder: &Folder, name: &[u8]) -> io::Result<Folder> {
-        let place = folder.place_of(name);
-        let mut lowers = if self.hidden.contains(&place) { Vec::new() } else { merged_below(folder, name)? };
+        let path = folder.path_of(name);
+        let mut lowers = if self.hidden.contains(&path) { Vec::new() } else { merged_below(folder, name)? };
         let is_new = match fs::mkdirat(&folder.upper, name, Mode::RWXU) {
             Err(Errno::EXIST) => false,
             other => other.map(|()| true)?,
@@ -116,17 +122,17 @@ impl<'a> Tree<'a> {
         if is_new {
             let attributes = lowers.first().map_or_else(|| Ok(Attributes::implied()), Attributes::of)?;
             attributes.apply(&upper, self.ids)?;
-            self.folder_times.insert(place.clone(), attributes.modified);
+            self.folder_times.insert(path.clone(), attributes.modified);
         } else if is_opaque(&upper) {
             lowers.clear();
         }
-        Ok(Folder { place, upper, lowers })
+        Ok(Folder { path, upper, lowers })
     }
 
     pub(super) fn finish(mut self) -> io::Result<()> {
-        for place in self.hidden.clone() {
-            let Some((name, parent)) = place.split_last() else { continue };
-            let Some(folder) = self.walk(parent, false)?.filter(|folder| folder.place == parent) else { continue };
+        for path in self.hidden.clone() {
+            let Some((name, parent)) = path.split_last() else { continue };
+            let Some(folder) = self.walk(parent, false)?.filter(|folder| folder.path == parent) else { continue };
             // In a directory that is merged with nothing, overlayfs would list a needless whiteout as a broken file.
             if find_below(&folder, name)?.is_none() {
                 continue;
@@ -137,9 +143,9 @@ impl<'a> Tree<'a> {
                 Some(_) => {}
             }
         }
-        for (place, modified) in &self.folder_times {
+        for (path, modified) in &self.folder_times {
             // A later entry may have replaced the directory.
-            if let Ok(folder) = place.iter().try_fold(self.upper.try_clone()?, |at, name| open_folder(at, name)) {
+            if let Ok(folder) = path.iter().try_fold(self.upper.try_clone()?, |at, name| open_folder(at, name)) {
                 fs::futimens(folder, &times(*modified))?;
             }
         }

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use tar::EntryType;
 
 use super::attributes::set_opaque;
-use super::tree::{Folder, Place, Tree, components, kind, open_at, remove};
+use super::tree::{Folder, ImagePath, Tree, components, kind, open_at, remove};
 use crate::error::{At, Error, Result, invalid};
 use crate::id_map::IdMap;
 use crate::ingest::blame_image;
@@ -27,7 +27,7 @@ const MAX_PATH: usize = 4096;
 pub(super) struct Unpacker<'a> {
     tree: Tree<'a>,
     /// The last parent directory, since neighbours in a tar mostly share one.
-    recent: Option<(Place, Rc<Folder>)>,
+    recent: Option<(ImagePath, Rc<Folder>)>,
 }
 
 impl<'a> Unpacker<'a> {
@@ -115,7 +115,7 @@ impl<'a> Unpacker<'a> {
     }
 
     fn describe(&mut self, folder: &Folder, entry: &Entry) -> io::Result<()> {
-        self.tree.folder_times.insert(folder.place.clone(), entry.attributes.modified);
+        self.tree.folder_times.insert(folder.path.clone(), entry.attributes.modified);
         entry.attributes.replace(&folder.upper, self.tree.ids)
     }
 
@@ -123,7 +123,7 @@ impl<'a> Unpacker<'a> {
     fn clear(&mut self, folder: &Folder, name: &[u8]) -> io::Result<()> {
         if kind(&folder.upper, name)?.is_some() {
             remove(&folder.upper, name)?;
-            self.tree.hidden.insert(folder.place_of(name));
+            self.tree.hidden.insert(folder.path_of(name));
             self.recent = None;
         }
         Ok(())
@@ -140,7 +140,7 @@ impl<'a> Unpacker<'a> {
             return Err(invalid("it is a whiteout of nothing"));
         }
         if let Some(folder) = self.tree.walk(parent, false)? {
-            self.tree.hidden.insert(folder.place_of(name));
+            self.tree.hidden.insert(folder.path_of(name));
             self.recent = None;
         }
         Ok(())
@@ -154,7 +154,7 @@ impl<'a> Unpacker<'a> {
         if found == FileType::Directory {
             return Err(invalid("it is a hard link to a directory"));
         }
-        if source.place_of(target) == folder.place_of(name) {
+        if source.path_of(target) == folder.path_of(name) {
             return Ok(());
         }
         // Copy up, as overlayfs would: linking to the lower file would change a layer that other images share.
@@ -171,19 +171,19 @@ impl<'a> Unpacker<'a> {
 }
 
 /// Splits a name from a tar. An absolute one starts at the image's root; one that climbs out of it is refused.
-fn checked(path: &[u8]) -> io::Result<Place> {
+fn checked(path: &[u8]) -> io::Result<ImagePath> {
     if path.len() > MAX_PATH {
         return Err(invalid("its path is too long"));
     }
-    let mut place = Place::new();
+    let mut parts = ImagePath::new();
     for part in components(path) {
         if part != b".." {
-            place.push(part);
-        } else if place.pop().is_none() {
+            parts.push(part);
+        } else if parts.pop().is_none() {
             return Err(invalid("it leads out of the image"));
         }
     }
-    Ok(place)
+    Ok(parts)
 }
 
 fn create(folder: &Folder, name: &[u8]) -> io::Result<File> {
