@@ -201,7 +201,9 @@ fn parse_pax(mut bytes: &[u8], pax: &mut Pax) -> Option<()> {
         if key == b"GNU.sparse.offset" || key == b"GNU.sparse.numbytes" {
             // Sparse format 0.0 repeats these keys; format 0.1 joins the same numbers with commas.
             let map = pax.entry(b"GNU.sparse.map".into()).or_default();
-            map.extend((!map.is_empty()).then_some(b','));
+            if !map.is_empty() {
+map.push(b',');
+}
             map.extend(value);
         } else {
             pax.insert(key.into(), value.into());
