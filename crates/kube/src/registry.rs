@@ -11,9 +11,10 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use sealrun_host::{Deadline, Program};
-use sealrun_image::{Error, Image, Options, StoredImage};
+use sealrun_image::{Error, Image, Options, StoredImage, helper_login};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use tempfile::NamedTempFile;
 
 use crate::objects::GUEST_IN_IMAGE;
 use crate::{Repository, lock};
@@ -56,7 +57,7 @@ impl Registry {
     /// An image whose one layer holds only the guest.
     pub(crate) fn push_guest(&self, program: &[u8], options: &Options<'_>) -> Result<String, Error> {
         let pack = || {
-            let (file, mut header) = (tempfile::NamedTempFile::new()?, tar::Header::new_gnu());
+            let (file, mut header) = (NamedTempFile::new()?, tar::Header::new_gnu());
             header.set_size(program.len() as u64);
             header.set_mode(0o755);
             let mut layer = tar::Builder::new(file);
@@ -75,8 +76,10 @@ impl Registry {
         let folder = tempfile::tempdir().map_err(local_failure)?;
         let tagged = format!("docker://{}:image-{}", self.repository, image.id.trim_start_matches("sha256:"));
         let insecure = |flag| self.repository.loopback_port().map(|_| flag);
+        let login = self.login(folder.path(), options)?;
+        let command = || self.command(folder.path(), login.as_ref().map(NamedTempFile::path));
 
-        let mut look = self.command(folder.path());
+        let mut look = command();
         look.args(["inspect", "--raw"]).args(insecure("--tls-verify=false")).arg(&tagged);
         let is_this = |manifest: &Vec<u8>| {
             serde_json::from_slice::<Value>(manifest).is_ok_and(|manifest| manifest["config"]["digest"] == *image.id)
@@ -86,7 +89,7 @@ impl Registry {
         } else {
             let megabytes = lay_out(image, folder.path()).map_err(local_failure)?.div_ceil(1_000_000);
             (options.progress)(&format!("pushing up to {megabytes} MB to {}", self.repository));
-            let mut copy = self.command(folder.path());
+            let mut copy = command();
             copy.args(["--insecure-policy", "copy", "--quiet", "--digestfile", "digest"]);
             copy.arg(insecure("--dest-tls-verify=false").unwrap_or("--retry-times=3")).args(["dir:.", &tagged]);
             run(copy, PUSH_LIMIT, options)?.map_err(|said| Error::Elsewhere {
@@ -102,8 +105,22 @@ impl Registry {
         Ok(name)
     }
 
-    fn command(&self, folder: &Path) -> Command {
+    /// A private file with the login that Docker keeps in a credential helper, where skopeo would not find it.
+    fn login(&self, folder: &Path, options: &Options<'_>) -> Result<Option<NamedTempFile>, Error> {
+        let repository = self.repository.to_string();
+        let host = repository.split('/').next().unwrap_or_default();
+        let deadline = Deadline::after(LOOK_LIMIT).or_when(options.cancelled);
+        let Some(text) = helper_login(host, deadline)? else { return Ok(None) };
+        let file = NamedTempFile::new_in(folder).map_err(local_failure)?;
+        fs::write(&file, text).map_err(local_failure)?;
+        Ok(Some(file))
+    }
+
+    fn command(&self, folder: &Path, login: Option<&Path>) -> Command {
         let mut command = Command::new(&self.skopeo);
+        if let Some(file) = login {
+            command.env("REGISTRY_AUTH_FILE", file);
+        }
         command.current_dir(folder);
         // In sealrun's user namespace it takes itself for root, and would fail on root's logins before it tried the user's.
         let is_shut_out =
@@ -153,4 +170,53 @@ fn complaint(said: &str) -> String {
     let line = said.trim().lines().last().unwrap_or("skopeo failed");
     let message = line.split_once(" msg=").map_or(line, |(_, message)| message);
     serde_json::from_str(message).unwrap_or_else(|_| message.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::net::{TcpListener, TcpStream};
+    use std::process::Stdio;
+
+    use super::*;
+
+    /// A registry that lets in only `author`, with the password `open sesame`, and a helper that keeps that login.
+    const SERVE: &str = r#"
+        echo 'author:$2b$04$oEUP3WGf4b.KfJpOetgoMOkQO7jIm/.Ksr3vqvhxsq0nA2j8OAdpe' > users
+        printf '#!/bin/sh\necho %s' "'{\"Username\": \"author\", \"Secret\": \"open sesame\"}'" > docker-credential-own
+        chmod +x docker-credential-own
+        echo '{"credsStore": "own"}' > config.json
+        echo "{version: 0.1, http: {addr: '$1'}, storage: {inmemory: {}}, auth: {htpasswd: {realm: a, path: users}}}" > yml
+        exec docker-registry serve yml"#;
+    const NAME: &str = "registry::tests::a_push_uses_the_login_that_a_credential_helper_keeps";
+
+    /// It runs itself again, since the push needs an environment of its own.
+    #[test]
+    fn a_push_uses_the_login_that_a_credential_helper_keeps() {
+        if let Ok(address) = std::env::var("SEALRUN_TEST_PUSH_TO") {
+            Registry::new(address.parse().unwrap()).unwrap().push_guest(b"guest", &Options::default()).unwrap();
+            return;
+        }
+        if ["skopeo", "docker-registry"].iter().any(|name| sealrun_host::find_program(name).is_none()) {
+            let message = format!("skipped {NAME}: it needs skopeo and docker-registry");
+            assert!(std::env::var("CI").as_deref() != Ok("true"), "{message}");
+            return writeln!(io::stderr(), "{message}").unwrap();
+        }
+        let folder = tempfile::tempdir().unwrap();
+        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+        let mut serve = Command::new("sh");
+        serve.args(["-ec", SERVE, "sh", &address]).current_dir(&folder);
+        let mut server = Program::new(&mut serve).stdout(Stdio::null()).stderr(Stdio::null()).start().unwrap();
+        while TcpStream::connect(&address).is_err() {
+            assert!(server.is_running(), "the registry did not start");
+            std::thread::sleep(Duration::from_millis(20));
+        }
+
+        let mut push = Command::new(std::env::current_exe().unwrap());
+        push.args(["--exact", NAME]).env("SEALRUN_TEST_PUSH_TO", &address);
+        push.env("DOCKER_CONFIG", folder.path()).env_remove("REGISTRY_AUTH_FILE");
+        push.env("PATH", format!("{}:{}", folder.path().display(), std::env::var("PATH").unwrap()));
+        let said = Program::new(&mut push).output(Deadline::after(LOOK_LIMIT)).unwrap().stdout_text();
+        assert!(said.contains("1 passed"), "{said}");
+    }
 }
