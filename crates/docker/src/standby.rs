@@ -25,7 +25,7 @@ impl Standby {
     fn docker(&self) -> Result<&Docker, Error> {
         self.docker.get_or_init(|| Docker::connect(&self.home)).as_ref().map_err(|error| {
             if self.could_use_buildah {
-                Error::MissingProgram("buildah")
+                Error::missing_program("buildah")
             } else {
                 Error::Elsewhere { message: error.to_string(), hint: error.hint() }
             }

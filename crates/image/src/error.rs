@@ -30,8 +30,6 @@ pub enum Error {
     BadImage(String),
     #[error("{}: {reason}", file.display())]
     BadDockerfile { file: PathBuf, reason: String },
-    #[error("{0} is not installed")]
-    MissingProgram(&'static str),
     /// Any failure of a program or a lock that has no variant of its own here.
     #[error(transparent)]
     Host(sealrun_host::Error),
@@ -77,6 +75,10 @@ impl From<sealrun_host::Error> for Error {
 }
 
 impl Error {
+    pub fn missing_program(program: &str) -> Self {
+        Self::Host(sealrun_host::Error::Missing { program: program.into() })
+    }
+
     /// What to do next, where we know.
     pub fn hint(&self) -> Option<String> {
         let hint = match self {
@@ -97,7 +99,6 @@ impl Error {
             Self::BadArchive { .. } => {
                 "give a root file system tar, an OCI archive or the output of `docker save`: plain, gzip, zstd or xz"
             }
-            Self::MissingProgram(program) => return Some(sealrun_host::install_hint(program)),
             Self::Host(sealrun_host::Error::Missing { program }) => return Some(sealrun_host::install_hint(program)),
             Self::Pull { name, .. } if Name::parse(name).ok() == Name::parse(BASE_IMAGE).ok() => {
                 "with no registry in reach, `sealrun image bootstrap` makes a stand-in from the apt mirror"

@@ -145,7 +145,7 @@ impl Store {
                         "bring it from another machine with `docker save`, then `sealrun image import FILE --tag {name}`"
                     )),
                 },
-                Error::MissingProgram(_) => Error::MissingProgram("mmdebstrap"),
+                Error::Host(sealrun_host::Error::Missing { .. }) => Error::missing_program("mmdebstrap"),
                 other => other,
             })?
         } else {

@@ -202,8 +202,8 @@ fn parse_pax(mut bytes: &[u8], pax: &mut Pax) -> Option<()> {
             // Sparse format 0.0 repeats these keys; format 0.1 joins the same numbers with commas.
             let map = pax.entry(b"GNU.sparse.map".into()).or_default();
             if !map.is_empty() {
-map.push(b',');
-}
+                map.push(b',');
+            }
             map.extend(value);
         } else {
             pax.insert(key.into(), value.into());

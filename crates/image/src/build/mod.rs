@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use sealrun_host::Log;
+use sealrun_host::{Log, require_program};
 use serde_json::json;
 
 pub use self::choice::Obstacle;
@@ -31,7 +31,6 @@ use crate::digest::Digest;
 use crate::error::{At, Error, Result};
 use crate::image::Document;
 use crate::job::Job;
-use crate::program;
 use crate::store::{Found, Store};
 
 /// What to build.
@@ -153,7 +152,7 @@ impl Tool<'_> {
         if let Self::Other(builder) = self {
             return elsewhere::build(store, builder, inputs, job);
         }
-        program::require("runc")?;
+        require_program("runc")?;
         let buildah = Buildah::start(store, job)?;
         let copied = inputs.context.digest(Some(&buildah.path("context")), job)?;
         Ok((build_with_buildah(store, &buildah, inputs, &inputs.key(&copied), job)?, copied))
