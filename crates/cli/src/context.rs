@@ -102,13 +102,9 @@ impl Context {
     }
 
     pub(crate) fn store(&self) -> Result<Store, Failure> {
-        store(self.enter().is_ok())
+        let has_namespaces = self.enter().is_ok();
+        Ok(sealrun_runner::open_store(&home()?, has_namespaces)?)
     }
-}
-
-pub(crate) fn store(has_namespaces: bool) -> Result<Store, Failure> {
-    let home = home()?;
-    Ok(sealrun_runner::or_docker(Store::open(&home)?, &home, has_namespaces))
 }
 
 pub(crate) fn home() -> Result<PathBuf, Failure> {

@@ -1,23 +1,13 @@
 //! The options of the `kubernetes` back end.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
+use std::path::PathBuf;
 
-use sealrun_cluster::{Byo, Watch};
-use sealrun_kube::{Kubernetes, Repository, Settings, StoredSettings};
-use sealrun_sandbox::Cancel;
-
-use crate::commands::env::{UNUSUAL_WORKLOADS, ask};
-use crate::failure::Failure;
-use crate::terminal::{self, safe_line};
+use sealrun_kube::Repository;
+use sealrun_runner::KubernetesOptions;
 
 const HEADING: &str = "Kubernetes";
-const OVERCOMMIT: f64 = 4.0;
-const OVERCOMMIT_RANGE: std::ops::RangeInclusive<f64> = 1.0..=1000.0;
-const MAX_WAIT: u64 = 600;
 
-#[derive(clap::Args, Clone, Default, PartialEq)]
+#[derive(clap::Args, Clone, Default)]
 pub(crate) struct KubernetesArgs {
     /// The namespace for trials' pods, which must exist [default: `SEALRUN_NAMESPACE`]
     #[arg(long, value_name = "NAME", help_heading = HEADING)]
@@ -56,66 +46,23 @@ pub(crate) struct KubernetesArgs {
 
 fn factor(text: &str) -> Result<f64, &'static str> {
     let number = text.trim().replace(',', ".").parse().ok();
-    number.filter(|number| OVERCOMMIT_RANGE.contains(number)).ok_or("write a number from 1 to 1000")
+    number.filter(|number| (1.0..=1000.0).contains(number)).ok_or("write a number from 1 to 1000")
 }
 
-fn or_variable(given: Option<&String>, name: &str) -> Option<String> {
-    given.cloned().or_else(|| std::env::var(name).ok().filter(|value| !value.is_empty()))
-}
-
-impl KubernetesArgs {
-    pub(crate) fn any_given(&self) -> bool {
-        *self != Self::default()
-    }
-
-    /// What is not given is as a stored run had it.
-    pub(crate) fn or_stored(&self, stored: StoredSettings) -> Self {
-        let given = self.clone();
+impl From<KubernetesArgs> for KubernetesOptions {
+    fn from(args: KubernetesArgs) -> Self {
         Self {
-            namespace: given.namespace.or(stored.namespace),
-            registry: given.registry.or_else(|| stored.registry?.parse().ok()),
-            context: given.context.or(stored.context),
-            runtime_class: given.runtime_class.or(stored.runtime_class),
-            pull_secret: given.pull_secret.or(stored.pull_secret),
-            overcommit: given.overcommit.or(stored.overcommit.filter(|factor| OVERCOMMIT_RANGE.contains(factor))),
-            max_wait: given.max_wait.or(stored.max_wait),
-            ..given
+            namespace: args.namespace,
+            registry: args.registry,
+            acknowledge: args.acknowledge,
+            context: args.context,
+            kubeconfig: args.kubeconfig,
+            runtime_class: args.runtime_class,
+            pull_secret: args.pull_secret,
+            overcommit: args.overcommit,
+            max_wait: args.max_wait,
+            max_system_workloads: args.max_system_workloads,
+            api_calls: args.api_calls,
         }
-    }
-
-    fn settings(&self) -> Result<Settings, Failure> {
-        let lacking = |what, hint: &str| Failure::new(format!("the kubernetes back end needs {what}"), hint.to_owned());
-        let namespace = or_variable(self.namespace.as_ref(), "SEALRUN_NAMESPACE")
-            .ok_or_else(|| lacking("a namespace", "name one that exists with --namespace or SEALRUN_NAMESPACE"))?;
-        let registry = or_variable(self.registry.as_ref().map(ToString::to_string).as_ref(), "SEALRUN_REGISTRY")
-            .ok_or_else(|| {
-                lacking("a registry", "name one that the nodes pull from with --registry or SEALRUN_REGISTRY")
-            })?;
-        let malformed = |why: &str| Failure::new(format!("SEALRUN_REGISTRY is `{registry}`"), why.to_owned());
-        Ok(Settings {
-            namespace,
-            registry: registry.parse().map_err(malformed)?,
-            runtime_class: or_variable(self.runtime_class.as_ref(), "SEALRUN_RUNTIME_CLASS"),
-            pull_secret: or_variable(self.pull_secret.as_ref(), "SEALRUN_PULL_SECRET"),
-            overcommit: self.overcommit.unwrap_or(OVERCOMMIT),
-            max_wait: Duration::from_secs(self.max_wait.unwrap_or(MAX_WAIT)),
-            calls_file: self.api_calls.clone(),
-        })
-    }
-
-    pub(crate) fn open(&self, home: &Path, cancel: &Cancel) -> Result<Arc<Kubernetes>, Failure> {
-        let byo = Byo {
-            kubeconfig: self.kubeconfig.clone(),
-            context: self.context.clone(),
-            acknowledge: &|name| or_variable(self.acknowledge.as_ref(), "SEALRUN_ACKNOWLEDGE").or_else(|| ask(name)),
-            most_unusual_workloads: self.max_system_workloads.unwrap_or(UNUSUAL_WORKLOADS),
-        };
-        let warn = |line: &str| terminal::warn(&safe_line(line));
-        let watch = Watch {
-            progress: &|line| terminal::note(&safe_line(line)),
-            warn: &warn,
-            cancelled: &|| cancel.is_cancelled(),
-        };
-        Ok(Arc::new(Kubernetes::open(home, &byo, self.settings()?, watch, Arc::new(warn))?))
     }
 }

@@ -60,7 +60,7 @@ pub fn diagnose(host: Result<Host, sealrun_sandbox::Error>, home: &Path) -> Vec<
         ));
     }
     let has_local = found.iter().all(|diagnosis| diagnosis.status != Health::Error);
-    match crate::docker::diagnose(home) {
+    match crate::backends::diagnose_docker(home) {
         Ok(on_docker) => {
             // Docker can take the place of all but the store.
             for diagnosis in found.iter_mut().filter(|it| it.status == Health::Error && it.name != "store") {

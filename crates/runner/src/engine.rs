@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use sealrun_image::{Depot, Store, Stored};
+use sealrun_image::{Depot, Store};
 use sealrun_record::{StoredBackend, TrialSummary};
-use sealrun_sandbox::provider::{Abilities, Provider};
-use sealrun_sandbox::{Backend, Cancel, Gap, Host};
+use sealrun_sandbox::provider::Abilities;
+use sealrun_sandbox::{Backend, Cancel, Gap};
 
 use crate::Error;
 
@@ -53,32 +53,18 @@ pub enum Event<'a> {
 pub type Observer<'a> = &'a (dyn Fn(Event<'_>) + Sync);
 
 impl Engine {
-    pub fn open(host: &Host, home: &Path, cancel: Cancel) -> Result<Self, Error> {
-        Self::on(Backend::local(host, home)?.cancelled_by(&cancel), Arc::new(Stored), home, cancel)
-    }
-
-    /// An engine whose sandboxes are a provider's containers.
-    pub fn open_remote(
-        provider: Arc<dyn Provider>,
-        depot: Arc<dyn Depot>,
-        home: &Path,
-        cancel: Cancel,
-    ) -> Result<Self, Error> {
-        Self::on(Backend::remote(provider, home, cancel.clone())?, depot, home, cancel)
-    }
-
-    fn on(backend: Backend, depot: Arc<dyn Depot>, home: &Path, cancel: Cancel) -> Result<Self, Error> {
-        Ok(Self {
+    pub(crate) fn new(backend: Backend, depot: Arc<dyn Depot>, images: Store, home: &Path, cancel: Cancel) -> Self {
+        Self {
             app_builder: None,
             home: home.into(),
-            images: Store::open(home)?,
+            images,
             depot,
             backend,
             docker: None,
             cancel,
             cluster: crate::cluster::ClusterChoice::default(),
             temporaries: AtomicU64::new(0),
-        })
+        }
     }
 
     pub fn abilities(&self) -> Abilities {

@@ -17,15 +17,44 @@ const INSPECTION_TIMEOUT: Duration = Duration::from_mins(1);
 /// Makes the image of a repository task. Proving its seal takes the audit, which lies above this crate.
 pub type AppBuilder = fn(&Engine, &Task, &Options<'_>) -> Result<Image, Error>;
 
-/// For each image that a task needs, the first of its environments that has it. The agent's comes first.
-pub fn image_environments(task: &Task) -> Vec<&Environment> {
-    let mut distinct: Vec<&Environment> = Vec::new();
-    for environment in [task].into_iter().chain(&task.steps).flat_map(environments) {
-        if distinct.iter().all(|other| other.image != environment.image) {
-            distinct.push(environment);
+/// Whom an image is for.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ImageRole {
+    Agent,
+    Grader,
+    /// The pods of a cluster task.
+    Pod,
+    /// The Compose service of this name.
+    Service(String),
+}
+
+impl std::fmt::Display for ImageRole {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Agent => f.write_str("agent"),
+            Self::Grader => f.write_str("grader"),
+            Self::Pod => f.write_str("pod"),
+            Self::Service(name) => write!(f, "service {name}"),
         }
     }
-    distinct
+}
+
+/// For each image that a task needs, the first of its environments that has it. The agent's comes first.
+///
+/// Each step may have a grader's image of its own. Services are left out, since only Compose can tell them.
+pub fn needed_images(task: &Task) -> Vec<(ImageRole, Environment)> {
+    let mut needed: Vec<(ImageRole, Environment)> = Vec::new();
+    for environment in [task].into_iter().chain(&task.steps).flat_map(environments) {
+        if needed.iter().all(|(_, other)| other.image != environment.image) {
+            let role = if needed.is_empty() { ImageRole::Agent } else { ImageRole::Grader };
+            needed.push((role, environment.clone()));
+        }
+    }
+    for dir in task.cluster.iter().flat_map(|cluster| cluster.builds.values()) {
+        let image = ImageSource::Dockerfile(dir.clone());
+        needed.push((ImageRole::Pod, Environment { image, compose: None, ..task.environment.clone() }));
+    }
+    needed
 }
 
 impl Engine {
@@ -37,6 +66,32 @@ impl Engine {
 
     pub fn store(&self) -> &Store {
         &self.images
+    }
+
+    /// Builds or pulls each image of a task, and hands the back end those that it will run, as a run would.
+    pub fn build_images(
+        &self,
+        task: &Task,
+        no_cache: bool,
+        observe: Observer<'_>,
+    ) -> Result<Vec<(ImageRole, Image)>, Error> {
+        let mut images = Vec::new();
+        for (role, environment) in needed_images(task) {
+            let options = Options {
+                no_cache,
+                timeout: environment.build_timeout,
+                cancelled: &|| self.is_cancelled(),
+                progress: &|line| observe(Event::Image { task: &task.name, line }),
+            };
+            let (image, composition) = self.make_image(&environment, task, &options, observe)?;
+            if role != ImageRole::Pod {
+                self.depot.deliver(&self.images, &image, &options)?;
+            }
+            images.push((role, image));
+            let services = composition.into_iter().flat_map(|composition| composition.images);
+            images.extend(services.map(|(name, image)| (ImageRole::Service(name), image)));
+        }
+        Ok(images)
     }
 
     /// The image, the name by which the back end knows it, and the services that go with it.
@@ -52,23 +107,39 @@ impl Engine {
             cancelled: &|| self.is_cancelled(),
             progress: &|line| observe(Event::Image { task: &task.name, line }),
         };
-        let composition = self.compose(environment, task, &options)?;
-        if let Some((file, Composition { main, notes, .. })) = environment.compose.as_ref().zip(composition.as_ref()) {
-            for note in notes {
+        let (image, composition) = self.make_image(environment, task, &options, observe)?;
+        let name = self.depot.deliver(&self.images, &image, &options)?;
+        Ok((image, name, composition))
+    }
+
+    fn make_image(
+        &self,
+        environment: &Environment,
+        task: &Task,
+        options: &Options<'_>,
+        observe: Observer<'_>,
+    ) -> Result<(Image, Option<Composition>), Error> {
+        let composition = self.compose(environment, task, options)?;
+        if let Some((file, composition)) = environment.compose.as_ref().zip(composition) {
+            for note in &composition.notes {
                 observe(Event::Notice(&format!("{}: {note}", file.display())));
             }
-            return Ok((main.image.clone(), self.depot.deliver(&self.images, &main.image, &options)?, composition));
+            return Ok((composition.main.image.clone(), Some(composition)));
         }
-        let image = match (&environment.image, self.app_builder) {
-            (ImageSource::Repository(_), Some(build)) => build(self, task, &options),
-            (ImageSource::Repository(_), None) => Err(Error::refused(
-                format!("{} names an app, and this engine cannot build one", task.dir.display()),
-                "open the engine with an app builder",
-            )),
-            _ => Ok(self.depot.resolve(&self.images, &image_source(environment), &options)?),
-        }?;
-        let name = self.depot.deliver(&self.images, &image, &options)?;
-        Ok((image, name, None))
+        let image = match &environment.image {
+            ImageSource::Named(name) => self.images.resolve(&Source::Named(name.clone()), options)?,
+            ImageSource::Dockerfile(dir) | ImageSource::Compose(dir) => {
+                self.images.resolve(&Source::Dockerfile(dir.clone()), options)?
+            }
+            ImageSource::Repository(_) => {
+                let Some(build) = self.app_builder else {
+                    let message = format!("{} names an app, and this engine cannot build one", task.dir.display());
+                    return Err(Error::refused(message, "open the engine with an app builder"));
+                };
+                build(self, task, options)?
+            }
+        };
+        Ok((image, None))
     }
 
     /// Hands the back end an image that no task's preparation has, and returns its name there.
@@ -112,13 +183,5 @@ impl Engine {
         capture.finish()?;
         let bytes = std::fs::read(&output).map_err(Error::io("read", &output))?;
         Ok((ending == Ending::Exited(0)).then(|| String::from_utf8_lossy(&bytes).into_owned()))
-    }
-}
-
-pub fn image_source(environment: &Environment) -> Source {
-    match &environment.image {
-        ImageSource::Named(name) => Source::Named(name.clone()),
-        ImageSource::Dockerfile(dir) | ImageSource::Compose(dir) => Source::Dockerfile(dir.clone()),
-        ImageSource::Repository(repository) => Source::Named(repository.app.image.clone()),
     }
 }

@@ -7,12 +7,12 @@ mod agent;
 mod allowlist;
 mod artifacts;
 mod attempt;
+mod backends;
 mod blame;
 mod cluster;
 mod compose;
 mod copy;
 mod digests;
-mod docker;
 mod doctor;
 mod engine;
 mod error;
@@ -33,13 +33,15 @@ mod stored_run;
 mod trial;
 
 pub use agent::{Agent, AgentSpec};
+pub use backends::{
+    BackendKind, BackendRequest, Console, KubernetesOptions, Tidied, UNUSUAL_WORKLOADS, open_store, tidy_docker,
+};
 pub use cluster::Scenario;
 pub use compose::has_services;
-pub use docker::{Tidied, or_docker, tidy_docker};
 pub use doctor::{Diagnosis, Health, diagnose};
 pub use engine::{Engine, Event, Observer};
 pub use error::Error;
-pub use images::{AppBuilder, image_environments, image_source};
+pub use images::{AppBuilder, ImageRole, needed_images};
 pub use models::{BUILT_IN, Definition, Installation, SHELL, installations, remove_installations};
 pub use plan::{Plan, PlannedTrial, Resume, Steer};
 pub use prepare::{Preparation, Prepared, admit};

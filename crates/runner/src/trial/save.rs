@@ -207,7 +207,7 @@ impl Trial<'_> {
         let mut spec = AgentSpec { limits, services: None, ..agent_spec(self.task, self.prepared, self.program) };
         let earlier;
         if id != self.prepared.image().id {
-            let image = self.engine.depot.by_id(&self.engine.images, id).during(Phase::Image)?;
+            let image = self.engine.images.by_id(id).during(Phase::Image)?;
             let image = image.ok_or_else(|| self.refusal("the image that it ran on is no longer stored"))?;
             earlier = (self.engine.deliver(&image).during(Phase::Image)?, image);
             spec.root = Root { layers: &earlier.1.layers, name: &earlier.0 };

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use sealrun_cluster::{Byo, Handle, Origin, Provider, Removal, Watch};
 use sealrun_image::{Options, Source};
 use sealrun_record::FORMAT;
+use sealrun_runner::UNUSUAL_WORKLOADS;
 use serde_json::json;
 
 use super::Target;
@@ -14,8 +15,6 @@ use crate::context::{self, Context};
 use crate::failure::{Failure, Status};
 use crate::terminal::{self, safe_line};
 use crate::views;
-
-pub(crate) const UNUSUAL_WORKLOADS: usize = 3;
 
 #[derive(clap::Args)]
 pub(crate) struct Up {

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use sealrun_cluster::{Cluster, Handle, Watch};
 
-pub(crate) use self::lifecycle::{UNUSUAL_WORKLOADS, ask};
+pub(crate) use self::lifecycle::ask;
 use super::Answer;
 use crate::context::{self, Context};
 use crate::failure::Failure;

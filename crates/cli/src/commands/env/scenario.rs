@@ -78,10 +78,10 @@ pub(crate) fn chaos(args: &ChaosArgs, context: &Context) -> Answer {
         "kubeconfig": kubeconfig, "instruction": task.instruction});
     context.answer(&document, || {
         format!(
-            "{}\n\nIt is set up in {}. To work on it, and to be graded:\n\n  export KUBECONFIG='{}'\n  sealrun env health",
+            "{}\n\nIt is set up in {}. To work on it, and to be graded:\n\n  export KUBECONFIG={}\n  sealrun env health",
             safe(task.instruction.trim_end()),
             namespace.name(),
-            safe_line(&kubeconfig.to_string_lossy()).replace('\'', r"'\''")
+            shlex::try_quote(&safe_line(&kubeconfig.to_string_lossy())).unwrap_or_default()
         )
     });
     Ok(Status::Done)

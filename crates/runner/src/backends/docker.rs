@@ -3,8 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use sealrun_docker::{Docker, Standby};
-use sealrun_host::find_program;
+use sealrun_docker::Docker;
 use sealrun_image::Store;
 use sealrun_sandbox::{AgentSpec, Backend, Cancel, Joiner, Limits, Needs, Root};
 use serde::Serialize;
@@ -26,35 +25,15 @@ impl From<sealrun_docker::Error> for Error {
     }
 }
 
-impl Engine {
-    /// Docker runs its sandboxes, builds its images and reads its Compose files.
-    pub fn open_docker(home: &Path, cancel: Cancel) -> Result<Self, Error> {
-        let docker = Docker::connect(home)?;
-        let shared = Arc::new(docker.clone());
-        let mut engine = Self::open_remote(shared.clone(), shared.clone(), home, cancel)?;
-        (engine.images, engine.docker) = (engine.images.with_builder(shared), Some(docker));
-        Ok(engine)
-    }
-
-    /// As [`or_docker`], for the engine's own store.
-    #[must_use]
-    pub fn or_building_with_docker(mut self, has_namespaces: bool) -> Self {
-        self.images = or_docker(self.images, &self.home, has_namespaces);
-        self
-    }
-
-    /// Whether its sandboxes can be given a way out.
-    pub fn check_outbound(&self) -> Result<(), Error> {
-        Ok(self.backend.check_outbound()?)
-    }
-}
-
-/// Makes Docker the store's builder if buildah cannot work, and else its second builder.
-pub fn or_docker(store: Store, home: &Path, has_namespaces: bool) -> Store {
-    if has_namespaces && find_program("buildah").is_some() {
-        return store.with_second_builder(Arc::new(Standby::new(home, false)));
-    }
-    store.with_builder(Arc::new(Standby::new(home, has_namespaces)))
+/// An engine for which Docker runs the sandboxes, builds the images and reads the Compose files.
+pub(super) fn open(home: &Path, cancel: Cancel) -> Result<Engine, Error> {
+    let docker = Docker::connect(home)?;
+    let shared = Arc::new(docker.clone());
+    let backend = Backend::remote(shared.clone(), home, cancel.clone())?;
+    let store = Store::open(home)?.with_builder(shared.clone());
+    let mut engine = Engine::new(backend, shared, store, home, cancel);
+    engine.docker = Some(docker);
+    Ok(engine)
 }
 
 /// `None` if this home has never used Docker. With `images`, its copies of those that have left the store go too.
@@ -68,7 +47,7 @@ pub fn tidy_docker(home: &Path, store: &Store, images: bool) -> Result<Option<Ti
 }
 
 /// Starts a container. The first diagnosis says whether trials can run on Docker.
-pub(crate) fn diagnose(home: &Path) -> Result<Vec<Diagnosis>, Error> {
+pub(crate) fn diagnose_docker(home: &Path) -> Result<Vec<Diagnosis>, Error> {
     let docker = Docker::connect(home)?;
     let backend = Backend::remote(Arc::new(docker.clone()), home, Cancel::default())?;
     let limits = Limits { cpus: Some(1.0), memory_bytes: Some(256 << 20), ..Limits::default() };
