@@ -241,7 +241,7 @@ mod tests {
     fn numbers_become_nan_only_where_they_are_the_answer() {
         let cases = [
             (file("a.json", "[1,2.5,-3e2]"), Some("[NaN,NaN,NaN]")),
-            (file("a.csv", "name,total\nnorth,7\n"), None),
+            (file("a.csv", "name,total\nnorth,7\n"), Some("name,total\nnorth,NaN\n")),
             (file("a.txt", "The answer is 7 today"), None),
             (file("a.py", "x = 7\n"), None),
         ];
