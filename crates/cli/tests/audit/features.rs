@@ -195,7 +195,7 @@ fn a_reference_that_crashes_the_grader_is_a_broken_task() {
 }
 
 fn a_grader_that_crashes_on_the_untouched_task_makes_the_audit_incomplete() {
-    let grader = "#!/bin/sh\ngrep -qx 42 /app/out && echo 1 > /logs/verifier/reward.txt\n";
+    let grader = "#!/bin/sh\n[ \"$(cat /app/out)\" = 42 ] && echo 1 > /logs/verifier/reward.txt\n";
     let audit = audited(&task(&[("tests/test.sh", grader)]), 3);
     assert_fits(&audit, json!({"verdict": "incomplete", "not_tested": "~nop"}));
 }
