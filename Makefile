@@ -9,7 +9,7 @@ RUNNER := $(if $(SUDO),--config 'target."cfg(unix)".runner="$(AS_ROOT)"')
 FILES = git ls-files --cached --others --exclude-standard
 
 .PHONY: demo demo-cluster demo-preview test-preview test-cluster test test-audit test-agents test-atif lint bench test-cgroup2
-.PHONY: test-docker deb test-install check-portable generated
+.PHONY: test-docker test-harbor deb test-install check-portable generated
 .PHONY: test-kubernetes test-kubernetes-scale
 
 # Some machines, such as Ubuntu 24.04 as it comes, give an ordinary user no namespaces. The demo then uses root.
@@ -107,8 +107,7 @@ test-agents:
 	  cargo test --package sealrun --test it --locked $(RUNNER) -- --include-ignored agents::
 	scripts/check-trajectories "$(TARGET)/agent-trajectories"/*.json
 
-# Has Harbor read every trajectory that the gateway's tests write, and the jobs that `export` writes. Then Harbor runs
-# the examples that need one container, on a Docker engine of its own, and must give the scores that sealrun does.
+# Has Harbor read every trajectory that the gateway's tests write, and the jobs that `export` writes.
 test-atif:
 	rm -rf "$(TARGET)/trajectories"
 	SEALRUN_KEEP_TRAJECTORIES="$(TARGET)/trajectories" cargo test --package sealrun-gateway --locked
@@ -117,8 +116,14 @@ test-atif:
 	$(AS_ROOT) rm -rf "$(TARGET)/jobs"
 	SEALRUN_KEEP_JOBS="$(TARGET)/jobs" cargo test --package sealrun --test it --locked $(RUNNER) -- export::
 	$(AS_ROOT) scripts/check-jobs "$(TARGET)/jobs"
-	$(AS_ROOT) env SEALRUN_HOME="$(TARGET)/test-home" python3 bench/engine.py bench/same_scores.py \
-	  "$(TARGET)/debug/sealrun" $(filter-out examples/k8s-% examples/preview/,$(dir $(wildcard examples/*/task.toml)))
+
+# Runs the cases of crates/cli/tests/harbor, and the examples that need one container, in Harbor and on `local` and
+# `docker`, on an engine of their own. It fails if a score differs, unless docs/harbor.md says so. CASES names some.
+test-harbor:
+	@scripts/install-packages docker
+	cargo build --locked --package sealrun
+	$(AS_ROOT) env PATH="$$PATH" SEALRUN_HOME="$(TARGET)/test-home" python3 bench/engine.py bench/same_scores.py \
+	  "$(TARGET)/debug/sealrun" $(CASES)
 
 # mypy takes one folder at a time, since graders in different tasks share file names.
 lint:
