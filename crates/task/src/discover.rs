@@ -120,7 +120,10 @@ fn search(start: &Path) -> Result<Found, DiscoverError> {
         if looks_like_task(&names) || crate::task_of_version(&real).is_some() {
             found.tasks.push((dir, real));
         } else if !names.iter().any(|name| name == "run.json") {
-            found.apps.extend(names.iter().any(|name| name == APP_FILE).then(|| dir.join(APP_FILE)).filter(is_app));
+            let app = dir.join(APP_FILE);
+            if names.iter().any(|name| name == APP_FILE) && is_app(&app) {
+                found.apps.push(app);
+            }
             for child in names.iter().filter(|name| is_searched(name)).map(|name| dir.join(name)) {
                 // Links wait until last, so a task that can be reached both ways is listed by its own name.
                 match (child.is_dir(), child.is_symlink()) {

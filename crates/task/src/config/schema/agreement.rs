@@ -140,9 +140,15 @@ fn accepted(schema: &Value) -> Vec<Value> {
     let stated = [&schema["default"], &schema["minimum"], &schema["maximum"]].into_iter().chain(items(&schema["enum"]));
     let mut values: Vec<_> = stated.filter(|value| !value.is_null()).cloned().collect();
     values.extend(kinds(schema).into_iter().map(|kind| sample(schema, kind)));
-    values.extend((kinds(schema).contains(&"array") && schema["minItems"].is_null()).then(|| json!([])));
-    values.extend((schema["type"] == "number" && schema["minimum"].is_null()).then(|| json!(-0.5)));
-    values.extend((schema["type"] == "number").then(|| json!(0.5)));
+    if kinds(schema).contains(&"array") && schema["minItems"].is_null() {
+        values.push(json!([]));
+    }
+    if schema["type"] == "number" && schema["minimum"].is_null() {
+        values.push(json!(-0.5));
+    }
+    if schema["type"] == "number" {
+        values.push(json!(0.5));
+    }
     values
 }
 
@@ -162,7 +168,11 @@ fn refused(schema: &Value) -> Vec<Value> {
             .map(|least| json!(least - if takes("integer") || least < 0.0 { 1.0 } else { 0.0005 })),
     );
     values.extend(schema["maximum"].as_f64().map(|most| json!(most + 1.0)));
-    values.extend(schema["enum"].is_array().then(|| json!("x")));
-    values.extend(schema["minItems"].is_number().then(|| json!([])));
+    if schema["enum"].is_array() {
+        values.push(json!("x"));
+    }
+    if schema["minItems"].is_number() {
+        values.push(json!([]));
+    }
     values
 }
