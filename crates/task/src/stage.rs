@@ -41,7 +41,7 @@ pub fn stage(from: &Path, to: &Path) -> Result<String, StageError> {
     let rules = if dir == Path::new("environment") {
         Gitignore::empty()
     } else {
-        contents::ignore_rules(&task_of_version(&root).unwrap_or_else(|| root.clone())).map_err(invalid)?
+        contents::ignore_rules(&task_of_version(&root).unwrap_or_else(|| root.clone()), Path::new("")).map_err(invalid)?
     };
     let contents = contents::list(&root, &dir, &rules);
     if let Some(error) = contents.errors.into_iter().next() {
@@ -57,6 +57,11 @@ pub fn stage(from: &Path, to: &Path) -> Result<String, StageError> {
             digest.update((field.len() as u64).to_le_bytes());
             digest.update(field);
         }
+    }
+    for entry in contents.entries.iter().rev().filter(|entry| entry.is_withheld) {
+        let copy = to.join(&entry.path);
+        let remove = if matches!(entry.kind, Kind::Folder) { fs::remove_dir } else { fs::remove_file };
+        remove(&copy).map_err(cannot_write(&copy))?;
     }
     Ok(format!("sha256:{}", hex::encode(digest.finalize())))
 }

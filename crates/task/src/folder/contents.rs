@@ -22,6 +22,9 @@ pub(crate) struct Entry {
     /// Relative to the listed folder.
     pub(crate) path: PathBuf,
     pub(crate) kind: Kind,
+    /// A `.harborignore` within the listed folder keeps it from the sandbox. It still counts in the folder's digest,
+    /// which stored runs are compared with.
+    pub(crate) is_withheld: bool,
 }
 
 pub(crate) enum Kind {
@@ -43,30 +46,43 @@ pub(crate) struct Contents {
     pub(crate) errors: Vec<Diagnostic>,
 }
 
-/// The patterns of the task's `.harborignore`, which match paths relative to the task.
+/// The patterns of the `.harborignore` in `dir`, which is relative to `root`. They match paths relative to `dir`.
 #[expect(clippy::result_large_err, reason = "called a few times for each task")]
-pub(crate) fn ignore_rules(root: &Path) -> Result<Gitignore, Diagnostic> {
-    if root.join(IGNORE_FILE).symlink_metadata().is_err() {
+pub(crate) fn ignore_rules(root: &Path, dir: &Path) -> Result<Gitignore, Diagnostic> {
+    let file = dir.join(IGNORE_FILE);
+    if root.join(&file).symlink_metadata().is_err() {
         return Ok(Gitignore::empty());
     }
     let invalid =
         |place: Place, reason: String| place.error("bad-ignore", format!("{IGNORE_FILE}: {}", excerpt(&reason)));
     let mut rules = GitignoreBuilder::new(".");
-    for (index, line) in text::read(root, IGNORE_FILE)?.lines().enumerate() {
-        let place = Place::at(IGNORE_FILE, index + 1, 1);
+    for (index, line) in text::read(root, &file.to_string_lossy())?.lines().enumerate() {
+        let place = Place::at(&file, index + 1, 1);
         if index == MAX_PATTERNS || line.len() > 1024 {
             return Err(invalid(place, format!("the limit is {MAX_PATTERNS} lines of 1024 bytes")));
         }
         rules.add_line(None, line).map_err(|error| invalid(place, error.to_string()))?;
     }
-    rules.build().map_err(|error| invalid(Place::file(IGNORE_FILE), error.to_string()))
+    rules.build().map_err(|error| invalid(Place::file(&file), error.to_string()))
 }
 
 /// Lists `dir`, which is relative to `root`, the real path of the task or of one of its versions.
 pub(crate) fn list(root: &Path, dir: &Path, rules: &Gitignore) -> Contents {
-    let (listed, task) = (root.join(dir), crate::task_of_version(root));
-    let root = task.as_deref().unwrap_or(root);
-    let mut walk = Walk { root, dir, rules, top: PathBuf::new(), open: Vec::new(), contents: Contents::default() };
+    let home = root;
+    let listed = home.join(dir);
+    let task = crate::task_of_version(home);
+    let root = task.as_deref().unwrap_or(home);
+    let mut walk = Walk {
+        root,
+        home,
+        dir,
+        rules,
+        inner_rules: Vec::new(),
+        is_withheld: false,
+        top: PathBuf::new(),
+        open: Vec::new(),
+        contents: Contents::default(),
+    };
     match listed.canonicalize() {
         Ok(top) if top.starts_with(root) => {
             walk.top.clone_from(&top);
@@ -80,8 +96,15 @@ pub(crate) fn list(root: &Path, dir: &Path, rules: &Gitignore) -> Contents {
 
 struct Walk<'a> {
     root: &'a Path,
+    /// The task's folder or the version's, whichever holds `dir`.
+    home: &'a Path,
     dir: &'a Path,
+    /// Those of the `.harborignore` at the top of the task.
     rules: &'a Gitignore,
+    /// Those of the folders being listed, each with its path, outermost first.
+    inner_rules: Vec<(PathBuf, Gitignore)>,
+    /// Whether they keep what is now being listed from the sandbox.
+    is_withheld: bool,
     /// The real path of `dir`.
     top: PathBuf,
     /// The real paths of the folders being listed, outermost first.
@@ -99,6 +122,9 @@ impl Walk<'_> {
             Err(error) => return self.unreadable(path, &error),
         };
         self.open.push(real.to_owned());
+        let inner_rules = self.read_inner_rules(path);
+        self.inner_rules.push((path.to_owned(), inner_rules));
+        let is_all_withheld = self.is_withheld;
         for name in names.iter().filter(|name| *name != "__pycache__" && *name != ".pytest_cache") {
             if self.contents.entries.len() + self.contents.errors.len() >= MAX_ENTRIES {
                 let problem = format!("holds more than {MAX_ENTRIES} entries");
@@ -106,27 +132,62 @@ impl Walk<'_> {
                 break;
             }
             let (real, path) = (real.join(name), path.join(name));
-            if !self.is_excluded(&real, &path)
-                && let Err(error) = self.entry(&real, &path)
-            {
+            if self.rules.matched_path_or_any_parents(self.dir.join(&path), real.is_dir()).is_ignore() {
+                self.refuse_to_leave_out_script(&path);
+                continue;
+            }
+            let withholds = !is_all_withheld && self.withholds(&real, &path);
+            if withholds {
+                self.refuse_to_leave_out_script(&path);
+            }
+            self.is_withheld = is_all_withheld || withholds;
+            if let Err(error) = self.entry(&real, &path) {
                 self.unreadable(&path, &error);
             }
+            self.is_withheld = is_all_withheld;
         }
+        self.inner_rules.pop();
         self.open.pop();
     }
 
-    fn is_excluded(&mut self, real: &Path, path: &Path) -> bool {
-        let excluded = self.rules.matched_path_or_any_parents(self.dir.join(path), real.is_dir()).is_ignore();
+    /// As in Harbor, a `.harborignore` means nothing among the files that go into the working directory.
+    fn takes_inner_rules(&self, path: &Path) -> bool {
+        let in_task = self.dir.join(path);
+        let is_workdir = in_task.starts_with("steps") && in_task.iter().nth(2).is_none_or(|name| name == "workdir");
+        !is_workdir && !in_task.starts_with("environment")
+    }
+
+    fn read_inner_rules(&mut self, path: &Path) -> Gitignore {
+        if self.is_withheld || !self.takes_inner_rules(path) {
+            return Gitignore::empty();
+        }
+        ignore_rules(self.home, &self.dir.join(path)).unwrap_or_else(|error| {
+            self.contents.errors.push(error);
+            Gitignore::empty()
+        })
+    }
+
+    /// The innermost file that has a pattern for the path decides.
+    fn withholds(&self, real: &Path, path: &Path) -> bool {
+        if path.ends_with(IGNORE_FILE) {
+            return self.takes_inner_rules(path);
+        }
+        let mut matches = self.inner_rules.iter().rev().filter_map(|(folder, rules)| {
+            Some(rules.matched(path.strip_prefix(folder).ok()?, real.is_dir())).filter(|found| !found.is_none())
+        });
+        matches.next().is_some_and(|found| found.is_ignore())
+    }
+
+    fn refuse_to_leave_out_script(&mut self, path: &Path) {
         let entry = match self.dir.iter().next().and_then(|first| first.to_str()) {
             Some("tests") => &ENTRY_SCRIPTS[..1],
             Some("solution" | "solutions" | "cheats") => &ENTRY_SCRIPTS[1..2],
             _ => &ENTRY_SCRIPTS[..],
         };
-        if excluded && entry.iter().any(|name| path == Path::new(name)) {
+        if entry.iter().any(|name| path == Path::new(name)) {
             let hint = "narrow the pattern, or add the script back with a line that starts with `!`";
             self.fail(path, "bad-ignore", "is an entry script, which .harborignore may not exclude", hint);
         }
-        excluded
     }
 
     fn entry(&mut self, real: &Path, path: &Path) -> io::Result<()> {
@@ -175,7 +236,7 @@ impl Walk<'_> {
     }
 
     fn push(&mut self, path: &Path, kind: Kind) {
-        self.contents.entries.push(Entry { path: path.to_owned(), kind });
+        self.contents.entries.push(Entry { path: path.to_owned(), kind, is_withheld: self.is_withheld });
     }
 
     fn escapes(&mut self, path: &Path, target: &Path) {
@@ -188,6 +249,9 @@ impl Walk<'_> {
     }
 
     fn fail(&mut self, path: &Path, code: &'static str, problem: &str, hint: &str) {
+        if self.is_withheld {
+            return;
+        }
         let file: PathBuf = self.dir.join(path).components().collect();
         self.contents
             .errors

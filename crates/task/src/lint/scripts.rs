@@ -13,7 +13,7 @@ use crate::script::{ENTRY_SCRIPTS, HEAD_BYTES, first_line_ends_in_crlf, has_sheb
 use crate::text::{self, MAX_TEXT_BYTES, quote_path};
 
 pub(crate) fn files<'a>(folder: &Folder<'_>, has_cluster: bool, named: impl Iterator<Item = &'a NamedSolution>) {
-    let rules = contents::ignore_rules(folder.root).unwrap_or_else(|error| {
+    let rules = contents::ignore_rules(folder.root, Path::new("")).unwrap_or_else(|error| {
         folder.problems.add(error);
         Gitignore::empty()
     });
@@ -25,7 +25,7 @@ pub(crate) fn files<'a>(folder: &Folder<'_>, has_cluster: bool, named: impl Iter
         for error in contents.errors {
             folder.problems.add(error);
         }
-        for entry in &contents.entries {
+        for entry in contents.entries.iter().filter(|entry| !entry.is_withheld) {
             if let Err(error) = check(folder, dir, entry) {
                 let file = dir.join(&entry.path);
                 folder

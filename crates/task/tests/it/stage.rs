@@ -75,3 +75,27 @@ fn embedded_carriage_returns_survive() {
     let script = b"#!/bin/sh\ncat <<END\na\r\nEND\n";
     assert_eq!(&*clean_script(script), script);
 }
+
+#[test]
+fn a_harborignore_inside_a_folder_withholds_files_as_in_harbor() {
+    let fixture = Fixture::new(&[
+        Write("tests/.harborignore", "*.log\n/venv/\n"),
+        Write("tests/debug.log", ""),
+        Link("tests/venv/python", "/usr/bin/python3"),
+        Write("tests/data/.harborignore", "!kept.log\n"),
+        Write("tests/data/kept.log", ""),
+        Write("tests/data/other.log", ""),
+        Write("tests/data/venv/kept", ""),
+    ]);
+    assert_eq!(fixture.load().diagnostics, []);
+    let out = fixture.scratch.path().join("out");
+    stage(&fixture.dir.join("tests"), &out).unwrap();
+    for kept in ["test.sh", "data/kept.log", "data/venv/kept"] {
+        assert!(out.join(kept).exists(), "{kept}");
+    }
+    for withheld in [".harborignore", "debug.log", "venv", "data/.harborignore", "data/other.log"] {
+        assert!(!out.join(withheld).exists(), "{withheld}");
+    }
+    let fixture = fixture.with(&[Write("tests/.harborignore", "*.sh\nvenv")]);
+    assert_eq!(fixture.load().diagnostics[0].code, "bad-ignore");
+}
