@@ -34,6 +34,8 @@ pub(crate) fn grading_kind(task: &Task) -> GradingKind {
 pub(crate) fn of_task(task: &Task, prepared: Option<&Prepared>) -> Digests {
     let Task {
         instruction,
+        // A model is refused for a task that has one, and it means nothing to a script.
+        prior_session: _,
         agent,
         grader,
         scoring,

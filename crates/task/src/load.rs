@@ -104,6 +104,7 @@ fn read(folder: &Folder<'_>, name: &mut String) -> Option<Task> {
     } else {
         (Some(String::new()), folder.has_file("solution/solve.sh").then(|| folder.path("solution")))
     };
+    let prior_session = instruction::prior_session(folder, &config);
     let step_files = config.steps.iter().filter_map(|step| steps::read(folder, &config, step)).collect();
     if text.is_some() && !config.damaged {
         steps::warn_of_unnamed(folder, &config);
@@ -127,6 +128,7 @@ fn read(folder: &Folder<'_>, name: &mut String) -> Option<Task> {
         name: name.clone(),
         dir: folder.version.unwrap_or(folder.root).to_owned(),
         instruction: instruction?,
+        prior_session,
         agent: AgentSettings {
             timeout: agent.timeout,
             user: agent.user.clone(),

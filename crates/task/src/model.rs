@@ -15,6 +15,8 @@ pub struct Task {
     pub dir: PathBuf,
     /// The prompt, without canary lines, byte-order mark or carriage returns. Empty for a multi-step task.
     pub instruction: String,
+    /// A `trajectory.json` whose conversation a model's agent is meant to continue.
+    pub prior_session: Option<PathBuf>,
     pub environment: Environment,
     pub agent: AgentSettings,
     /// For a multi-step task, that of its last step.

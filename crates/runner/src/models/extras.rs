@@ -111,6 +111,10 @@ pub(crate) fn shape(task: &Task) -> Option<Value> {
 
 /// Refuses an agent that would have to work without something that the task offers. `None` is `shell`.
 pub(super) fn admit(name: &str, definition: Option<&Definition>, task: &Task) -> Result<(), Error> {
+    if let Some(file) = &task.prior_session {
+        let message = format!("{name} cannot continue the session in {}", file.display());
+        return Err(Error::refused(message, "put what the agent must know in the instruction, and remove that file"));
+    }
     let refuse = |what: String, able: &dyn Fn(&Definition) -> bool| {
         let built_in = super::BUILT_IN.iter().filter_map(|(name, _)| Definition::built_in(name, None).ok());
         let others: Vec<String> = built_in.filter(|other| able(other)).map(|other| other.name).collect();

@@ -34,6 +34,23 @@ fn missing_and_misplaced_files_are_named() {
 }
 
 #[test]
+fn a_prior_session_is_the_tasks_or_its_first_steps() {
+    let session = Write("trajectory.json", "{}");
+    assert_reports(&[session], &["Warning unsupported-feature trajectory.json"]);
+    let task = Fixture::new(&[session]).task();
+    assert_eq!(task.prior_session, Some(task.dir.join("trajectory.json")));
+
+    let mut steps = vec![Append("[[steps]]\nname = \"a\"\n[[steps]]\nname = \"b\""), session];
+    let files = ["steps/a/instruction.md", "steps/b/instruction.md", "steps/b/trajectory.json"];
+    steps.extend(files.map(|file| Write(file, "{}")));
+    assert_reports(&steps, &["Warning ignored-file steps/b/trajectory.json", "Warning ignored-file trajectory.json"]);
+    let fixture = Fixture::new(&steps);
+    assert_eq!(fixture.task().prior_session, None);
+    let task = fixture.with(&[Write("steps/a/trajectory.json", "{}")]).task();
+    assert_eq!(task.prior_session, Some(task.dir.join("steps/a/trajectory.json")));
+}
+
+#[test]
 fn extra_folders_are_listed_by_name() {
     let files = ["cheats/b/solve.sh", "cheats/a/solve.sh", "cheats/README.md", "setup/setup.sh"];
     let task = Fixture::new(&files.map(|file| Write(file, SCRIPT))).task();

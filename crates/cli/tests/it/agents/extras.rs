@@ -95,6 +95,7 @@ fn an_agent_that_cannot_use_them_is_refused_before_the_run() {
         (offering(task(), &["sse"]), "codex", "cannot use the sse MCP server `by-sse`"),
         (offering(task(), &["http"]), "codex", "set MCP_TOKEN"),
         (task().set("environment.skills_dir = '/app'"), "mini-swe-agent", "cannot use the skills"),
+        (task().file("trajectory.json", "{}"), "shell", "cannot continue the session in"),
     ] {
         case.write(&world, "task");
         world.with(&model, &format!("run task -a {agent} -m openai/scripted --out run")).exits(2).says(why);
