@@ -144,6 +144,10 @@ impl<'a> Buildah<'a> {
         const DATE: &str = "2000-01-01T00:00:00Z";
         let mut settings = base.settings.clone();
         settings["Env"] = json!(env);
+        // buildah would discard what a step writes in them. The caller gives them back to the result.
+        if let Some(settings) = settings.as_object_mut() {
+            settings.remove("Volumes");
+        }
         // buildah's layer cache compares histories and not settings, so the history has to tell settings apart.
         let step = json!({ "created": DATE, "created_by": Digest::of(settings.to_string()) });
         let config = json!({

@@ -29,6 +29,10 @@ pub struct Image {
     pub config: Config,
     /// The arguments that follow the entry point, unless others are given.
     pub command: Vec<String>,
+    /// An image that buildah built has it only when it is found by its Dockerfile, and not by its id.
+    pub health_check: Option<crate::HealthCheck>,
+    /// The paths of its `VOLUME` instructions, which its layers may lack.
+    pub volumes: Vec<String>,
     /// The names of the stand-in images that this one is, or is built on.
     pub stand_ins: Vec<String>,
     /// It holds someone's own code, and must never be sent to a registry.

@@ -87,18 +87,17 @@ impl Store {
     pub fn build(&self, recipe: &Recipe, options: &Options) -> Result<Image, Error> {
         let job = Job::start(options);
         let _store = self.home.enter(&job)?;
-        self.unpacked(&build::find_or_build(self, recipe, &job)?, &job)
+        build::image(self, recipe, &job)
     }
 
     /// Finds the image, or else pulls or builds it, and unpacks it. Starts no program if it is stored.
     pub fn resolve(&self, source: &Source, options: &Options) -> Result<Image, Error> {
         let job = Job::start(options);
         let _store = self.home.enter(&job)?;
-        let found = match source {
-            Source::Named(name) => self.find_or_pull(&Name::parse(name)?, &job)?,
-            Source::Dockerfile(folder) => build::find_or_build(self, &Recipe::plain(folder), &job)?,
-        };
-        self.unpacked(&found, &job)
+        match source {
+            Source::Named(name) => self.unpacked(&self.find_or_pull(&Name::parse(name)?, &job)?, &job),
+            Source::Dockerfile(folder) => build::image(self, &Recipe::plain(folder), &job),
+        }
     }
 
     /// The stored image with this `Image::id`, unpacked.
@@ -233,6 +232,8 @@ impl Store {
             layers: layer::unpack_all(self, &document.layers, job)?,
             config: document.config(),
             command: document.strings("Cmd"),
+            health_check: crate::HealthCheck::of(&document.settings),
+            volumes: document.settings["Volumes"].as_object().into_iter().flat_map(|all| all.keys().cloned()).collect(),
             stand_ins: document.stand_ins(),
             private: document.is_private(),
             cached: *cached,

@@ -4,11 +4,16 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
 use std::path::Path;
 
+use super::stage::Stage;
 use super::syntax::Syntax;
 use super::variables::Variables;
 use crate::digest::Digest;
 use crate::error::{Error, Result};
+use crate::image::Document;
 use crate::name::Name;
+
+/// The name of a build context that holds nothing, which buildah must be given.
+pub(super) const EMPTY_CONTEXT: &str = "sealrun-empty";
 
 enum Piece {
     Text(String),
@@ -21,6 +26,10 @@ enum Piece {
     StageEnd,
     /// Comes before a `RUN` that mounts files of the context, a stage or an image.
     BeforeMount,
+    /// A `VOLUME` instruction.
+    Volume(String),
+    /// Comes before a `WORKDIR`, with its path and the stage as it is there.
+    BeforeWorkdir(String, Stage),
 }
 
 /// The text for each such piece.
@@ -30,6 +39,8 @@ struct Additions<'a> {
     run_flags: &'a str,
     stage_end: &'a str,
     before_mount: &'a str,
+    /// One for each image, if the text is for buildah.
+    buildah_bases: Option<&'a [Document]>,
 }
 
 pub(super) struct Dockerfile {
@@ -40,6 +51,8 @@ pub(super) struct Dockerfile {
     /// The variables that `ARG` and `ENV` set.
     pub(super) declared: HashSet<String>,
     pieces: Vec<Piece>,
+    /// Each with its name in lower case.
+    stages: Vec<(Option<String>, Stage)>,
 }
 
 /// What the instructions so far have defined.
@@ -57,7 +70,7 @@ impl Dockerfile {
         let bytes = fs::read(file).map_err(|error| bad(error.to_string()))?;
         let text = encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n");
         let mut this =
-            Self { text: text.clone(), syntax: BTreeSet::new(), declared: HashSet::new(), pieces: Vec::new() };
+            Self { text: text.clone(), syntax: BTreeSet::new(), declared: HashSet::new(), pieces: Vec::new(), stages: Vec::new() };
         let mut scope = Scope { arguments, global: Variables::built_in(), stage: None, stage_names: HashSet::new() };
 
         let lines: Vec<_> = text.lines().collect();
@@ -89,18 +102,30 @@ impl Dockerfile {
         self.pieces.iter().filter_map(|piece| if let Piece::Image(name) = piece { Some(name) } else { None })
     }
 
+    /// The stage of this name, or else the last.
+    pub(super) fn stage(&self, name: Option<&str>) -> &Stage {
+        let named = name.and_then(|name| self.stage_named(name));
+        named.unwrap_or_else(|| &self.stages.last().expect("a Dockerfile has a stage").1)
+    }
+
+    fn stage_named(&self, name: &str) -> Option<&Stage> {
+        let name = Some(name.to_lowercase());
+        self.stages.iter().rev().find(|(other, _)| *other == name).map(|(_, stage)| stage)
+    }
+
     /// The text with each of [`Self::images`] replaced by an id. `inputs` is a digest of all that the build is given.
     ///
     /// buildah 1.28 reuses a `RUN` though what it mounts has changed, and mounts a stage without its last step if that was
     /// cached. A label before the one and after the other mends both.
-    pub(super) fn pinned(&self, ids: &[Digest], inputs: &Digest) -> String {
+    ///
+    /// Unlike Docker, it also discards what a step writes in a volume, so the volumes are declared last. And it makes a
+    /// `WORKDIR` root's, so an empty `COPY` first makes that the user's.
+    pub(super) fn pinned(&self, ids: &[Digest], bases: &[Document], inputs: &Digest) -> String {
         let label = format!("LABEL sealrun.inputs={}\n", inputs.hex());
         let has_mount = self.pieces.iter().any(|piece| matches!(piece, Piece::BeforeMount));
         let stage_end = if has_mount { "LABEL sealrun.stage=done\n" } else { "" };
-        self.render(
-            &mut ids.iter().map(Digest::hex),
-            &Additions { before_mount: &label, stage_end, ..Additions::default() },
-        )
+        let additions = Additions { before_mount: &label, stage_end, buildah_bases: Some(bases), ..Additions::default() };
+        self.render(&mut ids.iter().map(Digest::hex), &additions) + &self.stage(None).volumes.concat()
     }
 
     /// The text with other names for [`Self::images`], `lines` at the start of each stage, and `flags` on each `RUN`.
@@ -119,15 +144,20 @@ impl Dockerfile {
     }
 
     fn render<'a>(&'a self, names: &mut dyn Iterator<Item = &'a str>, additions: &Additions<'a>) -> String {
-        let pieces = self.pieces.iter().map(|piece| match piece {
-            Piece::Text(text) => text.as_str(),
-            Piece::Image(_) => names.next().expect("there is a name for each image"),
-            Piece::StageStart => additions.stage_start,
-            Piece::RunFlags => additions.run_flags,
-            Piece::StageEnd => additions.stage_end,
-            Piece::BeforeMount => additions.before_mount,
-        });
-        pieces.collect()
+        let mut rendered = String::new();
+        for piece in &self.pieces {
+            match (piece, additions.buildah_bases) {
+                (Piece::Text(text), _) | (Piece::Volume(text), None) => rendered += text,
+                (Piece::Image(_), _) => rendered += names.next().expect("there is a name for each image"),
+                (Piece::StageStart, _) => rendered += additions.stage_start,
+                (Piece::RunFlags, _) => rendered += additions.run_flags,
+                (Piece::StageEnd, _) => rendered += additions.stage_end,
+                (Piece::BeforeMount, _) => rendered += additions.before_mount,
+                (Piece::BeforeWorkdir(path, stage), Some(bases)) => rendered.extend(stage.copy_that_makes(path, bases)),
+                (Piece::Volume(_), Some(_)) | (Piece::BeforeWorkdir(..), None) => {}
+            }
+        }
+        rendered
     }
 
     fn keep_instruction(&mut self, lines: &[&str], words: &[&str], escape: char) {
@@ -160,7 +190,18 @@ impl Dockerfile {
         }
         let upper_case = keyword.to_ascii_uppercase();
         self.syntax.extend(Syntax::used_by(&upper_case, flags, instruction));
+        let after_flags = words[..=flags.len()].iter().fold(instruction, |rest, word| &rest.trim_start()[word.len()..]).trim();
+        if let Some((_, stage)) = self.stages.last_mut() {
+            stage.note(&upper_case, flags, after_flags);
+        }
         match (upper_case.as_str(), operands) {
+            ("VOLUME", _) => {
+                self.pieces.push(Piece::Volume(format!("{instruction}\n")));
+                return Ok(true);
+            }
+            ("WORKDIR", _) if !self.stages.is_empty() => {
+                self.pieces.push(Piece::BeforeWorkdir(after_flags.into(), self.stage(None).clone()));
+            }
             ("ARG", _) => {
                 for word in operands {
                     scope.stage.as_mut().unwrap_or(&mut scope.global).declare(word, scope.arguments);
@@ -174,7 +215,15 @@ impl Dockerfile {
                 }
                 // `--platform` is dropped: the store holds one image for each name, and it is this machine's.
                 self.push("FROM ");
-                self.refer(&scope.global.expand(image), scope)?;
+                let image = scope.global.expand(image);
+                let position = self.images().count();
+                self.refer(&image, scope)?;
+                let stage = if self.images().count() > position {
+                    Stage::on_image(position)
+                } else {
+                    self.stage_named(&image).cloned().unwrap_or_default()
+                };
+                self.stages.push((rest.get(1).map(|name| name.to_lowercase()), stage));
                 if let [_, name] = rest {
                     scope.stage_names.insert(name.to_lowercase());
                 }
@@ -188,13 +237,11 @@ impl Dockerfile {
                 if upper_case == "RUN" {
                     self.pieces.push(Piece::RunFlags);
                 }
-                let mut rest = instruction.trim_start()[keyword.len()..].trim_start();
                 for flag in flags {
                     self.push(" ");
                     self.rewrite_flag(flag, scope)?;
-                    rest = rest[flag.len()..].trim_start();
                 }
-                self.push(&format!(" {rest}\n"));
+                self.push(&format!(" {after_flags}\n"));
                 return Ok(true);
             }
             _ => {}

@@ -9,6 +9,7 @@ mod dockerfile;
 mod elsewhere;
 mod host;
 mod ignore;
+mod stage;
 mod syntax;
 mod variables;
 
@@ -21,7 +22,7 @@ use serde_json::json;
 
 pub use self::choice::Obstacle;
 use self::context::Context;
-use self::dockerfile::Dockerfile;
+use self::dockerfile::{Dockerfile, EMPTY_CONTEXT};
 use self::host::HostSettings;
 pub use self::syntax::Syntax;
 use crate::buildah::Buildah;
@@ -29,7 +30,8 @@ use crate::builder::Builder;
 use crate::cgroup::RUNTIME_STATE;
 use crate::digest::Digest;
 use crate::error::{At, Error, Result};
-use crate::image::Document;
+use crate::home::create_private;
+use crate::image::{Document, Image};
 use crate::job::Job;
 use crate::store::{Found, Store};
 
@@ -73,7 +75,8 @@ impl Inputs<'_> {
     }
 }
 
-pub(crate) fn find_or_build(store: &Store, recipe: &Recipe, job: &Job) -> Result<Found> {
+/// Finds the image or builds it, and unpacks it.
+pub(crate) fn image(store: &Store, recipe: &Recipe, job: &Job) -> Result<Image> {
     let Recipe { context, arguments, target, .. } = recipe;
     let folder = &context.canonicalize().at("read", context)?;
     let name = recipe.dockerfile.strip_prefix(context).unwrap_or(&recipe.dockerfile);
@@ -85,11 +88,16 @@ pub(crate) fn find_or_build(store: &Store, recipe: &Recipe, job: &Job) -> Result
     // Several images may come from one folder, and each keeps its latest build.
     let is_plain = name == Path::new("Dockerfile") && inputs.settings().is_none();
     let role = if is_plain { String::new() } else { json!([name.to_string_lossy(), inputs.settings()]).to_string() };
+    let image = store.unpacked(&find_or_build(store, &inputs, &role, job)?, job)?;
+    Ok(Image { health_check: inputs.dockerfile.stage(inputs.target).health_check(&inputs.bases), ..image })
+}
 
+fn find_or_build(store: &Store, inputs: &Inputs, role: &str, job: &Job) -> Result<Found> {
+    let folder = inputs.folder;
     let key = inputs.key(&inputs.context.digest(None, job)?);
     let stored = || -> Result<Option<Found>> {
         let Some(document) = store.home.built(&key)?.filter(|_| !job.no_cache()) else { return Ok(None) };
-        store.home.set_latest(folder, &role, &key)?;
+        store.home.set_latest(folder, role, &key)?;
         Ok(Some(Found { document, cached: true }))
     };
     if let Some(found) = stored()? {
@@ -101,12 +109,12 @@ pub(crate) fn find_or_build(store: &Store, recipe: &Recipe, job: &Job) -> Result
     }
 
     job.say(&format!("building {}", folder.display()));
-    let (document, copied) = make(store, &inputs, job)?;
+    let (document, copied) = make(store, inputs, job)?;
     // The folder may have been edited since it was read, so the result is filed under what was copied.
     let key = inputs.key(&copied);
     store.home.add_document(&document, job)?;
     store.home.set_built(&key, folder, document.id())?;
-    store.home.set_latest(folder, &role, &key)?;
+    store.home.set_latest(folder, role, &key)?;
     Ok(Found { document, cached: false })
 }
 
@@ -163,7 +171,7 @@ fn build_with_buildah(store: &Store, buildah: &Buildah, inputs: &Inputs, key: &D
     let Inputs { folder, dockerfile, bases, .. } = inputs;
     let host = HostSettings::gather(dockerfile, Some(&buildah.path("host")))?;
     let ids = bases.iter().map(|base| buildah.load(base, &host.added_to(base.env()))).collect::<Result<Vec<_>>>()?;
-    for (name, text) in [("Dockerfile", dockerfile.pinned(&ids, key)), ("ignore-nothing", String::new())] {
+    for (name, text) in [("Dockerfile", dockerfile.pinned(&ids, bases, key)), ("ignore-nothing", String::new())] {
         fs::write(buildah.path(name), text).at("write", &buildah.path(name))?;
     }
 
@@ -174,6 +182,8 @@ fn build_with_buildah(store: &Store, buildah: &Buildah, inputs: &Inputs, key: &D
     // If we are killed, runc's state is then among what gc removes.
     command.arg(format!("--runtime-flag=root={}", buildah.path(RUNTIME_STATE).display()));
     command.arg("--file").arg(buildah.path("Dockerfile")).arg("--ignorefile").arg(buildah.path("ignore-nothing"));
+    create_private(&buildah.path(EMPTY_CONTEXT))?;
+    command.arg(format!("--build-context={EMPTY_CONTEXT}={}", buildah.path(EMPTY_CONTEXT).display()));
     command.args(inputs.arguments.iter().map(|(name, value)| format!("--build-arg={name}={value}")));
     command.args(inputs.target.map(|stage| format!("--target={}", stage.to_lowercase())));
     if job.no_cache() {
@@ -196,5 +206,9 @@ fn build_with_buildah(store: &Store, buildah: &Buildah, inputs: &Inputs, key: &D
     let known: Vec<_> = bases.iter().flat_map(|base| base.layers.clone()).collect();
     let mut built = buildah.export(&id, &known)?;
     built.settings["Env"] = json!(host.removed_from(built.env(), bases));
+    let inherited = dockerfile.stage(None).setting("Volumes", bases).and_then(serde_json::Value::as_object);
+    for volume in inherited.into_iter().flat_map(serde_json::Map::keys) {
+        built.settings["Volumes"][volume] = json!({});
+    }
     Ok(Document::new(built.settings, built.layers))
 }

@@ -3,6 +3,7 @@
 mod bootstrap;
 mod build;
 mod child;
+mod docker_rules;
 mod fixture;
 mod format;
 mod gc;
