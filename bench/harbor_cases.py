@@ -11,8 +11,8 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 DIFFERENCES = REPOSITORY / "docs/harbor.md"
 BASE = "python:3.11-slim-bookworm"
 GRADER = "#!/bin/bash\n(\nset -ex\n{}\n)\necho $(($? == 0)) > /logs/verifier/reward.txt\n"
-# A row of the table of differences ends with Harbor's result, sealrun's, and the name of the case.
-DIFFERENCE = re.compile(r"\| (\S+) \| (\S+) \| `(\S+)` \|$", re.MULTILINE)
+# A row of the table of differences ends with Harbor's result, sealrun's, perhaps another for docker, and the case.
+DIFFERENCE = re.compile(r"\| (\S+) \| ([^ ,]+)(?:, (\S+) on `docker`)? \| `(\S+)` \|$", re.MULTILINE)
 ERROR = "error"
 # A score, or ERROR if there is none.
 Result = float | str
@@ -23,7 +23,8 @@ class Case:
     name: str
     files: dict[str, str]
     in_harbor: Result
-    in_sealrun: Result
+    # By back end.
+    in_sealrun: dict[str, Result]
 
     def write(self, parent: Path) -> Path:
         for name, text in self.files.items():
@@ -55,15 +56,17 @@ def task_files(keys: dict[str, str], own_files: dict[str, str]) -> dict[str, str
 
 
 def read_cases() -> list[Case]:
-    differences = {name: (theirs, ours) for theirs, ours, name in DIFFERENCE.findall(DIFFERENCES.read_text())}
+    rows = DIFFERENCE.findall(DIFFERENCES.read_text())
+    differences = {name: (theirs, local, docker or local) for theirs, local, docker, name in rows}
     cases = []
     for file in sorted((REPOSITORY / "crates/cli/tests/harbor").glob("*.toml")):
         for name, keys in tomllib.loads(file.read_text()).items():
             recorded = parse_result(keys["harbor"])
-            theirs, ours = map(parse_result, differences.pop(name, (recorded, recorded)))
+            theirs, local, docker = map(parse_result, differences.pop(name, (recorded, recorded, recorded)))
             if theirs != recorded:
                 raise BenchError(f"{DIFFERENCES} says that Harbor gives {name} {theirs}, and {file} says {recorded}")
-            cases.append(Case(name, task_files(keys, keys.get("files", {})), theirs, ours))
+            files = task_files(keys, keys.get("files", {}))
+            cases.append(Case(name, files, theirs, {"local": local, "docker": docker}))
     if differences:
         raise BenchError(f"{DIFFERENCES} names cases that do not exist: {', '.join(differences)}")
     return cases

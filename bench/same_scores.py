@@ -112,7 +112,7 @@ def in_sealrun(sealrun: Path, task: Path, agent: str, backend: str, work: Path) 
 def check_case(sealrun: Path, case: Case, task: Path, work: Path) -> bool:
     seen: dict[str, tuple[Result, Rewards, str]] = {"Harbor": (case.in_harbor, *in_harbor(task, "oracle"))}
     for backend in BACKENDS:
-        seen[backend] = (case.in_sealrun, *in_sealrun(sealrun, task, "oracle", backend, work))
+        seen[backend] = (case.in_sealrun[backend], *in_sealrun(sealrun, task, "oracle", backend, work))
     problems = [
         f"{where} gives {rewards.get('reward', ERROR)}, not {expected}. {trouble}"
         for where, (expected, rewards, trouble) in seen.items()
@@ -120,10 +120,11 @@ def check_case(sealrun: Path, case: Case, task: Path, work: Path) -> bool:
     ]
     if problems:
         print(f"{case.name}: WRONG", *problems, sep="\n    ", flush=True)
-    elif case.in_sealrun != case.in_harbor:
-        print(f"{case.name}: {case.in_sealrun}, and {case.in_harbor} in Harbor, as the manual says", flush=True)
+    elif set(case.in_sealrun.values()) != {case.in_harbor}:
+        results = ", ".join(f"{result} on {backend}" for backend, result in case.in_sealrun.items())
+        print(f"{case.name}: {results}, and {case.in_harbor} in Harbor, as the manual says", flush=True)
     else:
-        print(f"{case.name}: {case.in_sealrun}", flush=True)
+        print(f"{case.name}: {case.in_harbor}", flush=True)
     return not problems
 
 

@@ -7,6 +7,7 @@
 pub mod grader_run;
 pub mod link;
 pub mod message;
+pub mod processes;
 #[cfg(target_os = "linux")]
 pub mod serve;
 #[cfg(target_os = "linux")]
@@ -34,11 +35,4 @@ pub fn listening_ports(process: &str) -> BTreeSet<u16> {
         _ => None,
     };
     tables.iter().flat_map(|table| table.lines().filter_map(port)).collect()
-}
-
-/// Whether some process in a `/proc` has exactly these arguments.
-pub fn is_running(processes: &str, argv: &[impl std::borrow::Borrow<str>]) -> bool {
-    let wanted = argv.join("\0") + "\0";
-    let mut all = std::fs::read_dir(processes).into_iter().flatten().flatten();
-    all.any(|process| std::fs::read(process.path().join("cmdline")).is_ok_and(|found| found == wanted.as_bytes()))
 }

@@ -70,8 +70,8 @@ messages! {
         Status,
         /// After a command of [`Mode::Grade`]: its output as pieces, and a `Vec<ForeignEntry>`.
         FinishGrading,
-        /// `bool`
-        IsRunning { argv: Vec<String> },
+        /// A list of [`Process`](crate::processes::Process).
+        Processes,
         /// `Vec<u16>`
         Ports,
         /// The port that it got.

@@ -5,12 +5,15 @@ use std::path::{Path, PathBuf};
 use globset::{Glob, GlobSet};
 use sealrun_record::names::{ARTIFACTS, ARTIFACTS_INDEX};
 use sealrun_record::{Artifacts, StoredArtifact};
-use sealrun_sandbox::{Budget, Entry, EntryKind, Export, Exported, Files, Sandbox};
+use sealrun_sandbox::{Budget, Entry, EntryKind, Export, Exported, Files, Sandbox, User};
 use sealrun_task::{Artifact, Task};
 
 use crate::Error;
 
 const ALWAYS: &str = "/logs/artifacts";
+const ANCHOR: &str = ".sealrun-anchor";
+const WRITABLE_BY_ALL: u32 = 0o777;
+const STICKY: u32 = 0o1000;
 const MAX_ENTRIES: usize = 500_000;
 /// Beyond the agent's own storage limit, for files that came with the image.
 const IMAGE_ALLOWANCE_BYTES: u64 = 4 << 30;
@@ -87,26 +90,71 @@ pub(crate) fn notes(index: &Artifacts) -> Vec<String> {
     index.artifacts.iter().filter_map(note).collect()
 }
 
+/// The separate grader that gets the artifacts.
+pub(crate) struct Recipient<'a> {
+    pub(crate) user: &'a User,
+    pub(crate) agent_was_root: bool,
+    pub(crate) has_entry_point: bool,
+}
+
 /// Makes each source in the grader's files what it was for the agent. Excluded paths stay as the image has them.
-pub(crate) fn restore(index: &Artifacts, files: &Files, dir: &Path) -> Result<(), sealrun_sandbox::Error> {
+pub(crate) fn restore(
+    index: &Artifacts,
+    dir: &Path,
+    files: &Files,
+    grader: &Recipient<'_>,
+) -> Result<(), sealrun_sandbox::Error> {
     // Outer ones first, so that an inner one's exclusions and contents have the last word.
     let mut ordered: Vec<&StoredArtifact> = index.artifacts.iter().collect();
     ordered.sort_by_key(|stored| &stored.source);
-    for StoredArtifact { source, destination, exclude, exported, .. } in ordered {
-        let patterns = patterns(exclude);
-        files.remove_except(source, &|path| is_excluded(&patterns, source, path))?;
-        // A folder that is left holds excluded files, which a link in its place would swap for the agent's.
-        let displaces = |path: &Path| !exclude.is_empty() && files.is_folder(path);
-        let is_sound = |entry: &&Entry| match &entry.kind {
-            EntryKind::Directory { .. } => true,
-            EntryKind::HardLink { target } if displaces(&target.0) => false,
-            _ => !displaces(&entry.path.0),
-        };
-        let entries: Vec<Entry> = exported.entries.iter().filter(is_sound).cloned().collect();
-        files.restore(&entries, source, &dir.join(ARTIFACTS).join(destination))?;
+    for stored in ordered {
+        restore_one(stored, &dir.join(ARTIFACTS).join(&stored.destination), files, grader)?;
     }
     // It fails if the agent made a file of it, which is for the grader to judge.
     let _ = files.make_dir(ALWAYS);
+    Ok(())
+}
+
+fn restore_one(
+    stored: &StoredArtifact,
+    copy: &Path,
+    files: &Files,
+    grader: &Recipient<'_>,
+) -> Result<(), sealrun_sandbox::Error> {
+    let StoredArtifact { source, exclude, exported, .. } = stored;
+    let top = exported.entries.iter().find(|entry| entry.path.0 == *source);
+    let is_folder = top.is_some_and(|top| matches!(top.kind, EntryKind::Directory { .. }));
+
+    // A server of the entry point's may be working in the folder, so that is emptied and not made anew. A file that is
+    // spared keeps it in place.
+    let anchor = (is_folder && grader.has_entry_point && files.is_folder(source)).then(|| source.join(ANCHOR));
+    anchor.iter().try_for_each(|anchor| files.write(anchor, b"", 0o600))?;
+    let patterns = patterns(exclude);
+    files.remove_except(source, &|path| anchor.as_deref() == Some(path) || is_excluded(&patterns, source, path))?;
+    anchor.iter().try_for_each(|anchor| files.remove(anchor))?;
+
+    // A folder that is left holds excluded files, which a link in its place would swap for the agent's.
+    let displaces = |path: &Path| !exclude.is_empty() && files.is_folder(path);
+    let is_sound = |entry: &&Entry| match &entry.kind {
+        EntryKind::Directory { .. } => true,
+        EntryKind::HardLink { target } if displaces(&target.0) => false,
+        _ => !displaces(&entry.path.0),
+    };
+    let mut entries: Vec<Entry> = exported.entries.iter().filter(is_sound).cloned().collect();
+
+    // Harbor lets everyone write in an artifact's folder, or beside an artifact that is a file. That must not help
+    // code which the grader runs as another user to replace what the agent could not.
+    if let Some(folder) = entries.iter_mut().find(|entry| is_folder && entry.path.0 == *source) {
+        let was_all_the_agents = exclude.is_empty() && (grader.agent_was_root || folder.uid != 0);
+        if !was_all_the_agents && folder.mode & WRITABLE_BY_ALL != WRITABLE_BY_ALL {
+            folder.mode |= STICKY;
+        }
+        folder.mode |= WRITABLE_BY_ALL;
+    }
+    files.restore(&entries, source, copy)?;
+    if let Some(parent) = source.parent().filter(|_| top.is_some() && !is_folder && grader.user.uid != 0) {
+        files.give(parent, grader.user)?;
+    }
     Ok(())
 }
 

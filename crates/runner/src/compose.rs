@@ -73,17 +73,17 @@ impl Setting {
         [&self.image].into_iter().chain(self.composition.iter().flat_map(|composition| composition.images.values()))
     }
 
-    /// The task's, else the one that its Compose file gives `main`.
-    pub(crate) fn healthcheck(&self) -> Option<Healthcheck> {
-        let composed = self.composition.as_ref().and_then(|composition| composition.main.health.clone());
-        self.environment.healthcheck.clone().or(composed.map(|health| Healthcheck {
+    /// The check that its Compose file gives `main`.
+    pub(crate) fn compose_healthcheck(&self) -> Option<Healthcheck> {
+        let health = self.composition.as_ref()?.main.health.clone()?;
+        Some(Healthcheck {
             command: health.command,
             interval: health.interval,
             timeout: health.timeout,
             start_period: health.start_period,
             start_interval: START_INTERVAL,
             retries: health.retries,
-        }))
+        })
     }
 
     /// What its Compose file runs in `main`, in place of the endless sleep.

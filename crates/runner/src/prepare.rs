@@ -78,6 +78,10 @@ impl Setting {
     pub(crate) fn user<'a>(&'a self, named: Option<&'a String>) -> &'a str {
         named.or(self.image.config.user.as_ref()).map(String::as_str).filter(|user| !user.is_empty()).unwrap_or("root")
     }
+
+    pub(crate) fn is_root(&self, named: Option<&String>) -> bool {
+        matches!(self.user(named).split(':').next(), Some("root" | "0"))
+    }
 }
 
 impl Prepared {

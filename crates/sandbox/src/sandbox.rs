@@ -209,9 +209,9 @@ impl Sandbox {
         either!(&mut self.kind, sandbox => sandbox.kill_processes())
     }
 
-    /// Whether some process has exactly these arguments.
-    pub fn is_running(&mut self, argv: &[&str]) -> Result<bool, Error> {
-        either!(&mut self.kind, sandbox => sandbox.is_running(argv))
+    /// What each of its processes is doing.
+    pub fn process_list(&self) -> Result<Vec<crate::Process>, Error> {
+        either!(&self.kind, sandbox => sandbox.process_list())
     }
 
     /// Whether `/dev/shm` holds anything. It is no part of [`Sandbox::changes`].

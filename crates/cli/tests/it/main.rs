@@ -20,6 +20,7 @@ mod experiment;
 mod export;
 mod faults;
 mod generated;
+mod harbor;
 mod held;
 mod hooks;
 mod import;

@@ -105,6 +105,9 @@ impl Engine {
 /// The image, asking to be run as the service is.
 pub(super) fn configured(service: &Value, mut image: Image) -> Image {
     let text = |key: &str| service[key].as_str().map(String::from);
+    if service["healthcheck"]["disable"] == true || service["healthcheck"]["test"][0] == "NONE" {
+        image.health_check = None;
+    }
     let config = &mut image.config;
     config.env.extend(pairs(&service["environment"]));
     config.user = text("user").or(config.user.take());

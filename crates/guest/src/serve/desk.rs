@@ -138,7 +138,7 @@ impl Desk {
                 out.flush()?;
                 return Ok(foreign.encode());
             }
-            Request::IsRunning { argv } => return Ok(crate::is_running("/proc", &argv).encode()),
+            Request::Processes => return Ok(crate::processes::list("/proc".as_ref()).encode()),
             Request::Ports => return Ok(Vec::from_iter(crate::listening_ports("/proc/self")).encode()),
             Request::Expect { name } => self.meeting = Some(join::expect(name)?),
             Request::Offer { name, token } => {

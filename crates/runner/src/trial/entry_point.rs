@@ -1,135 +1,195 @@
-//! Bringing a sandbox to life: the image's entry point, the task's setup script, and the health check.
+//! The image's entry point: starting it, waiting until it has done its work, and noticing that it has ended.
+//!
+//! Harbor takes seconds to get from a container's start to its agent, and tasks rely on that without saying so. A trial
+//! here takes milliseconds, so it watches the entry point's processes until they have nothing more to do.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
-use sealrun_record::{Fault, FaultKind, Phase};
-use sealrun_sandbox::{Command, Ending};
-use sealrun_task::Healthcheck;
+use sealrun_record::{Fault, FaultKind, NoteKind, Phase};
+use sealrun_sandbox::{Command, Process};
 
-use super::{Log, TaskSandbox, process_record};
+use super::{Log, STARTED, TaskSandbox, Trial, process_record};
 use crate::stop::{During, Stop};
 
-const SETUP: &str = "/.sealrun-setup";
-/// The entry point's command makes this, which shows that the entry point's own work is done.
-const ENTERED: &str = "/logs/agent/.sealrun-entered";
-/// What stands in for the image's command.
-const IDLER: [&str; 2] = ["sleep", "2147483647"];
-/// An entry point need not run its command at all, so it gets only this long.
-const ENTRY_GRACE: Duration = Duration::from_secs(2);
+/// What Harbor passes to the entry point in place of the image's command.
+const ENDLESS_COMMAND: [&str; 3] = ["sh", "-c", "sleep infinity"];
+/// The processes that it becomes. Some shells stay beside their one child.
+const ENDLESS_PROCESSES: [&str; 2] = ["sh -c sleep infinity", "sleep infinity"];
+
+const LOOK_EVERY: Duration = Duration::from_millis(15);
+/// A look can miss a short process, so the processes are idle only after this many in a row have found them so.
+const IDLE_LOOKS: u32 = 4;
+/// How long the processes may be idle, in all, with no sign that they are ready.
+const MAX_IDLE: Duration = Duration::from_secs(3);
+/// After this much CPU time, in hundredths of a second, they are taken to be busy for good. It does not depend on load.
+const MAX_CPU_TICKS: u64 = 500;
+/// For how long, at most, an entry point is watched to see whether it ends with no agent.
+const MAX_WATCH: Duration = Duration::from_secs(30);
+const WATCH_MARGIN: Duration = Duration::from_secs(1);
+
+/// Decides, from one look after another, when the entry point has started all that it is going to.
+#[derive(Debug, Default)]
+struct Startup {
+    idle_looks: u32,
+    idle_time: Duration,
+}
+
+impl Startup {
+    /// Takes in one look, made `elapsed` after the one before. `is_serving` says whether a port is open.
+    fn is_over(&mut self, processes: &[Process], is_serving: bool, elapsed: Duration) -> bool {
+        if processes.iter().any(|process| process.is_busy) {
+            self.idle_looks = 0;
+            return processes.iter().map(|process| process.cpu_ticks).sum::<u64>() >= MAX_CPU_TICKS;
+        }
+        self.idle_looks += 1;
+        self.idle_time += elapsed;
+        // An entry point that is itself a server never runs its command.
+        let has_arrived = is_serving || processes.iter().any(|process| ENDLESS_PROCESSES.contains(&&*process.command));
+        let is_ready = has_arrived && !processes.iter().any(is_short_sleep);
+        self.idle_looks >= IDLE_LOOKS && (is_ready || self.idle_time >= MAX_IDLE)
+    }
+}
+
+/// Whether this is a pause in a script that will soon go on.
+fn is_short_sleep(process: &Process) -> bool {
+    let seconds = process.command.strip_prefix("sleep ").and_then(|time| time.trim_end_matches('s').parse().ok());
+    seconds.is_some_and(|seconds: f64| seconds < MAX_IDLE.as_secs_f64())
+}
 
 impl TaskSandbox<'_> {
-    /// `setup` is the host's folder with the task's `setup.sh`.
-    pub(super) fn set_up_for_agent(&mut self, setup: Option<&Path>, log: &Log) -> Result<(), Stop> {
-        self.copy_task_files().during(Phase::Setup)?;
-        let health = self.setting.healthcheck();
-        let has_command = !self.setting.image.config.entrypoint.is_empty() || self.setting.own_command().is_some();
-        if has_command || health.is_some() || setup.is_some() {
-            self.set_network(&self.setting.environment.network, Phase::Setup).during(Phase::Setup)?;
-        }
-        self.enter(log).during(Phase::Setup)?;
-        if let Some(dir) = setup {
-            self.run_setup(dir, log)?;
-        }
-        health.map_or(Ok(()), |check| self.await_health(&check, None, log, Phase::Setup))
+    pub(crate) fn has_entry_point(&self) -> bool {
+        !self.setting.image.config.entrypoint.is_empty() || self.setting.own_command().is_some()
     }
 
-    pub(super) fn set_up_for_grader(&mut self, log: &Log) -> Result<(), Stop> {
-        self.enter(log).during(Phase::Grade)?;
-        self.setting.healthcheck().map_or(Ok(()), |check| self.await_health(&check, None, log, Phase::Grade))
-    }
-
-    /// How many processes are running, beside the stand-in for the image's command.
-    pub(crate) fn processes(&mut self) -> Result<usize, sealrun_sandbox::Error> {
-        let all = self.sandbox.processes()?;
-        Ok(all - usize::from(all > 0 && self.sandbox.is_running(&IDLER)?))
-    }
-
-    /// Starts the image's entry point, with an endless sleep for its command unless a Compose file has one.
-    fn enter(&mut self, log: &Log) -> Result<(), sealrun_sandbox::Error> {
-        let mut argv = self.setting.image.config.entrypoint.clone();
-        if let Some(own) = self.setting.own_command() {
-            argv.extend_from_slice(own);
-            let command = self.command(argv, self.user(None)?, None);
-            return self.sandbox.start_entry_point(&command, &log.capture);
+    /// A command as the container's own would run: as the image's user, in the image's working directory.
+    pub(super) fn image_command(
+        &self,
+        argv: Vec<String>,
+        timeout: Option<Duration>,
+    ) -> Result<Command, sealrun_sandbox::Error> {
+        let mut command = self.command(argv, self.user(None)?, timeout);
+        // The image of a repository task is made for the task's folder, and need not name it.
+        if !matches!(self.setting.environment.image, sealrun_task::ImageSource::Repository(_)) {
+            command.workdir = self.setting.image.config.workdir.clone().unwrap_or_else(|| "/".into());
+            self.sandbox.files().make_dir(&command.workdir)?;
+            command.env.insert("PWD".into(), command.workdir.clone());
         }
-        if argv.is_empty() {
+        Ok(command)
+    }
+
+    /// Starts the entry point, if there is one, and waits until it has done its work.
+    pub(super) fn start_entry_point(&mut self, log: &Log, phase: Phase) -> Result<(), Stop> {
+        if !self.has_entry_point() {
             return Ok(());
         }
-        argv.extend(["sh".into(), "-c".into(), format!(": > {ENTERED}; exec {}", IDLER.join(" "))]);
-        let command = self.command(argv, self.user(None)?, None);
-        self.sandbox.start_entry_point(&command, &log.capture)?;
-        let deadline = Instant::now() + ENTRY_GRACE;
-        while !self.sandbox.files().exists(ENTERED) && Instant::now() < deadline && self.sandbox.processes()? > 0 {
-            self.pause(Duration::from_millis(2))?;
+        let mut argv = self.setting.image.config.entrypoint.clone();
+        match self.setting.own_command() {
+            Some(own) => argv.extend_from_slice(own),
+            None => argv.extend(ENDLESS_COMMAND.map(String::from)),
         }
-        self.sandbox.files().remove(ENTERED)
+        let command = self.image_command(argv, None).during(phase)?;
+        self.sandbox.start_entry_point(&command, &log.capture).during(phase)?;
+
+        let started = Instant::now();
+        let mut startup = Startup::default();
+        while started.elapsed() < self.setting.environment.build_timeout {
+            let looked = Instant::now();
+            self.pause(LOOK_EVERY).during(phase)?;
+            self.require_entry_point(log, phase)?;
+            let processes = self.sandbox.process_list().during(phase)?;
+            let is_serving = !self.sandbox.listening_ports().during(phase)?.is_empty();
+            if startup.is_over(&processes, is_serving, looked.elapsed()) {
+                break;
+            }
+        }
+        Ok(())
     }
 
-    fn run_setup(&mut self, dir: &Path, log: &Log) -> Result<(), Stop> {
-        self.sandbox.files().upload(dir, SETUP).during(Phase::Setup)?;
-        let script = format!("{SETUP}/setup.sh");
-        let argv = self.script_argv(self.sandbox.files(), &script, &script);
-        let root = self.sandbox.user("0").during(Phase::Setup)?;
-        let command = self.command(argv, root, Some(self.setting.environment.build_timeout));
-        let ending = self.sandbox.run(&command, &log.capture, self.cancel).during(Phase::Setup)?;
-        if let Some(trouble) = process_record(ending, self.sandbox.ran_out_of_memory()).trouble() {
-            let message = format!("setup/setup.sh {trouble}");
-            return Err(log.explain(Fault::new(
-                Phase::Setup,
-                FaultKind::Setup,
-                message,
-                "mend the script; it must exit with 0",
-            )));
-        }
-        self.sandbox.files().remove(SETUP).during(Phase::Setup)
+    /// Fails if the entry point has ended. In Harbor the container ends with it.
+    pub(super) fn require_entry_point(&mut self, log: &Log, phase: Phase) -> Result<(), Stop> {
+        let Some(how) = self.entry_point_ending().during(phase)? else { return Ok(()) };
+        let hint = "mend the image's ENTRYPOINT; it must keep running, as it does when it ends with `exec \"$@\"`";
+        Err(log.explain(Fault::new(phase, FaultKind::Setup, format!("the image's entry point {how}"), hint)))
     }
 
-    pub(crate) fn await_health(
-        &mut self,
-        check: &Healthcheck,
-        user: Option<&String>,
-        log: &Log,
-        phase: Phase,
-    ) -> Result<(), Stop> {
-        let argv = vec![self.shell_name().into(), "-c".into(), check.command.clone()];
-        let command = self.command(argv, self.user(user).during(phase)?, Some(check.timeout));
-        let (started, mut failures) = (Instant::now(), 0);
-        loop {
-            let is_free = started.elapsed() < check.start_period;
-            if self.sandbox.run(&command, &log.capture, self.cancel).during(phase)? == Ending::Exited(0) {
-                return Ok(());
-            }
-            failures += u32::from(!is_free);
-            if !is_free && failures >= check.retries {
-                let message = format!("the health check `{}` failed {failures} times", check.command);
-                let hint = "mend the service, or give it longer with `retries` or `start_period_sec`";
-                return Err(log.explain(Fault::new(phase, FaultKind::Healthcheck, message, hint)));
-            }
-            if self
-                .healthy_within(&command, if is_free { check.start_interval } else { check.interval }, log)
-                .during(phase)?
-            {
-                return Ok(());
-            }
-        }
+    /// How the entry point ended, if it has.
+    fn entry_point_ending(&mut self) -> Result<Option<String>, sealrun_sandbox::Error> {
+        let Some(ending) = self.sandbox.entry_point_ending()? else { return Ok(None) };
+        let trouble = process_record(ending, self.sandbox.ran_out_of_memory()).trouble();
+        Ok(Some(trouble.unwrap_or_else(|| "ended".into())))
     }
 
-    /// Waits out an interval with extra tries that count for nothing, so a quick service does not cost all of it.
-    fn healthy_within(
-        &mut self,
-        command: &Command,
-        interval: Duration,
-        log: &Log,
-    ) -> Result<bool, sealrun_sandbox::Error> {
-        let (started, mut gap) = (Instant::now(), Duration::from_millis(20));
-        while started.elapsed() + gap < interval {
-            self.pause(gap)?;
-            if self.sandbox.run(command, &log.capture, self.cancel)? == Ending::Exited(0) {
-                return Ok(true);
-            }
-            gap += gap / 2;
+    /// How many processes are running, beside those that stand in for the image's command.
+    pub(crate) fn processes(&mut self) -> Result<usize, sealrun_sandbox::Error> {
+        let all = self.sandbox.processes()?;
+        if all == 0 || !self.has_entry_point() {
+            return Ok(all);
         }
-        self.pause(interval.saturating_sub(started.elapsed())).map(|()| false)
+        let running = self.sandbox.process_list()?;
+        let is_running = |command: &&str| running.iter().any(|process| process.command == *command);
+        Ok(all.saturating_sub(ENDLESS_PROCESSES.into_iter().filter(is_running).count()))
+    }
+}
+
+impl Trial<'_> {
+    /// For work that has not passed: fails if the entry point has ended, and also ends when there is no agent.
+    pub(super) fn check_entry_point(&mut self, phase: Phase) -> Result<(), Stop> {
+        let Some(place) = self.agent.as_mut() else { return Ok(()) };
+        let Some(ready) = place.entry_point_ready else { return Ok(()) };
+        // A sandbox that is gone cannot say, and is judged for being gone.
+        let Ok(Some(how)) = place.entry_point_ending() else { return Ok(()) };
+        place.entry_point_ready = None;
+        // A second trial would wait for the cluster that this one holds.
+        if self.task.cluster.is_none() {
+            let watch_for = ready.elapsed().min(MAX_WATCH) + WATCH_MARGIN;
+            let mut untouched = self.engine.unstarted(self.preparation)?;
+            untouched.set_up_afresh()?;
+            let log = untouched.recording.setup_log.clone().expect(STARTED);
+            let place = untouched.agent.as_mut().expect(STARTED);
+            let started = Instant::now();
+            while started.elapsed() < watch_for {
+                place.pause(LOOK_EVERY).during(phase)?;
+                place.require_entry_point(&log, Phase::Setup)?;
+            }
+        }
+        self.recording.notes().add(NoteKind::Sandbox, format!("after the agent had started, the entry point {how}"));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn idle(command: &str) -> Process {
+        Process { command: command.into(), is_busy: false, cpu_ticks: 1 }
+    }
+
+    fn busy(cpu_ticks: u64) -> Process {
+        Process { command: "server".into(), is_busy: true, cpu_ticks }
+    }
+
+    /// After how many looks at these processes, 100 ms apart, the wait is over.
+    fn looks_needed(processes: &[Process], is_serving: bool) -> Option<u32> {
+        let mut startup = Startup::default();
+        (1..1000).find(|_| startup.is_over(processes, is_serving, Duration::from_millis(100)))
+    }
+
+    #[test]
+    fn idle_processes_are_ready_once_the_command_runs_or_a_port_is_open() {
+        assert_eq!(looks_needed(&[idle("sleep infinity"), idle("sleep 3600")], false), Some(IDLE_LOOKS));
+        assert_eq!(looks_needed(&[idle("server")], true), Some(IDLE_LOOKS));
+        assert_eq!(looks_needed(&[idle("server")], false), Some(30));
+    }
+
+    #[test]
+    fn a_short_sleep_is_waited_for_but_not_for_ever() {
+        assert_eq!(looks_needed(&[idle("sleep infinity"), idle("sleep 0.5")], true), Some(30));
+    }
+
+    #[test]
+    fn a_busy_process_is_waited_for_however_slow_the_machine_until_it_has_had_its_cpu_time() {
+        assert_eq!(looks_needed(&[idle("sleep infinity"), busy(20)], true), None);
+        assert_eq!(looks_needed(&[idle("sleep infinity"), busy(MAX_CPU_TICKS)], true), Some(1));
     }
 }

@@ -11,7 +11,7 @@ use sealrun_task::{GradingMode, MAX_VERDICT_FILE_BYTES, Task, Verdict, clean_scr
 use super::other_users::{leave_out_foreign, privileged_file, was_denied_the_folder};
 use super::sandbox::outbound;
 use super::study::Watcher;
-use super::{Log, TaskSandbox, Trial, process_record};
+use super::{Log, TaskSandbox, Trial, process_record, transcript};
 use crate::blame::{Grading, Withheld};
 use crate::stop::{During, Stop};
 use crate::{Error, artifacts};
@@ -65,10 +65,10 @@ impl Trial<'_> {
     pub(super) fn run_grader(&mut self) -> Grading {
         self.recording.record.grader_process = None;
         let mut ignores_setuid = false;
-        let result = self.hand_over_work().and_then(|user| {
+        let result = self.hand_over_work().and_then(|(user, log)| {
             let sandbox = &self.grader.as_ref().expect(GRADER_STARTED).sandbox;
             ignores_setuid = user.as_ref().is_some_and(|user| sandbox.ignores_setuid(user));
-            self.watch_grader(user)
+            self.watch_grader(user, &log)
         });
         let has_failed = result.as_ref().is_ok_and(|verdict| !verdict.passed);
         let dir = &self.recording.dir;
@@ -84,33 +84,48 @@ impl Trial<'_> {
         Grading { result, ran_out_of_memory, is_forewarned: false, withheld }
     }
 
-    /// Gives a separate grader the artifacts. Returns the grader's user as it was before the agent's work, if it existed.
-    fn hand_over_work(&mut self) -> Result<Option<User>, Stop> {
+    /// Sets the grader's sandbox up, with the agent's work in it. Returns the grader's log, and its user as that was
+    /// before the agent's work, if it existed.
+    fn hand_over_work(&mut self) -> Result<(Option<User>, Log), Stop> {
         self.start_grader().during(Phase::Grade)?;
+        let task = self.task;
+        let dir = &self.recording.dir;
         let grader = self.grader.as_mut().expect(GRADER_STARTED);
         if let Some(session) = &mut self.cluster {
             session.let_grader_in(grader).during(Phase::Collect)?;
         }
-        let stored = Artifacts::read(&self.recording.dir).during(Phase::Collect)?;
-        self.recording.notes().add_all(NoteKind::Collect, artifacts::notes(&stored));
-        let named = self.task.grader.user.as_ref();
-        let user = if self.task.grader.mode == GradingMode::Shared {
+        let mut stored = Artifacts::read(dir).during(Phase::Collect)?;
+        if transcript::exists_in(dir) {
+            stored.artifacts.retain(|artifact| artifact.source != Path::new(transcript::PATH));
+        }
+        self.recording.record.summary.notes.add_all(NoteKind::Collect, artifacts::notes(&stored));
+        let log = self.recording.log(GRADER_LOG, Phase::Grade)?;
+        grader.allowlist.log_in(dir);
+        grader.set_network(&task.grader.network, Phase::Grade).during(Phase::Grade)?;
+        let named = task.grader.user.as_ref();
+        let user = if task.grader.mode == GradingMode::Shared {
             self.grader_users.get(grader.setting.user(named)).cloned()
         } else {
             let user = grader.user(named).during(Phase::Grade)?;
-            grader.copy_task_files().during(Phase::Collect)?;
-            artifacts::restore(&stored, grader.sandbox.files(), &self.recording.dir).during(Phase::Collect)?;
+            let recipient = artifacts::Recipient {
+                user: &user,
+                agent_was_root: self.prepared.agent.is_root(task.agent.user.as_ref()),
+                has_entry_point: grader.has_entry_point(),
+            };
+            grader.set_up_for_grader(task, &log, |grader| {
+                artifacts::restore(&stored, dir, grader.sandbox.files(), &recipient).during(Phase::Collect)
+            })?;
             Some(user)
         };
+        transcript::hand_over(dir, grader.sandbox.files()).during(Phase::Collect)?;
         self.recording.end_phase(Phase::Collect);
-        Ok(user)
+        Ok((user, log))
     }
 
-    fn watch_grader(&mut self, user: Option<User>) -> Result<Verdict, Stop> {
-        let log = self.recording.log(GRADER_LOG, Phase::Grade)?;
+    fn watch_grader(&mut self, user: Option<User>, log: &Log) -> Result<Verdict, Stop> {
         let sandbox = &mut self.grader.as_mut().expect(GRADER_STARTED).sandbox;
         let watcher = self.is_studied.then(|| Watcher::start(sandbox)).transpose().during(Phase::Grade)?;
-        let verdict = self.run_tests(user, &log);
+        let verdict = self.run_tests(user, log);
         if let Some(watcher) = watcher {
             let sandbox = &self.grader.as_ref().expect(GRADER_STARTED).sandbox;
             watcher.finish(sandbox, &self.recording.dir).during(Phase::Record)?;
@@ -120,7 +135,7 @@ impl Trial<'_> {
     }
 
     fn run_tests(&mut self, user: Option<User>, log: &Log) -> Result<Verdict, Stop> {
-        let command = self.prepare_tests(user, log)?;
+        let command = self.prepare_tests(user)?;
         let grader = self.grader.as_mut().expect(GRADER_STARTED);
         let GraderEnding { ending, foreign } = grader
             .sandbox
@@ -159,17 +174,9 @@ impl Trial<'_> {
     }
 
     /// Gets the grader's sandbox ready, and returns the command that runs `test.sh`.
-    fn prepare_tests(&mut self, user: Option<User>, log: &Log) -> Result<Command, Stop> {
+    fn prepare_tests(&mut self, user: Option<User>) -> Result<Command, Stop> {
         let (task, prepared) = (self.task, self.prepared);
         let grader = self.grader.as_mut().expect(GRADER_STARTED);
-        grader.allowlist.log_in(&self.recording.dir);
-        grader.set_network(&task.grader.network, Phase::Grade).during(Phase::Grade)?;
-        // A copy of the agent's environment would start rivals to a live agent's servers, or wait for what setup starts.
-        let stays_idle =
-            grader.setting.environment == task.environment && (sees_processes(task) || task.setup.is_some());
-        if prepared.grader.is_some() && !stays_idle {
-            grader.set_up_for_grader(log)?;
-        }
         let user = user.map_or_else(|| grader.user(task.grader.user.as_ref()), Ok).during(Phase::Grade)?;
         let sandbox = &grader.sandbox;
         sandbox.give_verdict_folder_to(&user).during(Phase::Grade)?;
@@ -189,6 +196,7 @@ impl Trial<'_> {
         // An agent that removed the working directory has failed the task, not broken the grader.
         if sandbox.files().make_dir(&command.workdir).is_err() {
             command.workdir = "/".into();
+            command.env.insert("PWD".into(), "/".into());
         }
         Ok(command)
     }

@@ -6,15 +6,18 @@
 mod act;
 mod entry_point;
 mod grade;
+mod health;
 mod hooks;
 mod other_users;
 mod recording;
 mod sandbox;
 mod save;
+mod set_up;
 mod settle;
 mod start;
 mod step;
 mod study;
+mod transcript;
 
 use std::collections::BTreeMap;
 use std::path::Path;

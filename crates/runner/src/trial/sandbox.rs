@@ -26,6 +26,8 @@ pub(crate) struct TaskSandbox<'a> {
     pub(crate) cancel: &'a Cancel,
     pub(crate) allowlist: Allowlist,
     pub(crate) link: Link,
+    /// When setup ended, with the entry point running. `None` if there is none, or if its end has been dealt with.
+    pub(super) entry_point_ready: Option<Instant>,
 }
 
 /// When the way out is open for the agent's sandbox, and for the graders that join it.
@@ -56,7 +58,7 @@ pub(crate) fn process_record(ending: Ending, out_of_memory: bool) -> ProcessReco
 
 impl<'a> TaskSandbox<'a> {
     pub(crate) fn new(sandbox: Sandbox, setting: &'a Setting, cancel: &'a Cancel) -> Self {
-        Self { sandbox, setting, cancel, allowlist: Allowlist::default(), link: Link::default() }
+        Self { sandbox, setting, cancel, allowlist: Allowlist::default(), link: Link::default(), entry_point_ready: None }
     }
 
     /// Looks up the user that a phase names, or else the image's, in the sandbox's files as they are now.
@@ -79,6 +81,7 @@ impl<'a> TaskSandbox<'a> {
     pub(crate) fn command(&self, argv: Vec<String>, user: User, timeout: Option<Duration>) -> Command {
         let mut env = BTreeMap::from([("HOME".into(), user.home.clone()), ("HOSTNAME".into(), "sandbox".into())]);
         env.extend(self.setting.env.clone());
+        env.insert("PWD".into(), self.setting.workdir().into());
         env.extend(self.allowlist.variables());
         env.extend(self.link.variables.clone());
         Command { argv, env, workdir: self.setting.workdir().into(), user, timeout, spares_background: false }
@@ -96,7 +99,14 @@ impl<'a> TaskSandbox<'a> {
     /// How to start the script at `path`, which is `name` in `files`. As in a shell, one with no `#!` goes to bash.
     pub(crate) fn script_argv(&self, files: &Files, name: &str, path: &str) -> Vec<String> {
         let runs_alone = files.read(name, 4).is_none_or(|start| start.starts_with(b"#!") || start == b"\x7FELF");
-        if runs_alone { vec![path.into()] } else { vec![self.shell_name().into(), path.into()] }
+        if !runs_alone {
+            vec![self.shell_name().into(), path.into()]
+        } else if self.setting.env.contains_key("BASH_ENV") {
+            // Harbor starts every script through bash, which first reads that file.
+            vec![self.shell_name().into(), "-c".into(), r#"exec "$0""#.into(), path.into()]
+        } else {
+            vec![path.into()]
+        }
     }
 
     pub(crate) fn set_network(&mut self, network: &Network, phase: Phase) -> Result<(), Error> {
@@ -111,9 +121,10 @@ impl<'a> TaskSandbox<'a> {
         }
     }
 
-    /// Makes the working directory, with the files that the environment uploads.
+    /// Makes the image's volumes and the working directory, with the files that the environment uploads.
     pub(crate) fn copy_task_files(&self) -> Result<(), sealrun_sandbox::Error> {
         let (files, workdir) = (self.sandbox.files(), self.setting.workdir());
+        self.setting.image.volumes.iter().try_for_each(|volume| files.make_dir(volume))?;
         self.setting
             .upload
             .as_ref()

@@ -108,7 +108,7 @@ impl Experiments for Inquiry<'_, '_> {
         }
         let ended = trial.agent.as_ref().map(|place| place.sandbox.failed_services()).transpose().during(phase)?;
         trial.recording.notes().add_all(NoteKind::Sandbox, ended.unwrap_or_default());
-        Ok(())
+        trial.check_entry_point(phase)
     }
 
     fn repeat(&mut self) -> Grading {

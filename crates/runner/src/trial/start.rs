@@ -49,7 +49,7 @@ pub(super) fn agent_spec<'a>(task: &Task, prepared: &'a Prepared, program: Optio
         _ => Joiner::None,
     };
     let setting = &prepared.agent;
-    let is_root = |part: &Task| matches!(setting.user(part.agent.user.as_ref()).split(':').next(), Some("root" | "0"));
+    let is_root = |part: &Task| setting.is_root(part.agent.user.as_ref());
     AgentSpec {
         root: setting.root(),
         limits: setting.limits(),

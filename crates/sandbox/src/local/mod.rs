@@ -313,6 +313,8 @@ fn write_fixtures(scratch: &Path) -> std::io::Result<()> {
             std::fs::write(&path, text)?;
             std::fs::set_permissions(path, PermissionsExt::from_mode(0o644))?;
         }
+        std::fs::write(layer.join(".dockerenv"), "")?;
+        std::os::unix::fs::symlink("/proc/mounts", layer.join("etc/mtab"))?;
     }
     Ok(())
 }

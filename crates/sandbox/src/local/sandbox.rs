@@ -192,9 +192,9 @@ impl Sandbox {
         self.watched.as_ref().is_some_and(|watched| watched.killed.load(Ordering::SeqCst))
     }
 
-    pub(crate) fn is_running(&mut self, argv: &[&str]) -> Result<bool, Error> {
+    pub(crate) fn process_list(&self) -> Result<Vec<crate::Process>, Error> {
         let processes = format!("/proc/{}/root/proc", self.container.ready()?.pid.as_raw_nonzero());
-        Ok(sealrun_guest::is_running(&processes, argv))
+        Ok(sealrun_guest::processes::list(processes.as_ref()))
     }
 
     pub(crate) fn baseline(&self) -> Result<Baseline, Error> {

@@ -139,8 +139,8 @@ impl Sandbox {
         if self.ask::<i32>(Request::KillAll)? == 0 { Ok(()) } else { Err(Error::Lost) }
     }
 
-    pub(crate) fn is_running(&self, argv: &[&str]) -> Result<bool, Error> {
-        self.ask(Request::IsRunning { argv: argv.iter().map(|&argument| argument.into()).collect() })
+    pub(crate) fn process_list(&self) -> Result<Vec<crate::Process>, Error> {
+        self.ask(Request::Processes)
     }
 
     pub(crate) fn has_memory_files(&self) -> bool {

@@ -207,7 +207,8 @@ fn an_entry_point_is_pid_1(world: &World) -> Outcome {
     // The entry point adopts this orphan, and it is still the command's.
     let command = Command { timeout: Some(Duration::from_millis(300)), ..script("(setsid sleep 901 &); sleep 902") };
     assert_eq!(world.try_run(&mut agent, &command).unwrap().0, Ending::TimedOut);
-    assert!(!agent.is_running(&["sleep", "901"]).unwrap() && agent.is_running(&["sleep", "900"]).unwrap());
+    let running: Vec<String> = agent.process_list().unwrap().into_iter().map(|process| process.command).collect();
+    assert!(!running.contains(&"sleep 901".into()) && running.contains(&"sleep 900".into()), "{running:?}");
     let text = "cat /proc/1/comm /proc/$(cat /tmp/server)/comm";
     assert_eq!(world.sh(&mut world.grader(Placement::Inside(&mut agent)), text), "sh\nsleep");
     assert_eq!(agent.entry_point_ending().unwrap(), None);
