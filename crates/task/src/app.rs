@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use crate::diagnostic::{Diagnostic, Place, Problems};
+use crate::diagnostic::{Diagnostic, Location, Problems};
 use crate::model::EnvValue;
 use crate::{config, text};
 
@@ -107,7 +107,7 @@ impl Eq for Patterns {}
 /// Reads and checks an app.toml, or the one in a folder. It reads no variable of the host.
 pub fn load_app(path: &Path) -> Result<App, Vec<Diagnostic>> {
     let problems = Problems::default();
-    read(Path::new(""), path, &Place::file(path), &problems).ok_or_else(|| problems.finish(Path::new("")))
+    read(Path::new(""), path, &Location::file(path), &problems).ok_or_else(|| problems.finish(Path::new("")))
 }
 
 /// `[sealrun] app` of the task in `dir`, even if that app is broken or gone.
@@ -117,7 +117,7 @@ pub fn app_named_by(dir: &Path) -> Option<PathBuf> {
 }
 
 /// `path` is relative to `root`, and is written at `named`.
-pub(crate) fn read(root: &Path, path: &Path, named: &Place, problems: &Problems) -> Option<App> {
+pub(crate) fn read(root: &Path, path: &Path, named: &Location, problems: &Problems) -> Option<App> {
     let path = if root.join(path).is_dir() { path.join(APP_FILE) } else { path.to_owned() };
     let Ok(file) = root.join(&path).canonicalize() else {
         let error = named.error("missing-app", format!("there is no app at {}", text::quote_path(&path)));

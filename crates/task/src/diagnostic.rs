@@ -49,13 +49,13 @@ impl Diagnostic {
 
 /// A file, relative to the task folder, and perhaps a position in it.
 #[derive(Debug, Clone)]
-pub(crate) struct Place {
+pub(crate) struct Location {
     file: PathBuf,
     line: Option<usize>,
     column: Option<usize>,
 }
 
-impl Place {
+impl Location {
     pub(crate) fn file(file: impl Into<PathBuf>) -> Self {
         Self { file: file.into(), line: None, column: None }
     }
@@ -93,7 +93,7 @@ impl Problems {
     }
 
     /// Records that the task uses `feature`, with a warning at its first use.
-    pub(crate) fn needs(&self, feature: Feature, place: &Place) {
+    pub(crate) fn needs(&self, feature: Feature, place: &Location) {
         if self.features.borrow_mut().insert(feature) {
             let message = format!("this task uses {feature}, which `sealrun run` cannot run yet");
             self.add(place.warning("unsupported-feature", message));
@@ -124,7 +124,7 @@ impl Problems {
         all.dedup();
         if self.errors.get().max(self.warnings.get()) > MAX_DIAGNOSTICS {
             let message = format!("only the first {MAX_DIAGNOSTICS} errors and {MAX_DIAGNOSTICS} warnings are shown");
-            all.push(Place::file("").warning("too-many-problems", message));
+            all.push(Location::file("").warning("too-many-problems", message));
         }
         for diagnostic in &mut all {
             let is_folder = diagnostic.file.as_os_str().is_empty();

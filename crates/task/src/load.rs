@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::config::{self, Config};
-use crate::diagnostic::{Diagnostic, Place, Problems};
+use crate::diagnostic::{Diagnostic, Location, Problems};
 use crate::folder::{Folder, cluster, image, instruction, solutions, steps};
 use crate::model::{AgentSettings, EnvValue, Grader, GradingMode, ImageSource, Task};
 use crate::{lint, text, version};
@@ -34,7 +34,7 @@ pub fn load(dir: &Path) -> Loaded {
             read(&Folder { root, version, problems: &problems }, &mut name)
         }
         Err(error) => {
-            problems.add(Place::file("").error("unreadable", format!("cannot read the task folder: {error}")));
+            problems.add(Location::file("").error("unreadable", format!("cannot read the task folder: {error}")));
             None
         }
     };
@@ -62,7 +62,7 @@ fn settings(folder: &Folder<'_>) -> (Config, Option<String>) {
 
 fn read(folder: &Folder<'_>, name: &mut String) -> Option<Task> {
     if !folder.has(config::FILE) && folder.has("task.yaml") {
-        let error = Place::file("task.yaml").error("old-format", "this task has a task.yaml, and no task.toml");
+        let error = Location::file("task.yaml").error("old-format", "this task has a task.yaml, and no task.toml");
         folder
             .problems
             .add(error.hint("convert it with `sealrun import`, or from Terminal-Bench 1 with `harbor task migrate`"));
@@ -71,7 +71,7 @@ fn read(folder: &Folder<'_>, name: &mut String) -> Option<Task> {
     let (config, text) = settings(folder);
     for shared in folder.version.map(version::misplaced).unwrap_or_default() {
         let message = format!("a version cannot have its own `{}`", shared.display());
-        let error = Place::file("").error("shared-by-versions", message);
+        let error = Location::file("").error("shared-by-versions", message);
         folder.problems.add(error.hint("move it to the task, whose versions all share it"));
     }
     if let Some(declared) = &config.name {

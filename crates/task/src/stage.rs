@@ -41,7 +41,8 @@ pub fn stage(from: &Path, to: &Path) -> Result<String, StageError> {
     let rules = if dir == Path::new("environment") {
         Gitignore::empty()
     } else {
-        contents::ignore_rules(&task_of_version(&root).unwrap_or_else(|| root.clone()), Path::new("")).map_err(invalid)?
+        contents::ignore_rules(&task_of_version(&root).unwrap_or_else(|| root.clone()), Path::new(""))
+            .map_err(invalid)?
     };
     let contents = contents::list(&root, &dir, &rules);
     if let Some(error) = contents.errors.into_iter().next() {

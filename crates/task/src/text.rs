@@ -7,7 +7,7 @@ use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8};
 
-use crate::diagnostic::{Diagnostic, Place};
+use crate::diagnostic::{Diagnostic, Location};
 
 /// The most that task.toml, an instruction or `.harborignore` may hold.
 pub(crate) const MAX_TEXT_BYTES: u64 = 1 << 20;
@@ -46,7 +46,7 @@ pub fn read_text(path: &Path) -> Result<String, Diagnostic> {
 /// Reads `file` in the task at `root` as text with LF line ends.
 #[expect(clippy::result_large_err, reason = "called a few times for each task")]
 pub(crate) fn read(root: &Path, file: &str) -> Result<String, Diagnostic> {
-    let place = Place::file(file);
+    let place = Location::file(file);
     let bytes = read_head(&root.join(file), MAX_TEXT_BYTES + 1)
         .map_err(|error| place.error("unreadable", format!("cannot read {file}: {error}")))?;
     if bytes.len() as u64 > MAX_TEXT_BYTES {
@@ -60,7 +60,7 @@ pub(crate) fn read(root: &Path, file: &str) -> Result<String, Diagnostic> {
     let valid = valid.split('\0').next().unwrap_or_default();
     if valid.len() < bytes.len() {
         let (line, column) = position(valid, valid.len());
-        return Err(Place::at(file, line, column)
+        return Err(Location::at(file, line, column)
             .error("bad-encoding", format!("{file} is not UTF-8 text"))
             .hint("save it as UTF-8"));
     }

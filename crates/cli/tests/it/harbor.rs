@@ -78,7 +78,10 @@ fn assert_scores(file: &str) {
         };
         if trial["score"].as_f64() != expected {
             let log = world.path(trial["dir"].as_str().unwrap()).join("grader.log");
-            wrong.push(format!("{name} should get {expected:?}: {trial}\n{}", fs::read_to_string(log).unwrap_or_default()));
+            wrong.push(format!(
+                "{name} should get {expected:?}: {trial}\n{}",
+                fs::read_to_string(log).unwrap_or_default()
+            ));
         }
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));

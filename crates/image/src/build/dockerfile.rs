@@ -69,8 +69,13 @@ impl Dockerfile {
         let bad = |reason: String| Error::BadDockerfile { file: file.to_owned(), reason };
         let bytes = fs::read(file).map_err(|error| bad(error.to_string()))?;
         let text = encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n");
-        let mut this =
-            Self { text: text.clone(), syntax: BTreeSet::new(), declared: HashSet::new(), pieces: Vec::new(), stages: Vec::new() };
+        let mut this = Self {
+            text: text.clone(),
+            syntax: BTreeSet::new(),
+            declared: HashSet::new(),
+            pieces: Vec::new(),
+            stages: Vec::new(),
+        };
         let mut scope = Scope { arguments, global: Variables::built_in(), stage: None, stage_names: HashSet::new() };
 
         let lines: Vec<_> = text.lines().collect();
@@ -124,7 +129,8 @@ impl Dockerfile {
         let label = format!("LABEL sealrun.inputs={}\n", inputs.hex());
         let has_mount = self.pieces.iter().any(|piece| matches!(piece, Piece::BeforeMount));
         let stage_end = if has_mount { "LABEL sealrun.stage=done\n" } else { "" };
-        let additions = Additions { before_mount: &label, stage_end, buildah_bases: Some(bases), ..Additions::default() };
+        let additions =
+            Additions { before_mount: &label, stage_end, buildah_bases: Some(bases), ..Additions::default() };
         self.render(&mut ids.iter().map(Digest::hex), &additions) + &self.stage(None).volumes.concat()
     }
 
@@ -190,7 +196,8 @@ impl Dockerfile {
         }
         let upper_case = keyword.to_ascii_uppercase();
         self.syntax.extend(Syntax::used_by(&upper_case, flags, instruction));
-        let after_flags = words[..=flags.len()].iter().fold(instruction, |rest, word| &rest.trim_start()[word.len()..]).trim();
+        let after_flags =
+            words[..=flags.len()].iter().fold(instruction, |rest, word| &rest.trim_start()[word.len()..]).trim();
         if let Some((_, stage)) = self.stages.last_mut() {
             stage.note(&upper_case, flags, after_flags);
         }

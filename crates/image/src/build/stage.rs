@@ -48,7 +48,9 @@ impl Stage {
     }
 
     pub(super) fn health_check(&self, bases: &[Document]) -> Option<HealthCheck> {
-        HealthCheck::of(&json!({"Healthcheck": self.setting("Healthcheck", bases), "Shell": self.setting("Shell", bases)}))
+        HealthCheck::of(
+            &json!({"Healthcheck": self.setting("Healthcheck", bases), "Shell": self.setting("Shell", bases)}),
+        )
     }
 }
 

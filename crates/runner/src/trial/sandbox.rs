@@ -58,7 +58,14 @@ pub(crate) fn process_record(ending: Ending, out_of_memory: bool) -> ProcessReco
 
 impl<'a> TaskSandbox<'a> {
     pub(crate) fn new(sandbox: Sandbox, setting: &'a Setting, cancel: &'a Cancel) -> Self {
-        Self { sandbox, setting, cancel, allowlist: Allowlist::default(), link: Link::default(), entry_point_ready: None }
+        Self {
+            sandbox,
+            setting,
+            cancel,
+            allowlist: Allowlist::default(),
+            link: Link::default(),
+            entry_point_ready: None,
+        }
     }
 
     /// Looks up the user that a phase names, or else the image's, in the sandbox's files as they are now.

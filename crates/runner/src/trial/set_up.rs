@@ -17,7 +17,8 @@ impl TaskSandbox<'_> {
         let setting = self.setting;
         let task_check = setting.environment.healthcheck.as_ref();
         self.copy_task_files().during(Phase::Setup)?;
-        let is_checked = task_check.is_some() || setting.compose_healthcheck().is_some() || setting.image.health_check.is_some();
+        let is_checked =
+            task_check.is_some() || setting.compose_healthcheck().is_some() || setting.image.health_check.is_some();
         if self.has_entry_point() || is_checked || setup.is_some() {
             self.set_network(&setting.environment.network, Phase::Setup).during(Phase::Setup)?;
         }

@@ -2,7 +2,7 @@
 
 use super::tree::Table;
 use super::value::Value;
-use crate::diagnostic::Place;
+use crate::diagnostic::Location;
 use crate::model::Artifact;
 
 /// Overlaps are looked for pair by pair.
@@ -12,7 +12,7 @@ const MAX_ARTIFACTS: usize = 1000;
 pub(crate) struct DeclaredArtifact {
     /// Its `source` is empty when it names the working directory itself.
     pub(crate) artifact: Artifact,
-    pub(crate) place: Place,
+    pub(crate) place: Location,
 }
 
 pub(super) fn read(table: &Table<'_>) -> Vec<DeclaredArtifact> {

@@ -29,7 +29,7 @@ pub(crate) use self::steps::StepConfig;
 use self::tree::{Document, Table};
 pub(crate) use self::tree::{FILE, FILE_OF_TASK};
 use self::value::Value;
-use crate::diagnostic::{MAX_DIAGNOSTICS, Place, Problems};
+use crate::diagnostic::{Location, MAX_DIAGNOSTICS, Problems};
 use crate::model::Env;
 use crate::text::{excerpt, position};
 
@@ -109,8 +109,8 @@ fn report_syntax(file: &Path, text: &str, errors: &[toml::de::Error], problems: 
         if !lines.insert(line) {
             continue;
         }
-        let mut diagnostic =
-            Place::at(file, line, column).error("toml-syntax", format!("invalid TOML: {}", excerpt(error.message())));
+        let mut diagnostic = Location::at(file, line, column)
+            .error("toml-syntax", format!("invalid TOML: {}", excerpt(error.message())));
         let source = text.lines().nth(line - 1).unwrap_or_default();
         if error.message().contains("recurs") {
             diagnostic = diagnostic.hint("lists, tables and dotted keys may nest less than 80 deep");

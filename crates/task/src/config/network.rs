@@ -4,14 +4,14 @@ use std::net::IpAddr;
 
 use super::tree::Table;
 use super::value::Value;
-use crate::diagnostic::Place;
+use crate::diagnostic::Location;
 use crate::model::Network;
 
 /// A network and the line that chose it.
 pub(crate) struct NetworkSetting {
     pub(crate) network: Network,
     /// `None` when the value was refused, so that no lint speaks of a default that the author did not ask for.
-    pub(crate) place: Option<Place>,
+    pub(crate) place: Option<Location>,
     /// The task wrote it, and it is no default.
     pub(crate) is_stated: bool,
 }

@@ -6,7 +6,7 @@ use super::environment::{self, EnvironmentConfig};
 use super::network::{self, NetworkSetting};
 use super::tree::Table;
 use super::value::Value;
-use crate::diagnostic::Place;
+use crate::diagnostic::Location;
 use crate::model::{CollectHook, Env};
 
 pub(crate) struct AgentConfig {
@@ -25,7 +25,7 @@ pub(crate) struct VerifierConfig {
     /// `environment_mode` or `environment` is there, so a step does not take its mode from the task.
     pub(crate) states_mode: bool,
     /// `environment_mode`, else the table's header.
-    pub(crate) mode_place: Place,
+    pub(crate) mode_place: Location,
     pub(crate) environment: Option<EnvironmentConfig>,
     pub(crate) collect: Vec<CollectHook>,
 }

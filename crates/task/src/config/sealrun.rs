@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::tree::Table;
 use super::value::Value;
 use crate::cluster::Cluster;
-use crate::diagnostic::Place;
+use crate::diagnostic::Location;
 use crate::model::{Scoring, Waiver};
 use crate::text::{excerpt, quote};
 
@@ -22,7 +22,7 @@ pub(crate) struct SealrunConfig {
     pub(crate) scoring: Scoring,
     pub(crate) waivers: Vec<Waiver>,
     /// The path of an app, and where it is written.
-    pub(crate) app: Option<(String, Place)>,
+    pub(crate) app: Option<(String, Location)>,
     /// `app` is there, even if its value was refused.
     pub(crate) names_app: bool,
     pub(crate) start: Option<String>,

@@ -6,7 +6,7 @@ use super::phases::{self, AgentConfig, VerifierConfig};
 use super::tree::Table;
 use super::value::Value;
 use super::{Config, DeclaredArtifact, artifacts, environment};
-use crate::diagnostic::Place;
+use crate::diagnostic::Location;
 use crate::model::Healthcheck;
 use crate::steps::Strategy;
 
@@ -16,7 +16,7 @@ const MAX_STEPS: usize = 200;
 pub(crate) struct StepConfig {
     /// `None` when it is absent or was refused.
     pub(crate) name: Option<String>,
-    pub(crate) place: Place,
+    pub(crate) place: Location,
     pub(crate) agent: AgentConfig,
     pub(crate) verifier: VerifierConfig,
     pub(crate) healthcheck: Option<Healthcheck>,

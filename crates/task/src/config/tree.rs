@@ -11,7 +11,7 @@ use std::path::Path;
 use toml::de::DeTable;
 
 use super::value::Value;
-use crate::diagnostic::{MAX_DIAGNOSTICS, Place, Problems};
+use crate::diagnostic::{Location, MAX_DIAGNOSTICS, Problems};
 use crate::spelling::{fold, nearest};
 use crate::text::{self, quote};
 
@@ -36,10 +36,10 @@ impl<'a> Document<'a> {
         Self { file, text, seam: 0, problems, known: RefCell::default(), present: RefCell::default() }
     }
 
-    pub(super) fn place(&self, offset: usize) -> Place {
+    pub(super) fn place(&self, offset: usize) -> Location {
         let (file, start) = if offset < self.seam { (Path::new(FILE_OF_TASK), 0) } else { (self.file, self.seam) };
         let (line, column) = text::position(&self.text[start..], offset - start);
-        Place::at(file, line, column)
+        Location::at(file, line, column)
     }
 
     /// Whether a dotted path lies outside Harbor's format, whose leniency then need not be copied.
@@ -133,7 +133,7 @@ impl<'a> Table<'a> {
     }
 
     /// The table's header, or the start of the file if it has none.
-    pub(super) fn place(&self) -> Place {
+    pub(super) fn place(&self) -> Location {
         self.document.place(self.offset)
     }
 

@@ -9,7 +9,7 @@ use toml::Spanned;
 use toml::de::DeValue;
 
 use super::tree::{Document, Table};
-use crate::diagnostic::{Diagnostic, Place};
+use crate::diagnostic::{Diagnostic, Location};
 use crate::model::{Env, EnvValue, Feature};
 use crate::spelling::nearest;
 use crate::text::{excerpt, quote};
@@ -35,7 +35,7 @@ impl<'a> Value<'a> {
         self.node.get_ref()
     }
 
-    pub(super) fn place(&self) -> Place {
+    pub(super) fn place(&self) -> Location {
         self.document.place(self.offset)
     }
 

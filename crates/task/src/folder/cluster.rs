@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::Folder;
 use crate::cluster::{Cluster, Scope};
-use crate::diagnostic::Place;
+use crate::diagnostic::Location;
 use crate::discover::sorted_names;
 use crate::text;
 
@@ -57,7 +57,7 @@ pub(crate) fn read(folder: &Folder<'_>, cluster: Cluster) -> Cluster {
         match text::read(folder.home(DIR), &path).map(|text| check_manifest(&text)) {
             Err(error) => folder.problems.add(error),
             Ok(Err(why)) => {
-                let error = Place::file(&path).error("bad-manifest", format!("`{path}` is no manifest: {why}"));
+                let error = Location::file(&path).error("bad-manifest", format!("`{path}` is no manifest: {why}"));
                 folder
                     .problems
                     .add(error.hint("mend it, or move it to a subfolder, which is left to cluster/setup.sh"));
@@ -68,10 +68,10 @@ pub(crate) fn read(folder: &Folder<'_>, cluster: Cluster) -> Cluster {
     if !files.is_empty() && !folder.has_file("cluster/setup.sh") {
         let message = "nothing proves that the manifests have taken effect before the agent starts";
         let hint = "add cluster/setup.sh, which waits for the start state and fails if it does not come";
-        folder.problems.add(Place::file(DIR).warning("unproven-start", message).hint(hint));
+        folder.problems.add(Location::file(DIR).warning("unproven-start", message).hint(hint));
     }
     if cluster.scope == Scope::Namespace && folder.has("cluster/cleanup.sh") {
-        let warning = Place::file("cluster/cleanup.sh").warning("ignored-file", "`cluster/cleanup.sh` is ignored");
+        let warning = Location::file("cluster/cleanup.sh").warning("ignored-file", "`cluster/cleanup.sh` is ignored");
         folder.problems.add(warning.hint("remove it; the trial's namespace goes with all that is in it"));
     }
     let context = |(key, dir): (String, PathBuf)| {

@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use crate::diagnostic::{Diagnostic, Place};
+use crate::diagnostic::{Diagnostic, Location};
 use crate::discover::sorted_names;
 use crate::script::ENTRY_SCRIPTS;
 use crate::text::{self, excerpt, quote_path};
@@ -54,16 +54,16 @@ pub(crate) fn ignore_rules(root: &Path, dir: &Path) -> Result<Gitignore, Diagnos
         return Ok(Gitignore::empty());
     }
     let invalid =
-        |place: Place, reason: String| place.error("bad-ignore", format!("{IGNORE_FILE}: {}", excerpt(&reason)));
+        |place: Location, reason: String| place.error("bad-ignore", format!("{IGNORE_FILE}: {}", excerpt(&reason)));
     let mut rules = GitignoreBuilder::new(".");
     for (index, line) in text::read(root, &file.to_string_lossy())?.lines().enumerate() {
-        let place = Place::at(&file, index + 1, 1);
+        let place = Location::at(&file, index + 1, 1);
         if index == MAX_PATTERNS || line.len() > 1024 {
             return Err(invalid(place, format!("the limit is {MAX_PATTERNS} lines of 1024 bytes")));
         }
         rules.add_line(None, line).map_err(|error| invalid(place, error.to_string()))?;
     }
-    rules.build().map_err(|error| invalid(Place::file(&file), error.to_string()))
+    rules.build().map_err(|error| invalid(Location::file(&file), error.to_string()))
 }
 
 /// Lists `dir`, which is relative to `root`, the real path of the task or of one of its versions.
@@ -255,7 +255,7 @@ impl Walk<'_> {
         let file: PathBuf = self.dir.join(path).components().collect();
         self.contents
             .errors
-            .push(Place::file(&file).error(code, format!("{} {problem}", quote_path(&file))).hint(hint));
+            .push(Location::file(&file).error(code, format!("{} {problem}", quote_path(&file))).hint(hint));
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::Folder;
 use crate::config::Config;
-use crate::diagnostic::Place;
+use crate::diagnostic::Location;
 use crate::text;
 
 pub(crate) fn read(folder: &Folder<'_>, file: &str) -> Option<String> {
@@ -14,7 +14,7 @@ pub(crate) fn read(folder: &Folder<'_>, file: &str) -> Option<String> {
     let text = text::read(folder.home(file), file).map_err(|error| folder.problems.add(error)).ok()?;
     let prompt = without_canary(&text);
     if prompt.trim().is_empty() {
-        let warning = Place::file(file).warning("empty-instruction", "the instruction is empty");
+        let warning = Location::file(file).warning("empty-instruction", "the instruction is empty");
         folder.problems.add(warning.hint("write what the agent is asked to do"));
     }
     Some(prompt)
@@ -29,13 +29,13 @@ pub(crate) fn prior_session(folder: &Folder<'_>, config: &Config) -> Option<Path
     let (loaded, ignored) = files.split_first()?;
     for file in ignored.iter().filter(|file| folder.has_file(file)) {
         let message = format!("{} is ignored, because only the first step continues a session", text::quote(file));
-        folder.problems.add(Place::file(file).warning("ignored-file", message).hint("remove it"));
+        folder.problems.add(Location::file(file).warning("ignored-file", message).hint("remove it"));
     }
     if !folder.has_file(loaded) {
         return None;
     }
     let message = "sealrun cannot load a session into an agent, so it refuses to run this task with a model";
-    let warning = Place::file(loaded).warning("unsupported-feature", message);
+    let warning = Location::file(loaded).warning("unsupported-feature", message);
     folder.problems.add(warning.hint("put what the agent must know in the instruction, and remove this file"));
     Some(folder.path(loaded))
 }

@@ -10,7 +10,7 @@ pub(crate) mod steps;
 
 use std::path::{Path, PathBuf};
 
-use crate::diagnostic::{Diagnostic, Place, Problems};
+use crate::diagnostic::{Diagnostic, Location, Problems};
 use crate::discover::sorted_names;
 use crate::text::quote_path;
 
@@ -54,7 +54,7 @@ impl Folder<'_> {
     /// The error for a file that is not there. A file that was probably meant replaces the hint.
     pub(crate) fn missing(&self, file: &Path, code: &'static str, hint: &str) -> Diagnostic {
         let state = if self.has(file) { "is not a regular file" } else { "is missing" };
-        let error = Place::file(file).error(code, format!("{} {state}", quote_path(file)));
+        let error = Location::file(file).error(code, format!("{} {state}", quote_path(file)));
         match self.misnamed(file) {
             Some(found) => error.hint(rename_hint(&found, file)),
             None => error.hint(hint),
@@ -81,7 +81,7 @@ impl Folder<'_> {
 
     /// Warns of an optional file that is there under a name that nothing reads.
     pub(crate) fn warn_ignored(&self, found: &Path, meant: &Path) {
-        let warning = Place::file(found).warning("ignored-file", format!("{} is ignored", quote_path(found)));
+        let warning = Location::file(found).warning("ignored-file", format!("{} is ignored", quote_path(found)));
         self.problems.add(warning.hint(rename_hint(found, meant)));
     }
 }

@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Folder;
-use crate::diagnostic::{Diagnostic, Place, Severity};
+use crate::diagnostic::{Diagnostic, Location, Severity};
 use crate::discover::sorted_names;
 use crate::model::NamedSolution;
 use crate::script::has_shell_suffix;
@@ -38,7 +38,7 @@ pub(crate) fn named(folder: &Folder<'_>, parent: &str) -> Vec<NamedSolution> {
         return Vec::new();
     }
     let names = sorted_names(&folder.path(parent)).unwrap_or_else(|error| {
-        folder.problems.add(Place::file(parent).error("unreadable", format!("cannot read {parent}/: {error}")));
+        folder.problems.add(Location::file(parent).error("unreadable", format!("cannot read {parent}/: {error}")));
         Vec::new()
     });
     let mut found = Vec::new();
@@ -54,7 +54,7 @@ pub(crate) fn named(folder: &Folder<'_>, parent: &str) -> Vec<NamedSolution> {
             }
         } else if has_shell_suffix(&dir) {
             let error =
-                Place::file(&dir).error("loose-script", format!("{} needs a folder of its own", quote_path(&dir)));
+                Location::file(&dir).error("loose-script", format!("{} needs a folder of its own", quote_path(&dir)));
             folder
                 .problems
                 .add(error.hint(format!("move it to {}", quote_path(&dir.with_extension("").join("solve.sh")))));

@@ -2,7 +2,7 @@
 
 use super::{Folder, image, instruction, solutions};
 use crate::config::{Config, StepConfig};
-use crate::diagnostic::Place;
+use crate::diagnostic::Location;
 use crate::load::{require_tests, script};
 use crate::model::{AgentSettings, Grader, GradingMode, ImageSource, NamedSolution, Scoring, Task};
 use crate::steps::Step;
@@ -28,7 +28,7 @@ pub(crate) fn read<'a>(folder: &Folder<'_>, config: &Config, step: &'a StepConfi
             let inherited = image::own(folder, config.verifier.environment.as_ref(), "tests")?;
             if folder.has(&tests) {
                 let message = format!("{} is ignored, because the task's grader has its own image", quote(&tests));
-                let warning = Place::file(&tests).warning("ignored-file", message);
+                let warning = Location::file(&tests).warning("ignored-file", message);
                 folder
                     .problems
                     .add(warning.hint("give the step an image of its own, with a Dockerfile in that folder"));
@@ -60,7 +60,7 @@ pub(crate) fn warn_of_unnamed(folder: &Folder<'_>, config: &Config) {
             (name.to_string_lossy(), |name: &str| config.steps.iter().any(|step| step.name.as_deref() == Some(name)));
         let dir = format!("steps/{name}");
         if !is_named(&name) && folder.has(format!("{dir}/instruction.md")) {
-            let warning = Place::file(&dir)
+            let warning = Location::file(&dir)
                 .warning("ignored-file", format!("no step is named {}, so it is not run", quote(&name)));
             folder.problems.add(warning.hint("name it in a `[[steps]]` table of task.toml, or remove the folder"));
         }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use crate::diagnostic::{Place, Problems};
+use crate::diagnostic::{Location, Problems};
 use crate::shell::{self, Piece, SimpleCommand};
 use crate::text::quote;
 
@@ -63,7 +63,7 @@ pub(super) fn check(file: &Path, script: &str, problems: &Problems) {
             let before = &script[..command.offset];
             let line = before.matches('\n').count() + 1;
             let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
-            let warning = Place::at(file, line, column).warning("grader-downloads", message);
+            let warning = Location::at(file, line, column).warning("grader-downloads", message);
             problems.add(warning.hint("install it in the image, so that grading needs no network and does not drift"));
         }
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use ignore::gitignore::Gitignore;
 
 use super::downloads;
-use crate::diagnostic::Place;
+use crate::diagnostic::Location;
 use crate::folder::Folder;
 use crate::folder::contents::{self, Entry, Kind};
 use crate::model::NamedSolution;
@@ -28,9 +28,9 @@ pub(crate) fn files<'a>(folder: &Folder<'_>, has_cluster: bool, named: impl Iter
         for entry in contents.entries.iter().filter(|entry| !entry.is_withheld) {
             if let Err(error) = check(folder, dir, entry) {
                 let file = dir.join(&entry.path);
-                folder
-                    .problems
-                    .add(Place::file(&file).error("unreadable", format!("cannot read {}: {error}", quote_path(&file))));
+                folder.problems.add(
+                    Location::file(&file).error("unreadable", format!("cannot read {}: {error}", quote_path(&file))),
+                );
             }
         }
     }
@@ -45,7 +45,7 @@ fn check(folder: &Folder<'_>, dir: &Path, entry: &Entry) -> std::io::Result<()> 
     let file = dir.join(&entry.path);
     let warn = |code, problem: &str, hint: &str| {
         let message = format!("{} {problem}", quote_path(&file));
-        folder.problems.add(Place::at(&file, 1, 1).warning(code, message).hint(hint));
+        folder.problems.add(Location::at(&file, 1, 1).warning(code, message).hint(hint));
     };
     if encoding_rs::Encoding::for_bom(&bytes).is_some() {
         warn("script-bom", "starts with a byte-order mark", "sealrun runs it without one; save it as plain UTF-8");
