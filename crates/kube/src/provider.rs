@@ -187,6 +187,9 @@ impl From<Trouble> for sealrun_sandbox::Error {
         match trouble {
             Trouble::Ended(End::Lost(reason)) => Self::Gone { reason, out_of_memory: false },
             Trouble::Ended(End::OverLimit(reason)) => Self::Gone { reason, out_of_memory: true },
+            Trouble::Ended(End::Exited(137)) => {
+                Self::Gone { reason: "its first process was killed".into(), out_of_memory: false }
+            }
             Trouble::Ended(End::Exited(0)) => {
                 Self::Gone { reason: "it heard nothing from sealrun for a whole lease".into(), out_of_memory: false }
             }

@@ -85,7 +85,7 @@ fn a_stuck_runtime_is_cancelled_and_killed(world: &World) -> Outcome {
 fn a_command_cannot_starve_or_limit_the_first_process(world: &World) -> Outcome {
     let mut sandbox = world.agent();
     install_from_host(&sandbox, "/usr/bin/prlimit");
-    let text = "/usr/bin/prlimit --nofile=9:9 true && for p in $(ls /proc/1/task); do
+    let text = "/usr/bin/prlimit --nofile=9:9 true && for p in $(ls /proc/$PPID/task); do
             /usr/bin/prlimit --pid $p --nofile=0:0 --cpu=0:0 && exit 1; renice -n 19 -p $p && exit 1
             for signal in $(seq 64); do kill -$signal $p; kill -$signal $p; done
         done; [ -n \"$p\" ]";
