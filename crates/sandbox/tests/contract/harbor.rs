@@ -87,7 +87,8 @@ fn a_sparse_file_may_be_larger_than_the_storage_limit(world: &World) -> Outcome 
     let mut agent = world.limited(Limits { storage_bytes: 20 << 20, ..Limits::default() });
     assert_eq!(world.sh(&mut agent, "truncate -s 20G /app/disk; stat -c %s /app/disk"), (20_u64 << 30).to_string());
     assert!(agent.changes(&Baseline::default(), &world.folder(), ROOMY).unwrap().complete);
-    if !world.disclaims("system-calls") {
+    // A pod has the seccomp profile of its runtime.
+    if world.backend.abilities().privileged_guests {
         install_from_host(&agent, "/usr/bin/fallocate");
         let text = "cd /app; /usr/bin/fallocate -l 1M small && /usr/bin/fallocate -p -l 1G disk
             /usr/bin/fallocate -l 30M large 2>&1 | grep -c 'No space left'";
