@@ -20,7 +20,7 @@ pub(crate) struct Containers {
     /// The start of every name.
     prefix: String,
     pub(crate) guest: String,
-    plan: Option<Plan>,
+    plan: Option<Arc<Plan>>,
     /// Of the services, if there are any.
     history: Option<History>,
     /// Until it is started.
@@ -43,8 +43,7 @@ struct WayOut {
 }
 
 impl Containers {
-    pub(crate) fn start(engine: Arc<Engine>, request: &GroupRequest, cancel: &Cancel) -> Result<Self> {
-        let plan = request.services.as_ref().map(Plan::from_value).transpose()?;
+    pub(crate) fn start(engine: Arc<Engine>, plan: Option<Arc<Plan>>, request: &GroupRequest, cancel: &Cancel) -> Result<Self> {
         let mut this = Self {
             prefix: engine.owner.name(),
             guest: engine.guest_volume(&request.main.image)?,
@@ -57,7 +56,7 @@ impl Containers {
             entered_services: Mutex::default(),
             way_out: Mutex::default(),
         };
-        let services: Vec<_> = this.plan.iter().flat_map(Plan::sidecars).map(|name| this.container(name)).collect();
+        let services: Vec<_> = this.plan.as_deref().into_iter().flat_map(Plan::sidecars).map(|name| this.container(name)).collect();
         if !services.is_empty() {
             this.history = Some(History::follow(&this.engine.api, &services)?);
         }
@@ -216,7 +215,7 @@ impl Group for Containers {
     fn failed_services(&self) -> Result<Vec<String>, SandboxError> {
         let Some(history) = &self.history else { return Ok(Vec::new()) };
         let mut failed = Vec::new();
-        for service in self.plan.iter().flat_map(Plan::sidecars) {
+        for service in self.plan.as_deref().into_iter().flat_map(Plan::sidecars) {
             let container = self.container(service);
             let state = match self.engine.state(&container) {
                 Err(error) if error.has_status(404) => None,

@@ -67,7 +67,7 @@ impl Provider for Docker {
     }
 
     fn create(&self, request: &GroupRequest, cancel: &Cancel) -> Result<Box<dyn Group>, Error> {
-        Ok(Box::new(Containers::start(self.0.clone(), request, cancel)?))
+        Ok(Box::new(Containers::start(self.0.clone(), None, request, cancel)?))
     }
 }
 

@@ -1,10 +1,12 @@
 //! Compose tasks: preparing their services, and reaching into one of them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use sealrun_docker::{Composition, Project};
 use sealrun_image::{Image, Options};
+use sealrun_sandbox::provider::Services;
 use sealrun_sandbox::{Command, Sandbox};
 use sealrun_task::{CollectHook, EnvValue, Environment, Healthcheck, ImageSource, Network, Task};
 
@@ -14,7 +16,7 @@ use crate::{Engine, Error};
 const START_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Whether the task, or a grader of it, has a Compose file.
-pub fn has_services(task: &Task) -> bool {
+pub(crate) fn has_services(task: &Task) -> bool {
     environments(task).any(|environment| environment.compose.is_some()) || task.steps.iter().any(has_services)
 }
 
@@ -31,7 +33,7 @@ pub(crate) fn require_services(task: &Task, known: Option<&Composition>) -> Resu
 
 impl Engine {
     /// Reads the environment's Compose file, if it has one, and builds or pulls the image of each service.
-    pub fn compose(
+    pub(crate) fn compose(
         &self,
         environment: &Environment,
         task: &Task,
@@ -64,7 +66,7 @@ impl Engine {
 }
 
 impl Setting {
-    pub(crate) fn services(&self) -> Option<&serde_json::Value> {
+    pub(crate) fn services(&self) -> Option<&Arc<dyn Services>> {
         self.composition.as_ref().map(|composition| &composition.services)
     }
 

@@ -37,7 +37,6 @@ pub use backends::{
     BackendKind, BackendRequest, Console, KubernetesOptions, Tidied, UNUSUAL_WORKLOADS, open_store, tidy_docker,
 };
 pub use cluster::Scenario;
-pub use compose::has_services;
 pub use doctor::{Diagnosis, Health, diagnose};
 pub use engine::{Engine, Event, Observer};
 pub use error::Error;

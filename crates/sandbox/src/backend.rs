@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 #[cfg(target_os = "linux")]
 use crate::local::Local;
-use crate::provider::{Abilities, Outbound, Provider};
+use crate::provider::{Abilities, Outbound, Provider, Services};
 use crate::remote::Remote;
 use crate::{Cancel, Error, Gap, Host, Sandbox};
 
@@ -72,7 +72,7 @@ pub struct AgentSpec<'a> {
     pub grader_follows: bool,
     /// Its commands may run as another user than root, and so need `sudo`.
     pub needs_setuid: bool,
-    pub services: Option<&'a serde_json::Value>,
+    pub services: Option<&'a Arc<dyn Services>>,
 }
 
 /// The grader that will join an agent's sandbox. A pod cannot gain a container later.
@@ -94,7 +94,7 @@ pub struct GraderSpec<'a> {
     pub limits: Limits,
     /// For one with a network of its own, as are the services.
     pub outbound: Outbound,
-    pub services: Option<&'a serde_json::Value>,
+    pub services: Option<&'a Arc<dyn Services>>,
 }
 
 pub enum Placement<'a> {

@@ -42,6 +42,5 @@ pub use scratch::sweep;
 pub use sealrun_guest::message::{ForeignEntry, VerdictAccess};
 pub use sealrun_guest::processes::Process;
 pub use sealrun_guest::tree::{Budget, ChangeKind, Entry, EntryKind, Exported, RawPath, Skipped, User};
-pub use sealrun_host::find_program;
 pub use sealrun_record::{Captured, Change, Changes, Exchange, Gap};
 pub use traffic::{Port, Tap};

@@ -6,6 +6,7 @@
 
 use std::fmt::Debug;
 use std::io::{Read, Write};
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{Cancel, Error, Gap, Limits, Needs};
@@ -74,8 +75,14 @@ pub struct GroupRequest {
     pub outbound: Outbound,
     /// Whether a separate grader's group is asked for next, without which this one's trial cannot go on.
     pub grader_follows: bool,
-    /// The services beside `main`, as the same back end described them when it prepared their images.
-    pub services: Option<serde_json::Value>,
+    /// With these, they make the group in place of the provider.
+    pub services: Option<Arc<dyn Services>>,
+}
+
+/// The services beside a sandbox, as a back end planned them when it prepared their images.
+pub trait Services: Debug + Send + Sync {
+    /// As [`Provider::create`], for a group that has these services too.
+    fn create(self: Arc<Self>, request: &GroupRequest, cancel: &Cancel) -> Result<Box<dyn Group>, Error>;
 }
 
 /// It runs as user 0, with no entry point or health check of the image's, and is never restarted.

@@ -11,10 +11,12 @@ mod service;
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use sealrun_image::{Image, Options, Recipe, Source, Store};
 use sealrun_sandbox::Limits;
+use sealrun_sandbox::provider::Services;
 use serde_json::{Value, json};
 
 pub(crate) use self::plan::Plan;
@@ -51,7 +53,7 @@ pub struct Composition {
     /// Of the other services, by name, each with the file's settings in its `config`.
     pub images: BTreeMap<String, Image>,
     /// For `GroupRequest::services`.
-    pub services: Value,
+    pub services: Arc<dyn Services>,
     /// Covers the services' settings, images and files, but no value from the host's environment.
     pub digest: String,
     /// What the file asks for and gets in another form, or not at all.
@@ -110,11 +112,11 @@ impl Docker {
         let (volumes, contents) = files.finish()?;
         let ids: BTreeMap<_, _> = images.iter().map(|(name, image)| (name, &image.id)).collect();
         let digest = format!("sha256:{}", digest(json!([shape, ids, contents]).to_string()));
-        let plan = Plan { services, volumes, starts_open: project.starts_open, patience: options.timeout };
+        let plan = Plan { engine: self.0.clone(), services, volumes, starts_open: project.starts_open, patience: options.timeout };
         plan.check().map_err(refuse)?;
         let main = images.remove(MAIN).ok_or_else(|| refuse(vec!["it has no service `main`".into()]))?;
         let main = service::main(&model["services"][MAIN], main);
-        Ok(Composition { main, images, services: json!(plan), digest, notes, host_variables })
+        Ok(Composition { main, images, services: Arc::new(plan), digest, notes, host_variables })
     }
 }
 

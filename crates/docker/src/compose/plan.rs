@@ -4,23 +4,26 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use sealrun_host::printable;
-use sealrun_sandbox::Cancel;
-use serde::{Deserialize, Serialize};
+use sealrun_sandbox::provider::{Group, GroupRequest, Services};
+use sealrun_sandbox::{Cancel, Error as SandboxError};
 use serde_json::{Value, json};
 
 use super::{MAIN, items, members};
 use crate::container::guest_mount;
-use crate::engine::lock;
+use crate::engine::{Engine, lock};
 use crate::error::{Error, Result};
 use crate::group::Containers;
 
 const POLL: Duration = Duration::from_millis(100);
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(crate) struct Plan {
+    /// The engine that has their images.
+    pub(super) engine: Arc<Engine>,
     /// Each comes after those that it needs.
     pub(super) services: Vec<Service>,
     pub(super) volumes: Volumes,
@@ -29,14 +32,14 @@ pub(crate) struct Plan {
     pub(super) patience: Duration,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(super) struct Volumes {
     pub(super) count: usize,
     /// A tar for `Engine::fill`.
     pub(super) contents: Option<PathBuf>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(super) struct Service {
     pub(super) name: String,
     /// For the Engine API. Those of `main` are added to a sandbox's usual ones.
@@ -53,7 +56,7 @@ pub(super) struct Service {
     pub(super) files: Option<PathBuf>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Condition {
     Started,
     /// Or running, if it has no health check.
@@ -83,16 +86,13 @@ pub(super) fn order(model: &Value) -> Result<Vec<&str>, String> {
     Ok(order)
 }
 
-impl Plan {
-    pub(crate) fn from_value(value: &Value) -> Result<Self> {
-        Self::deserialize(value).map_err(|error| {
-            Error::unusable(
-                format!("the services were not prepared by this back end: {error}"),
-                "use `--backend docker`",
-            )
-        })
+impl Services for Plan {
+    fn create(self: Arc<Self>, request: &GroupRequest, cancel: &Cancel) -> Result<Box<dyn Group>, SandboxError> {
+        Ok(Box::new(Containers::start(self.engine.clone(), Some(self), request, cancel)?))
     }
+}
 
+impl Plan {
     /// Finds what could never start.
     pub(super) fn check(&self) -> Result<(), Vec<String>> {
         let mut problems = Vec::new();

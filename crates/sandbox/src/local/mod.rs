@@ -41,7 +41,7 @@ use crate::error::{Doing, Error};
 use crate::files::MOUNTED_FILES;
 use crate::remote::{GUARDED, Tools};
 use crate::scratch::{self, Scratch};
-use crate::{AgentSpec, Cancel, Gap, GraderSpec, Joiner, Limits, Needs, Placement, Privilege, find_program};
+use crate::{AgentSpec, Cancel, Gap, GraderSpec, Joiner, Limits, Needs, Placement, Privilege};
 
 const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
 
@@ -64,7 +64,7 @@ impl Local {
     pub(crate) fn new(host: &Host, home: &Path) -> Result<Self, Error> {
         let runtime = match std::env::var("SEALRUN_RUNTIME") {
             Ok(name) if !name.is_empty() => require(&name)?,
-            _ => require("runc").or_else(|missing| find_program("crun").ok_or(missing))?,
+            _ => require("runc").or_else(|missing| sealrun_host::find_program("crun").ok_or(missing))?,
         };
         scratch::sweep(home);
         let scratch = Scratch::create(home, Some(&runtime))?;
@@ -328,5 +328,5 @@ fn sealed_init() -> std::io::Result<OwnedFd> {
 }
 
 pub(crate) fn require(name: &str) -> Result<PathBuf, Error> {
-    find_program(name).ok_or_else(|| Error::Missing { program: name.into() })
+    sealrun_host::find_program(name).ok_or_else(|| Error::Missing { program: name.into() })
 }

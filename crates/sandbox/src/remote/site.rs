@@ -185,7 +185,10 @@ impl Drop for Site {
 
 impl Ground {
     fn group(&self) -> Result<&dyn Group, Error> {
-        let group = self.group.get_or_init(|| self.provider.create(&self.request, &self.closing));
+        let group = self.group.get_or_init(|| match &self.request.services {
+            Some(services) => services.clone().create(&self.request, &self.closing),
+            None => self.provider.create(&self.request, &self.closing),
+        });
         group.as_deref().map_err(Error::again)
     }
 
