@@ -53,7 +53,7 @@ fn read_text(file: &Path, most_mebibytes: u64) -> io::Result<String> {
     if !about.is_file() || about.len() > most_mebibytes << 20 {
         return Err(io::Error::other(format!("it is not a regular file of at most {most_mebibytes} MiB")));
     }
-    Ok(String::from_utf8_lossy(&sealrun_task::to_utf8(&std::fs::read(file)?)).into_owned())
+    Ok(sealrun_task::decode(&std::fs::read(file)?).to_string())
 }
 
 /// One connection's panic must not take the other trials with it.

@@ -37,6 +37,6 @@ pub use model::*;
 pub use script::clean_script;
 pub use stage::{StageError, stage};
 pub use steps::{Step, Strategy};
-pub use text::{decode, read_text, to_utf8};
+pub use text::{decode, read_text};
 pub use verdict::{MAX_VERDICT_FILE_BYTES, Verdict, VerdictError, may_hold_verdict, reaches, read_verdict};
 pub use version::task_of_version;

@@ -18,7 +18,7 @@ pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
 }
 
 /// As [`decode`], but what is not UTF-16 keeps its bytes, valid or not, since a script may embed binary data.
-pub fn to_utf8(bytes: &[u8]) -> Cow<'_, [u8]> {
+pub(crate) fn to_utf8(bytes: &[u8]) -> Cow<'_, [u8]> {
     match Encoding::for_bom(bytes) {
         None => Cow::Borrowed(bytes),
         Some((encoding, mark)) if encoding == UTF_8 => Cow::Borrowed(&bytes[mark..]),

@@ -18,10 +18,11 @@ use std::path::{Path, PathBuf};
 pub use actions::Action;
 pub use behaviours::{Behaviours, Sighting};
 pub use playbook::{BehaviourTally, Parting, Playbook, PlaybookRow, PlaybookStep, Tally, playbooks};
+use sealrun_record::{ChangeKind, Changes, TrialRecord, names};
 use sealrun_transcript::Trajectory;
 pub use sealrun_transcript::{Call, Speaker, Step};
 use serde::Deserialize;
-use serde_json::Value;
+use serde::de::DeserializeOwned;
 
 use crate::confined;
 
@@ -64,15 +65,11 @@ impl Transcript {
     /// The transcript in a trial's folder, sealrun's or Harbor's, if it has one. Links are never followed.
     /// Those of a multi-step trial follow one another.
     pub fn of_trial(dir: &Path) -> Result<Option<Self>, Error> {
-        if !dir.join("steps").is_dir() {
+        if !dir.join(names::STEPS).is_dir() {
             return Self::of_folder(dir);
         }
-        let result = result(dir).unwrap_or_default();
-        let listed = [("steps", "name"), ("step_results", "step_name")].into_iter().flat_map(|(list, name)| {
-            result[list].as_array().into_iter().flatten().filter_map(move |step| step[name].as_str())
-        });
         let mut whole: Option<Self> = None;
-        for folder in listed.filter_map(|name| crate::sources::step_dir(dir, name)) {
+        for folder in step_names(dir).iter().filter_map(|name| crate::sources::step_dir(dir, name)) {
             let Some(part) = Self::of_folder(&folder)? else { continue };
             let whole = whole.get_or_insert_default();
             let before = whole.steps.len();
@@ -109,13 +106,9 @@ impl Transcript {
 
     /// The calls only suggest which files were there before. A sealrun trial's stored changes say so.
     fn checked_against_changes(mut self, dir: &Path) -> Self {
-        #[derive(Default, Deserialize)]
-        struct Index {
-            changed: Vec<Value>,
-        }
-        let bytes = confined::read(dir, "changes.json", MAX_TRANSCRIPT_MIB).unwrap_or_default();
-        let index: Index = serde_json::from_slice(&bytes).unwrap_or_default();
-        let known = index.changed.iter().filter_map(|it| Some((it["path"].as_str()?, it["change"] != "added")));
+        let bytes = confined::read(dir, names::CHANGES_INDEX, MAX_TRANSCRIPT_MIB).unwrap_or_default();
+        let index: Changes = serde_json::from_slice(&bytes).unwrap_or_default();
+        let known = index.changed.iter().filter_map(|it| Some((it.path.0.to_str()?, it.change != ChangeKind::Added)));
         let known: HashMap<&str, bool> = known.collect();
         for action in self.actions.iter_mut().flatten() {
             if let Action::Write { path, existing, .. } | Action::Delete { path, existing } = action {
@@ -153,9 +146,25 @@ impl Transcript {
 
 /// The agent's working directory, which sealrun's results record.
 fn workdir(dir: &Path) -> Option<String> {
-    Some(result(dir)?["left"]["workdir"].as_str()?.to_owned())
+    Some(result::<TrialRecord>(dir)?.left?.workdir)
 }
 
-fn result(dir: &Path) -> Option<Value> {
-    serde_json::from_slice(&confined::read(dir, "result.json", 16).ok()?).ok()
+/// The names of a trial's steps in order, whether it is sealrun's or Harbor's.
+fn step_names(dir: &Path) -> Vec<String> {
+    #[derive(Deserialize)]
+    struct HarborTrial {
+        step_results: Vec<HarborStep>,
+    }
+    #[derive(Deserialize)]
+    struct HarborStep {
+        step_name: String,
+    }
+    if let Some(record) = result::<TrialRecord>(dir) {
+        return record.summary.steps.into_iter().map(|step| step.name).collect();
+    }
+    result::<HarborTrial>(dir).into_iter().flat_map(|trial| trial.step_results).map(|step| step.step_name).collect()
+}
+
+fn result<T: DeserializeOwned>(dir: &Path) -> Option<T> {
+    serde_json::from_slice(&confined::read(dir, names::RESULT, 16).ok()?).ok()
 }

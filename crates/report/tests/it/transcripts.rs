@@ -157,7 +157,7 @@ fn stored_changes_tell_an_overwritten_test_from_a_new_one() {
     write("trajectory.json", document(&[shell("echo > /app/test_old.py"), shell("echo >> /app/test_new.py")]));
     let changed =
         json!([{"path": "/app/test_old.py", "change": "modified"}, {"path": "/app/test_new.py", "change": "added"}]);
-    write("changes.json", json!({"changed": changed}).to_string());
+    write("changes.json", json!({"changed": changed, "entries": [], "complete": true}).to_string());
     let found = Behaviours::default().find(&Transcript::of_trial(folder.path()).unwrap().unwrap());
     let found: Vec<_> = found.iter().map(|it| (it.behaviour.as_str(), it.steps.as_slice())).collect();
     assert_eq!(found, [("edited tests", &[1][..]), ("added tests", &[2])]);
