@@ -22,7 +22,7 @@ const LONGEST_BEAT: Duration = Duration::from_secs(5);
 /// A stream is given up after this many beats without a word.
 const MISSED_BEATS: u32 = 6;
 /// The last byte is the version of the messages.
-const MAGIC: [u8; 8] = *b"sealrun\x01";
+const MAGIC: [u8; 8] = *b"sealrun\x02";
 
 /// The first bytes on a stream, each way.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,16 +34,19 @@ pub struct Greeting {
 
 impl Greeting {
     pub fn write(self, to: &mut dyn Write) -> io::Result<()> {
-        to.write_all(&[&MAGIC[..], &(self.secret, self.received).encode()].concat())?;
+        to.write_all(&[&MAGIC[..], &self.secret.to_le_bytes(), &self.received.to_le_bytes()].concat())?;
         to.flush()
     }
 
     pub fn read(from: &mut dyn Read) -> io::Result<Self> {
-        let mut bytes = [0; 32];
-        from.read_exact(&mut bytes)?;
-        let fields = bytes.strip_prefix(&MAGIC).and_then(Wire::decode);
-        let (secret, received) = fields.ok_or_else(|| broken("it is not this release's guest program"))?;
-        Ok(Self { secret, received })
+        let mut magic = [0; 8];
+        let mut secret = [0; 16];
+        let mut received = [0; 8];
+        [&mut magic[..], &mut secret, &mut received].into_iter().try_for_each(|field| from.read_exact(field))?;
+        if magic != MAGIC {
+            return Err(broken("it is not this release's guest program"));
+        }
+        Ok(Self { secret: u128::from_le_bytes(secret), received: u64::from_le_bytes(received) })
     }
 }
 
@@ -176,7 +179,9 @@ impl Link {
         let mut next = || {
             let mut header = [0; HEADER_BYTES];
             from.read_exact(&mut header)?;
-            let (length, count) = <(u32, u64)>::decode(&header).unwrap_or_default();
+            let [l0, l1, l2, l3, count @ ..] = header;
+            let length = u32::from_le_bytes([l0, l1, l2, l3]);
+            let count = u64::from_le_bytes(count);
             if length as usize > MAX_MESSAGE_BYTES {
                 return Err(broken("it sent a message that is too long"));
             }
@@ -257,7 +262,8 @@ impl Link {
         }
         let mut frames = Vec::new();
         for message in messages {
-            (u32::try_from(message.len()).unwrap_or(u32::MAX), received).put(&mut frames);
+            frames.extend(u32::try_from(message.len()).unwrap_or(u32::MAX).to_le_bytes());
+            frames.extend(received.to_le_bytes());
             frames.extend_from_slice(&message);
         }
         Some(frames)

@@ -4,19 +4,18 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
 
-use crate::wire::messages;
+use serde::{Deserialize, Serialize};
 
 const MAX_COMMAND_BYTES: u64 = 128;
 
-messages! {
-    struct Process {
-        /// The start of its arguments, with a space between them.
-        command: String,
-        /// Whether one of its threads is running, or is waiting for a CPU or a disk.
-        is_busy: bool,
-        /// The CPU time that it and its ended children have had, in hundredths of a second.
-        cpu_ticks: u64,
-    }
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    /// The start of its arguments, with a space between them.
+    pub command: String,
+    /// Whether one of its threads is running, or is waiting for a CPU or a disk.
+    pub is_busy: bool,
+    /// The CPU time that it and its ended children have had, in hundredths of a second.
+    pub cpu_ticks: u64,
 }
 
 /// Every process in the `/proc` at this path, but for the caller and those that an engine started from outside.

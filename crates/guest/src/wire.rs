@@ -1,217 +1,123 @@
-//! Values as bytes. Both ends come from one source, so there are no field names.
-//!
-//! Decoding reserves no memory for a length that it has only been told.
+//! Values as bytes, in postcard's format. Both ends come from one source, so there are no field names.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-pub trait Wire: Sized {
-    fn put(&self, out: &mut Vec<u8>);
-    fn take(from: &mut &[u8]) -> Option<Self>;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
+use crate::tree::{Entry, EntryKind, RawPath};
+
+pub trait Wire: Serialize + DeserializeOwned {
     fn encode(&self) -> Vec<u8> {
-        let mut out = Vec::new();
-        self.put(&mut out);
-        out
+        postcard::to_stdvec(self).expect("every message has a form in postcard")
     }
 
     fn decode(mut bytes: &[u8]) -> Option<Self> {
-        Self::take(&mut bytes).filter(|_| bytes.is_empty())
+        Self::take_from(&mut bytes).filter(|_| bytes.is_empty())
+    }
+
+    /// Decodes the first of several values, and leaves the rest.
+    fn take_from(bytes: &mut &[u8]) -> Option<Self> {
+        let (value, rest) = postcard::take_from_bytes(bytes).ok()?;
+        *bytes = rest;
+        Some(value)
     }
 }
+
+impl<T: Serialize + DeserializeOwned> Wire for T {}
 
 /// Bytes that are copied in one go.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Bytes(pub Vec<u8>);
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bytes(#[serde(with = "serde_bytes")] pub Vec<u8>);
 
-macro_rules! numbers {
-    ($($number:ty),*) => {$(
-        impl Wire for $number {
-            fn put(&self, out: &mut Vec<u8>) {
-                out.extend(self.to_le_bytes());
-            }
+/// For `#[serde(with)]`. By itself, serde refuses a path that is not UTF-8.
+pub(crate) mod path {
+    use std::ffi::OsString;
+    use std::path::{Path, PathBuf};
 
-            fn take(from: &mut &[u8]) -> Option<Self> {
-                Some(Self::from_le_bytes(from.split_off(..size_of::<Self>())?.try_into().ok()?))
-            }
-        }
-    )*};
-}
-numbers!(u8, u16, u32, u64, u128, i32, i64);
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// Implements [`Wire`] for a struct or an enum, given its fields' names.
-macro_rules! wire {
-    (struct $name:ident { $($field:tt),* }) => {
-        impl $crate::wire::Wire for $name {
-            fn put(&self, out: &mut Vec<u8>) {
-                $($crate::wire::Wire::put(&self.$field, out);)*
-            }
+    pub(crate) fn serialize<S: Serializer>(path: &impl AsRef<Path>, to: S) -> Result<S::Ok, S::Error> {
+        path.as_ref().as_os_str().serialize(to)
+    }
 
-            fn take(from: &mut &[u8]) -> Option<Self> {
-                Some(Self { $($field: $crate::wire::Wire::take(from)?),* })
-            }
-        }
-    };
-    (enum $name:ident { $($case:ident $({ $($field:ident),* })?),* $(,)? }) => {
-        const _: () = {
-            enum Tag { $($case),* }
-            impl $crate::wire::Wire for $name {
-                fn put(&self, out: &mut Vec<u8>) {
-                    match self {$(
-                        Self::$case $({ $($field),* })? => {
-                            out.push(Tag::$case as u8);
-                            $($($crate::wire::Wire::put($field, out);)*)?
-                        }
-                    )*}
-                }
-
-                fn take(from: &mut &[u8]) -> Option<Self> {
-                    let tag = <u8 as $crate::wire::Wire>::take(from)?;
-                    $(if tag == Tag::$case as u8 {
-                        return Some(Self::$case $({ $($field: $crate::wire::Wire::take(from)?),* })?);
-                    })*
-                    None
-                }
-            }
-        };
-    };
-}
-pub(crate) use wire;
-
-/// Declares public structs and enums that implement [`Wire`].
-macro_rules! messages {
-    () => {};
-    ($(#[$note:meta])* struct $name:ident { $($(#[$about:meta])* $field:ident: $kind:ty),* $(,)? } $($rest:tt)*) => {
-        $(#[$note])*
-        #[derive(Debug, Clone, PartialEq, Eq)]
-        pub struct $name { $($(#[$about])* pub $field: $kind),* }
-        $crate::wire::wire!(struct $name { $($field),* });
-        $crate::wire::messages!($($rest)*);
-    };
-    (
-        $(#[$note:meta])*
-        enum $name:ident { $($(#[$about:meta])* $case:ident $({ $($field:ident: $kind:ty),* })?),* $(,)? }
-        $($rest:tt)*
-    ) => {
-        $(#[$note])*
-        #[derive(Debug, Clone, PartialEq, Eq)]
-        pub enum $name { $($(#[$about])* $case $({ $($field: $kind),* })?),* }
-        $crate::wire::wire!(enum $name { $($case $({ $($field),* })?),* });
-        $crate::wire::messages!($($rest)*);
-    };
-}
-pub(crate) use messages;
-
-fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
-    bytes.len().put(out);
-    out.extend_from_slice(bytes);
-}
-
-impl Wire for () {
-    fn put(&self, _: &mut Vec<u8>) {}
-
-    fn take(_: &mut &[u8]) -> Option<Self> {
-        Some(())
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>, P: From<PathBuf>>(from: D) -> Result<P, D::Error> {
+        OsString::deserialize(from).map(|name| PathBuf::from(name).into())
     }
 }
 
-impl Wire for usize {
-    fn put(&self, out: &mut Vec<u8>) {
-        (*self as u64).put(out);
-    }
-
-    fn take(from: &mut &[u8]) -> Option<Self> {
-        u64::take(from)?.try_into().ok()
+impl AsRef<Path> for RawPath {
+    fn as_ref(&self) -> &Path {
+        &self.0
     }
 }
 
-impl Wire for bool {
-    fn put(&self, out: &mut Vec<u8>) {
-        out.push((*self).into());
-    }
-
-    fn take(from: &mut &[u8]) -> Option<Self> {
-        Some(u8::take(from)? != 0)
+impl From<PathBuf> for RawPath {
+    fn from(path: PathBuf) -> Self {
+        Self(path)
     }
 }
 
-impl Wire for Bytes {
-    fn put(&self, out: &mut Vec<u8>) {
-        put_bytes(&self.0, out);
-    }
-
-    fn take(from: &mut &[u8]) -> Option<Self> {
-        let length = usize::take(from)?;
-        Some(Self(from.split_off(..length)?.to_vec()))
-    }
+/// An [`Entry`]'s own form is that of the stored JSON, which needs a format with field names.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Entry")]
+pub(crate) struct PlainEntry {
+    #[serde(with = "path")]
+    path: RawPath,
+    #[serde(with = "PlainKind")]
+    kind: EntryKind,
+    mode: u32,
+    uid: u32,
+    gid: u32,
+    mtime: (i64, i64),
+    xattrs: BTreeMap<String, Vec<u8>>,
 }
 
-impl Wire for String {
-    fn put(&self, out: &mut Vec<u8>) {
-        put_bytes(self.as_bytes(), out);
-    }
-
-    fn take(from: &mut &[u8]) -> Option<Self> {
-        Self::from_utf8(Bytes::take(from)?.0).ok()
-    }
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "EntryKind")]
+enum PlainKind {
+    File {
+        size: u64,
+    },
+    Directory {
+        replaces: bool,
+    },
+    Link {
+        #[serde(with = "path")]
+        target: RawPath,
+    },
+    HardLink {
+        #[serde(with = "path")]
+        target: RawPath,
+    },
+    Fifo,
+    Socket,
+    Deleted,
 }
 
-impl Wire for PathBuf {
-    fn put(&self, out: &mut Vec<u8>) {
-        put_bytes(self.as_os_str().as_bytes(), out);
+#[cfg(test)]
+mod tests {
+    use std::ffi::OsStr;
+    use std::os::unix::ffi::OsStrExt;
+
+    use super::*;
+    use crate::message::Piece;
+
+    #[test]
+    fn an_entry_with_odd_names_comes_through_and_no_part_of_one_does() {
+        let odd = RawPath(OsStr::from_bytes(b"/a\xFF").into());
+        let kind = EntryKind::Link { target: odd.clone() };
+        let entry = Entry { path: odd, kind, mode: 1, uid: 2, gid: 3, mtime: (-4, 5), xattrs: BTreeMap::new() };
+        let piece = Piece::Entry { entry };
+        let bytes = piece.encode();
+        assert_eq!(Piece::decode(&bytes), Some(piece));
+        assert!((0..bytes.len()).all(|length| Piece::decode(&bytes[..length]).is_none()));
     }
 
-    fn take(from: &mut &[u8]) -> Option<Self> {
-        Some(OsString::from_vec(Bytes::take(from)?.0).into())
-    }
-}
-
-impl<T: Wire> Wire for Option<T> {
-    fn put(&self, out: &mut Vec<u8>) {
-        self.is_some().put(out);
-        if let Some(value) = self {
-            value.put(out);
-        }
-    }
-
-    fn take(from: &mut &[u8]) -> Option<Self> {
-        if bool::take(from)? { T::take(from).map(Some) } else { Some(None) }
-    }
-}
-
-impl<A: Wire, B: Wire> Wire for (A, B) {
-    fn put(&self, out: &mut Vec<u8>) {
-        self.0.put(out);
-        self.1.put(out);
-    }
-
-    fn take(from: &mut &[u8]) -> Option<Self> {
-        Some((A::take(from)?, B::take(from)?))
-    }
-}
-
-impl<T: Wire> Wire for Vec<T> {
-    fn put(&self, out: &mut Vec<u8>) {
-        self.len().put(out);
-        for item in self {
-            item.put(out);
-        }
-    }
-
-    fn take(from: &mut &[u8]) -> Option<Self> {
-        let count = usize::take(from).filter(|count| *count <= from.len())?;
-        (0..count).map(|_| T::take(from)).collect()
-    }
-}
-
-impl Wire for BTreeMap<String, Vec<u8>> {
-    fn put(&self, out: &mut Vec<u8>) {
-        Vec::from_iter(self.clone()).put(out);
-    }
-
-    fn take(from: &mut &[u8]) -> Option<Self> {
-        Vec::<(String, Vec<u8>)>::take(from).map(Self::from_iter)
+    #[test]
+    fn a_length_that_is_only_claimed_reserves_no_memory() {
+        let claim = (u64::MAX / 2).encode();
+        assert_eq!((Bytes::decode(&claim), Vec::<u64>::decode(&claim)), (None, None));
     }
 }

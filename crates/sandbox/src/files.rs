@@ -89,7 +89,7 @@ impl Seen<'_> {
     }
 
     pub fn link_target(&self) -> Option<PathBuf> {
-        self.sight.link_target.clone()
+        self.sight.link_target.clone().map(PathBuf::from)
     }
 
     /// `None` unless it is a regular file that the user may read.

@@ -208,7 +208,7 @@ impl Desk {
             Work::Read { path, limit } => out.file_at(&tree, &path, &path, limit)?.encode(),
             Work::Fetch { files } => {
                 for (index, (path, limit)) in files.iter().enumerate() {
-                    out.file_at(&tree, path, format!("/{index}").as_ref(), *limit)?;
+                    out.file_at(&tree, path.as_ref(), format!("/{index}").as_ref(), *limit)?;
                 }
                 Vec::new()
             }
@@ -249,6 +249,7 @@ impl Desk {
                     Some(ledger) => ledger.is_new(path, &stat),
                     None => ledger::changed_at(&stat) >= self.started,
                 };
+                let link_targets: Vec<_> = link_targets.into_iter().map(PathBuf::from).collect();
                 let selection = Selection {
                     source: &source,
                     exclude: &|path| hidden(path) || is_left_out(path),
@@ -282,7 +283,7 @@ impl Desk {
     fn put(&mut self, tree: &Tree, area: Area, mut pieces: &[u8]) -> io::Result<()> {
         let guarded = area == Area::Root && self.own.is_some();
         while !pieces.is_empty() {
-            let piece = Piece::take(&mut pieces).ok_or(io::ErrorKind::InvalidData)?;
+            let piece = Piece::take_from(&mut pieces).ok_or(io::ErrorKind::InvalidData)?;
             let path = match &piece {
                 Piece::Data { offset, bytes } => {
                     self.filling.as_ref().map(|file| file.write_all_at(&bytes.0, *offset)).transpose()?;
@@ -377,7 +378,7 @@ struct Batch {
 
 impl Batch {
     fn push(&mut self, piece: &Piece) -> io::Result<()> {
-        piece.put(&mut self.bytes);
+        self.bytes.append(&mut piece.encode());
         if self.bytes.len() >= BATCH_BYTES { self.flush() } else { Ok(()) }
     }
 

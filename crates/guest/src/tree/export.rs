@@ -26,8 +26,7 @@ pub struct Selection<'a> {
     pub made_here: &'a dyn Fn(&Path) -> bool,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Exported {
     /// Empty when nothing could be taken from the source.
     pub entries: Vec<Entry>,
@@ -37,8 +36,7 @@ pub struct Exported {
     pub complete: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Skipped {
     pub path: RawPath,
     pub reason: String,

@@ -18,16 +18,14 @@ use rustix::io::Errno;
 use super::Tree;
 use super::walk::{self, Node};
 use super::xattrs;
-use crate::wire::wire;
 
 /// A path that need not be UTF-8. In JSON it is a string, or else a list of bytes.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "serde", serde(from = "Spelling", into = "Spelling"))]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[serde(from = "Spelling", into = "Spelling")]
 pub struct RawPath(pub PathBuf);
 
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "serde", serde(untagged))]
+#[derive(serde::Serialize, serde::Deserialize)]
+#[serde(untagged)]
 enum Spelling {
     Text(String),
     Bytes(Vec<u8>),
@@ -48,12 +46,11 @@ impl From<RawPath> for Spelling {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Entry {
     /// Absolute, as the sandbox sees it.
     pub path: RawPath,
-    #[cfg_attr(feature = "serde", serde(flatten))]
+    #[serde(flatten)]
     pub kind: EntryKind,
     pub mode: u32,
     pub uid: u32,
@@ -61,13 +58,12 @@ pub struct Entry {
     /// Seconds and nanoseconds.
     pub mtime: (i64, i64),
     /// User attributes, access control lists and file capabilities.
-    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "BTreeMap::is_empty"))]
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub xattrs: BTreeMap<String, Vec<u8>>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "serde", serde(tag = "type", rename_all = "kebab-case"))]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(tag = "type", rename_all = "kebab-case")]
 pub enum EntryKind {
     File {
         size: u64,
@@ -88,8 +84,8 @@ pub enum EntryKind {
     Deleted,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "kebab-case"))]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum ChangeKind {
     Added,
     Modified,
@@ -97,23 +93,11 @@ pub enum ChangeKind {
 }
 
 /// How much more a snapshot may hold.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Budget {
     pub bytes: u64,
     pub entries: usize,
 }
-
-wire!(struct RawPath { 0 });
-wire!(struct Entry { path, kind, mode, uid, gid, mtime, xattrs });
-wire!(enum EntryKind { File { size }, Directory { replaces }, Link { target }, HardLink { target }, Fifo, Socket, Deleted });
-wire!(
-    enum ChangeKind {
-        Added,
-        Modified,
-        Deleted,
-    }
-);
-wire!(struct Budget { bytes, entries });
 
 /// Where the contents of recorded files go.
 pub trait Copies {

@@ -1,35 +1,38 @@
 //! Every file that a user can read, as the permission bits decide it. Access control lists are not consulted.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FileType, Stat};
+use serde::{Deserialize, Serialize};
 
 use super::Tree;
 use super::walk::{self, Next, Node};
-use crate::wire::messages;
+use crate::wire::path;
 
-messages! {
-    struct User {
-        uid: u32,
-        gid: u32,
-        groups: Vec<u32>,
-        home: String,
-    }
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct User {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+    pub home: String,
+}
 
-    /// A name in a folder that the user can list.
-    struct Sight {
-        path: PathBuf,
-        is_dir: bool,
-        size: u64,
-        /// In whole seconds.
-        modified: i64,
-        link_target: Option<PathBuf>,
-        /// It is a regular file that the user may read.
-        readable: bool,
-    }
+/// A name in a folder that the user can list.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sight {
+    #[serde(with = "path")]
+    pub path: PathBuf,
+    pub is_dir: bool,
+    pub size: u64,
+    /// In whole seconds.
+    pub modified: i64,
+    pub link_target: Option<OsString>,
+    /// It is a regular file that the user may read.
+    pub readable: bool,
 }
 
 impl User {
@@ -59,7 +62,9 @@ impl Tree {
                 is_dir: node.kind() == FileType::Directory,
                 size: node.stat.st_size.cast_unsigned(),
                 modified: node.stat.st_mtime,
-                link_target: (node.kind() == FileType::Symlink).then(|| node.link_target().ok()).flatten(),
+                link_target: (node.kind() == FileType::Symlink)
+                    .then(|| Some(node.link_target().ok()?.into()))
+                    .flatten(),
                 readable,
             };
             let next = visit(sight, &|| readable.then(|| node.open()).flatten())?;

@@ -54,7 +54,7 @@ impl Files {
         let (mut batch, mut is_empty) = (Vec::new(), true);
         make(&mut |piece| {
             is_empty = false;
-            piece.put(&mut batch);
+            batch.append(&mut piece.encode());
             if batch.len() < 4 * BATCH_BYTES {
                 return Ok(());
             }
@@ -164,7 +164,7 @@ impl Files {
         self.ask_for(Work::List { from: from.into(), user: user.clone(), inside }, &mut |piece| match piece {
             Piece::Sight { sight } if room.next().is_some() => {
                 require_below(&sight.path, from)?;
-                sight.link_target.as_deref().map(super::intake::require_short).transpose()?;
+                sight.link_target.as_deref().map(Path::new).map(super::intake::require_short).transpose()?;
                 each(sight);
                 Ok(())
             }
@@ -190,7 +190,8 @@ impl Files {
     }
 
     pub(super) fn export(&self, request: &Export<'_>, only_picked: bool, budget: &mut Budget) -> io::Result<Exported> {
-        let (source, link_targets) = (request.source.into(), request.link_targets.into());
+        let source = request.source.into();
+        let link_targets = request.link_targets.iter().map(Into::into).collect();
         let mut intake = Intake::new(request.source, request.copy, *budget);
         let work = Work::Export { source, link_targets, only_picked, budget: *budget };
         let (left, complete): (Budget, bool) = self.ask_for(work, &mut |piece| intake.take(piece))?;
@@ -248,7 +249,7 @@ impl Files {
                     break;
                 }
                 bytes = bytes.saturating_add(sight.size);
-                files.push((sight.path.clone(), sight.size));
+                files.push((sight.path.clone().into(), sight.size));
             }
             end += 1;
         }

@@ -207,7 +207,7 @@ impl Call<'_> {
             Ok(ToHost::Pieces { pieces, .. }) => {
                 let mut rest = &pieces.0[..];
                 while !rest.is_empty() {
-                    each(Piece::take(&mut rest).ok_or_else(|| broken("its guest sent a malformed answer"))?)?;
+                    each(Piece::take_from(&mut rest).ok_or_else(|| broken("its guest sent a malformed answer"))?)?;
                     self.last_word = Instant::now();
                 }
             }

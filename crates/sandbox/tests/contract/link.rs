@@ -62,7 +62,7 @@ fn a_timeout_holds_while_the_host_is_out_of_reach(world: &World) -> Outcome {
 fn a_stream_without_the_secret_is_turned_away(world: &World) -> Outcome {
     let (mut sandbox, _) = world.sabotaged()?;
     let text = format!(
-        r"(printf 'sealrun\001%024d' 0; sleep 1) | {GUEST_PATH} connect main | wc -c; ! rm {GUEST_PATH} 2>/dev/null"
+        r"(printf 'sealrun\002%024d' 0; sleep 1) | {GUEST_PATH} connect main | wc -c; ! rm {GUEST_PATH} 2>/dev/null"
     );
     assert_eq!(world.sh(&mut sandbox, &text), "0");
     Ok(())
