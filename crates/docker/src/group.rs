@@ -43,7 +43,12 @@ struct WayOut {
 }
 
 impl Containers {
-    pub(crate) fn start(engine: Arc<Engine>, plan: Option<Arc<Plan>>, request: &GroupRequest, cancel: &Cancel) -> Result<Self> {
+    pub(crate) fn start(
+        engine: Arc<Engine>,
+        plan: Option<Arc<Plan>>,
+        request: &GroupRequest,
+        cancel: &Cancel,
+    ) -> Result<Self> {
         let mut this = Self {
             prefix: engine.owner.name(),
             guest: engine.guest_volume(&request.main.image)?,
@@ -56,7 +61,8 @@ impl Containers {
             entered_services: Mutex::default(),
             way_out: Mutex::default(),
         };
-        let services: Vec<_> = this.plan.as_deref().into_iter().flat_map(Plan::sidecars).map(|name| this.container(name)).collect();
+        let services: Vec<_> =
+            this.plan.as_deref().into_iter().flat_map(Plan::sidecars).map(|name| this.container(name)).collect();
         if !services.is_empty() {
             this.history = Some(History::follow(&this.engine.api, &services)?);
         }

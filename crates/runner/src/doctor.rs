@@ -4,7 +4,7 @@ use std::path::Path;
 
 use sealrun_host::{find_program, install_hint};
 use sealrun_image::{BASE_IMAGE, Store};
-use sealrun_sandbox::{AgentSpec, Backend, Host, Joiner, Limits, Needs, Privilege};
+use sealrun_sandbox::{Backend, Host, Joiner, Limits, Needs, Privilege, SandboxSpec};
 use serde::Serialize;
 
 use crate::Error;
@@ -100,7 +100,7 @@ fn try_sandbox(host: &Host, home: &Path) -> Vec<Diagnosis> {
     let limits = Limits { cpus: Some(1.0), memory_bytes: Some(256 << 20), ..Limits::default() };
     let start = || {
         let local = Backend::local(host, home)?;
-        let mut sandbox = local.agent(&AgentSpec { limits, joiner: Joiner::Shared, ..AgentSpec::default() })?;
+        let mut sandbox = local.agent(&SandboxSpec { limits, joiner: Joiner::Shared, ..SandboxSpec::default() })?;
         sandbox.wait_until_up()?;
         Ok((sandbox, local))
     };

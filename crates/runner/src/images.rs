@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sealrun_docker::Composition;
 use sealrun_image::{Image, Options, Source, Store};
-use sealrun_sandbox::{AgentSpec, Capture, Command, Ending, Root, Sandbox, User};
+use sealrun_sandbox::{Capture, Command, Ending, Root, Sandbox, SandboxSpec, User};
 use sealrun_task::{Environment, ImageSource, Task};
 
 use crate::prepare::{DEFAULT_PATH, environments};
@@ -155,7 +155,7 @@ impl Engine {
 
     fn inspect(&self, image: &Image) -> Result<Sandbox, Error> {
         let root = Root { layers: &image.layers, name: &self.deliver(image)? };
-        Ok(self.backend.agent(&AgentSpec { root, ..AgentSpec::default() })?)
+        Ok(self.backend.agent(&SandboxSpec { root, ..SandboxSpec::default() })?)
     }
 
     /// A user as the image's own files define it.

@@ -60,7 +60,7 @@ pub struct Root<'a> {
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct AgentSpec<'a> {
+pub struct SandboxSpec<'a> {
     pub root: Root<'a>,
     pub limits: Limits,
     pub joiner: Joiner<'a>,
@@ -217,7 +217,7 @@ impl Backend {
     }
 
     /// Starts a sandbox for an agent. It returns before the container is up.
-    pub fn agent(&self, spec: &AgentSpec<'_>) -> Result<Sandbox, Error> {
+    pub fn agent(&self, spec: &SandboxSpec<'_>) -> Result<Sandbox, Error> {
         match &self.kind {
             #[cfg(target_os = "linux")]
             Kind::Local(local) => local.agent(spec, &self.tools).map(Sandbox::from),

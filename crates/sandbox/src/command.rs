@@ -33,7 +33,7 @@ pub enum Ending {
     TimedOut,
     /// The sandbox reached its storage limit.
     StorageFull,
-    /// Its [`Leash`] asked for it.
+    /// Its [`Control`] asked for it.
     Stopped,
 }
 
@@ -47,7 +47,7 @@ pub struct GraderEnding {
 
 /// What the caller gives a command, and how it ends one early.
 #[derive(Clone, Copy)]
-pub struct Leash<'a> {
+pub struct Control<'a> {
     /// The command's whole input. It need not read it.
     pub input: &'a [u8],
     /// Asked many times a second. Once it says yes, the command is ended as by a timeout.

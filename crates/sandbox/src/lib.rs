@@ -25,11 +25,13 @@ mod terminal;
 mod traffic;
 mod users;
 
-pub use backend::{AgentSpec, Backend, GraderSpec, Joiner, Limits, Needs, PROGRAM_FOLDER, Placement, Privilege, Root};
+pub use backend::{
+    Backend, GraderSpec, Joiner, Limits, Needs, PROGRAM_FOLDER, Placement, Privilege, Root, SandboxSpec,
+};
 pub use cancel::Cancel;
 pub use capture::Capture;
 pub use changes::{Baseline, Export};
-pub use command::{Command, Ending, GraderEnding, Leash};
+pub use command::{Command, Control, Ending, GraderEnding};
 #[cfg(not(target_os = "linux"))]
 pub use elsewhere::Host;
 pub use error::Error;

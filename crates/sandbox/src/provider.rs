@@ -145,15 +145,15 @@ impl Member {
     /// The command that starts the guest. With `stdio`, its own input and output are the first stream.
     pub fn serve(&self, stdio: bool) -> Vec<String> {
         let mode = if stdio { "serve-stdio" } else { "serve" };
-        vec![GUEST_PATH.into(), mode.into(), self.door().into(), lease().as_secs().to_string()]
+        vec![GUEST_PATH.into(), mode.into(), self.socket_name().into(), lease().as_secs().to_string()]
     }
 
     /// The command that joins its input and output to the running guest.
     pub fn connect(&self) -> Vec<String> {
-        vec![GUEST_PATH.into(), "connect".into(), self.door().into()]
+        vec![GUEST_PATH.into(), "connect".into(), self.socket_name().into()]
     }
 
-    fn door(&self) -> &'static str {
+    fn socket_name(&self) -> &'static str {
         match self {
             Self::Main => "main",
             Self::Grader => "grader",

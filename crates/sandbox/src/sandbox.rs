@@ -8,8 +8,8 @@ use std::path::Path;
 #[cfg(target_os = "linux")]
 use crate::local;
 use crate::{
-    Baseline, Budget, Cancel, Capture, Changes, Command, Ending, Error, Export, Exported, Files, Gap, GraderEnding,
-    Leash, Port, Surveyor, Tap, User, VerdictAccess, remote, users,
+    Baseline, Budget, Cancel, Capture, Changes, Command, Control, Ending, Error, Export, Exported, Files, Gap,
+    GraderEnding, Port, Surveyor, Tap, User, VerdictAccess, remote, users,
 };
 
 /// Dropping it ends its processes and removes its files, and waits for both.
@@ -106,18 +106,18 @@ impl Sandbox {
     ///
     /// A command that cannot start is [`Error::Launch`]. After any other error, drop the sandbox.
     pub fn run(&mut self, command: &Command, output: &Capture, cancel: &Cancel) -> Result<Ending, Error> {
-        self.run_leashed(command, Leash { input: &[], stop: &|| false }, output, cancel)
+        self.run_controlled(command, Control { input: &[], stop: &|| false }, output, cancel)
     }
 
     /// As [`Sandbox::run`], with input and a way to end it.
-    pub fn run_leashed(
+    pub fn run_controlled(
         &mut self,
         command: &Command,
-        leash: Leash<'_>,
+        control: Control<'_>,
         output: &Capture,
         cancel: &Cancel,
     ) -> Result<Ending, Error> {
-        either!(&mut self.kind, sandbox => sandbox.run_leashed(command, leash, output, cancel))
+        either!(&mut self.kind, sandbox => sandbox.run_controlled(command, control, output, cancel))
     }
 
     /// As [`Sandbox::run`], for a grader's script. Its output is `/logs/verifier/test-stdout.txt` while it runs, and

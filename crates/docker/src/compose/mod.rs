@@ -112,7 +112,13 @@ impl Docker {
         let (volumes, contents) = files.finish()?;
         let ids: BTreeMap<_, _> = images.iter().map(|(name, image)| (name, &image.id)).collect();
         let digest = format!("sha256:{}", digest(json!([shape, ids, contents]).to_string()));
-        let plan = Plan { engine: self.0.clone(), services, volumes, starts_open: project.starts_open, patience: options.timeout };
+        let plan = Plan {
+            engine: self.0.clone(),
+            services,
+            volumes,
+            starts_open: project.starts_open,
+            patience: options.timeout,
+        };
         plan.check().map_err(refuse)?;
         let main = images.remove(MAIN).ok_or_else(|| refuse(vec!["it has no service `main`".into()]))?;
         let main = service::main(&model["services"][MAIN], main);

@@ -2,15 +2,15 @@
 //!
 //! All its threads start before any command does, so a container that has reached its limit on processes still
 //! answers. The reading thread only hands each message to one of the others: [`launcher`] for processes, [`pump`] for
-//! pipes and sockets, and [`desk`] for files.
+//! pipes and sockets, and [`file_worker`] for files.
 
-mod desk;
-mod door;
+mod file_worker;
 mod join;
 mod launcher;
 mod ledger;
 mod mirror;
 mod pump;
+mod streams;
 mod watch;
 
 use std::io;
@@ -41,7 +41,7 @@ pub fn main(arguments: &[String]) -> io::Result<()> {
         [mode @ ("serve" | "serve-stdio"), name, lease] => {
             serve(name, mode == "serve-stdio", Duration::from_secs(lease.parse().map_err(io::Error::other)?))
         }
-        ["connect", name] => door::bridge(name),
+        ["connect", name] => streams::bridge(name),
         ["install", path] => std::fs::copy("/proc/self/exe", path).map(drop),
         // These two let a provider find out whether one container can reach another.
         ["listen", port] => {
@@ -68,13 +68,13 @@ fn serve(name: &str, stdio: bool, lease: Duration) -> io::Result<()> {
     let watch = watch::start()?;
     let pump = pump::start(link.clone())?;
     let launcher = launcher::start(link.clone(), pump.clone(), watch.clone())?;
-    let desk = desk::start(link.clone(), launcher.clone(), watch)?;
+    let file_worker = file_worker::start(link.clone(), launcher.clone(), watch)?;
     let (quit, told) = mpsc::channel();
 
     let writing = link.clone();
     spawn(move || writing.write())?;
     let processes = launcher.clone();
-    door::start(name, stdio, link.clone(), move |bytes| {
+    streams::start(name, stdio, link.clone(), move |bytes| {
         match ToGuest::decode(bytes).ok_or_else(|| broken("the host's message is malformed"))? {
             ToGuest::Call { id, request } => match request {
                 Request::Launch { .. }
@@ -84,7 +84,7 @@ fn serve(name: &str, stdio: bool, lease: Duration) -> io::Result<()> {
                 | Request::Status => launcher.post(launcher::Order::Call(id, request)),
                 Request::Listen { port } => pump.post(pump::Order::Listen(id, port)),
                 Request::Tap { on } => pump.post(pump::Order::Tap(id, on)),
-                other => drop(desk.send((id, other))),
+                other => drop(file_worker.send((id, other))),
             },
             ToGuest::Stop { id } => launcher.post(launcher::Order::Stop(id)),
             ToGuest::Flow { channel, flow } => pump.post(pump::Order::Flow(channel, flow)),

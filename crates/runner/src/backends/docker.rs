@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use sealrun_docker::Docker;
 use sealrun_image::Store;
-use sealrun_sandbox::{AgentSpec, Backend, Cancel, Joiner, Limits, Needs, Root};
+use sealrun_sandbox::{Backend, Cancel, Joiner, Limits, Needs, Root, SandboxSpec};
 use serde::Serialize;
 
 use crate::doctor::{Diagnosis, Health};
@@ -52,7 +52,7 @@ pub(crate) fn diagnose_docker(home: &Path) -> Result<Vec<Diagnosis>, Error> {
     let backend = Backend::remote(Arc::new(docker.clone()), home, Cancel::default())?;
     let limits = Limits { cpus: Some(1.0), memory_bytes: Some(256 << 20), ..Limits::default() };
     let root = Root { layers: &[], name: &docker.empty_image()? };
-    backend.agent(&AgentSpec { root, limits, joiner: Joiner::Shared, ..AgentSpec::default() })?.wait_until_up()?;
+    backend.agent(&SandboxSpec { root, limits, joiner: Joiner::Shared, ..SandboxSpec::default() })?.wait_until_up()?;
 
     let lacks = |what: &str, plugin: &str| Error::refused(what, format!("install Docker's {plugin} plug-in"));
     let buildx = docker.has_buildkit().then(|| "Docker builds with BuildKit".into());

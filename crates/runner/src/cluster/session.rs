@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sealrun_cluster::{Access, Cluster, Identity, Namespace};
 use sealrun_record::{Fault, FaultKind, Phase};
-use sealrun_sandbox::{AgentSpec, Command};
+use sealrun_sandbox::{Command, SandboxSpec};
 use sealrun_task::{Scope, Task, clean_script, manifests, read_text};
 use serde_json::Value;
 
@@ -104,7 +104,7 @@ impl<'a> Session<'a> {
         let setting = self.prepared.grader.as_ref().expect("a cluster task's grader is separate");
         let (script, timeout) = (format!("{SCRIPTS}/{name}"), self.task.environment.build_timeout);
         let run = || {
-            let spec = AgentSpec { root: setting.root(), limits: setting.limits(), ..AgentSpec::default() };
+            let spec = SandboxSpec { root: setting.root(), limits: setting.limits(), ..SandboxSpec::default() };
             let sandbox = self.engine.backend_for(self.task).agent(&spec)?;
             let mut place = TaskSandbox::new(sandbox, setting, &self.engine.cancel);
             self.introduce(&mut place)?;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sealrun_record::{Fault, FaultKind, NoteKind, Notes, Phase};
-use sealrun_sandbox::{Command, Ending, Files, Leash, PROGRAM_FOLDER, User};
+use sealrun_sandbox::{Command, Control, Ending, Files, PROGRAM_FOLDER, User};
 
 use super::Definition;
 use super::definition::{Runtime, fill};
@@ -77,8 +77,8 @@ pub(super) fn run(
     }
     notes.add_all(NoteKind::Sandbox, lacking);
 
-    let leash = Leash { input: instruction.as_bytes(), stop };
-    let ending = place.sandbox.run_leashed(&command, leash, &log.capture, place.cancel);
+    let control = Control { input: instruction.as_bytes(), stop };
+    let ending = place.sandbox.run_controlled(&command, control, &log.capture, place.cancel);
     // Whatever the agent does to make this fail must not spare it its grade.
     let _ = place.sandbox.files().remove(HOME);
     match ending {

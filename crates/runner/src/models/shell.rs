@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use sealrun_gateway::{Chat, ChatError};
 use sealrun_record::{Fault, FaultKind, NoteKind, Notes, Phase};
-use sealrun_sandbox::{Capture, Command, Ending, Leash};
+use sealrun_sandbox::{Capture, Command, Control, Ending};
 use serde_json::{Value, json};
 
 use super::driver::Turn;
@@ -107,8 +107,8 @@ impl Tool<'_, '_> {
         }
         let argv = vec![self.shell.into(), "-c".into(), "--".into(), script.into()];
         let command = Command { argv, timeout: Some(COMMAND_TIMEOUT), ..self.command.clone() };
-        let (capture, leash) = (Capture::create(self.output)?, Leash { input: &[], stop: self.stop });
-        let ending = self.place.sandbox.run_leashed(&command, leash, &capture, self.place.cancel);
+        let (capture, control) = (Capture::create(self.output)?, Control { input: &[], stop: self.stop });
+        let ending = self.place.sandbox.run_controlled(&command, control, &capture, self.place.cancel);
         let length = capture.finish().map(|captured| captured.bytes);
         let shown = length.map(|length| excerpt(self.output, length));
         let _ = std::fs::remove_file(self.output);

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use sealrun_record::names::{ARTIFACTS, ARTIFACTS_INDEX, CHANGES, COLLECT_LOG};
 use sealrun_record::{Artifacts, Changes, Entry, EntryKind, Fault, FaultKind, Left, NoteKind, Outcome, Phase};
 use sealrun_record::{TrialRecord, create_private_dir};
-use sealrun_sandbox::{AgentSpec, Baseline, Budget, Limits, Root};
+use sealrun_sandbox::{Baseline, Budget, Limits, Root, SandboxSpec};
 use sealrun_task::{GradingMode, Task};
 
-use super::start::agent_spec;
+use super::start::sandbox_spec;
 use super::{STARTED, TaskSandbox, Trial, sees_processes};
 use crate::stop::{During, Stop};
 use crate::{Engine, Error, Preparation, Prepared, artifacts, copy, digests};
@@ -204,7 +204,7 @@ impl Trial<'_> {
         let copies = saved.dir.join(CHANGES);
         require_copies(&changes.entries, Path::new("/"), &copies).map_err(|why| self.refusal(&why))?;
         let id = saved.image.as_deref().unwrap_or_default();
-        let mut spec = AgentSpec { limits, services: None, ..agent_spec(self.task, self.prepared, self.program) };
+        let mut spec = SandboxSpec { limits, services: None, ..sandbox_spec(self.task, self.prepared, self.program) };
         let earlier;
         if id != self.prepared.image().id {
             let image = self.engine.images.by_id(id).during(Phase::Image)?;

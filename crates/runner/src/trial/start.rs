@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use sealrun_record::{NoteKind, Phase, names};
-use sealrun_sandbox::{AgentSpec, Joiner, Sandbox};
+use sealrun_sandbox::{Joiner, Sandbox, SandboxSpec};
 use sealrun_task::{GradingMode, Task};
 
 use super::{Recording, STARTED, TaskSandbox, Trial, agent_outbound};
@@ -35,12 +35,12 @@ impl Engine {
         prepared: &Prepared,
         program: Option<&Path>,
     ) -> Result<Sandbox, sealrun_sandbox::Error> {
-        let spec = agent_spec(task, prepared, program);
-        self.backend_for(task).agent(&AgentSpec { grader_follows: matches!(spec.joiner, Joiner::None), ..spec })
+        let spec = sandbox_spec(task, prepared, program);
+        self.backend_for(task).agent(&SandboxSpec { grader_follows: matches!(spec.joiner, Joiner::None), ..spec })
     }
 }
 
-pub(super) fn agent_spec<'a>(task: &Task, prepared: &'a Prepared, program: Option<&'a Path>) -> AgentSpec<'a> {
+pub(super) fn sandbox_spec<'a>(task: &Task, prepared: &'a Prepared, program: Option<&'a Path>) -> SandboxSpec<'a> {
     let joiner = match (&task.grader.mode, &prepared.grader) {
         _ if task.has_shared_grader() => Joiner::Shared,
         (GradingMode::Separate { live: true, .. }, Some(own)) => {
@@ -50,7 +50,7 @@ pub(super) fn agent_spec<'a>(task: &Task, prepared: &'a Prepared, program: Optio
     };
     let setting = &prepared.agent;
     let is_root = |part: &Task| setting.is_root(part.agent.user.as_ref());
-    AgentSpec {
+    SandboxSpec {
         root: setting.root(),
         limits: setting.limits(),
         joiner,
@@ -75,7 +75,7 @@ impl<'a> Trial<'a> {
 
     /// Sets the task up in a new sandbox. A grader starts only when it is needed.
     pub(super) fn set_up_afresh(&mut self) -> Result<(), Stop> {
-        let spec = agent_spec(self.task, self.prepared, None);
+        let spec = sandbox_spec(self.task, self.prepared, None);
         self.adopt(self.engine.backend_for(self.task).agent(&spec).during(Phase::Start)?);
         self.set_up()
     }

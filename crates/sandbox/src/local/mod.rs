@@ -41,7 +41,7 @@ use crate::error::{Doing, Error};
 use crate::files::MOUNTED_FILES;
 use crate::remote::{GUARDED, Tools};
 use crate::scratch::{self, Scratch};
-use crate::{AgentSpec, Cancel, Gap, GraderSpec, Joiner, Limits, Needs, Placement, Privilege};
+use crate::{Cancel, Gap, GraderSpec, Joiner, Limits, Needs, Placement, Privilege, SandboxSpec};
 
 const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
 
@@ -114,7 +114,7 @@ impl Local {
         gaps
     }
 
-    pub(crate) fn agent(&self, spec: &AgentSpec<'_>, tools: Tools<'_>) -> Result<Sandbox, Error> {
+    pub(crate) fn agent(&self, spec: &SandboxSpec<'_>, tools: Tools<'_>) -> Result<Sandbox, Error> {
         let shared_grader = matches!(spec.joiner, Joiner::Shared);
         let mut parts = self.fresh_parts(spec.root.layers, shared_grader)?;
         if shared_grader {

@@ -15,26 +15,26 @@ use super::container::{State, is_readable, wait_readable};
 use super::storage::{Storage, Watch};
 use crate::command::TICK;
 use crate::error::{Doing, Error};
-use crate::{Cancel, Capture, Command, Ending, GraderEnding, Leash, VerdictAccess};
+use crate::{Cancel, Capture, Command, Control, Ending, GraderEnding, VerdictAccess};
 
 const CHUNK_BYTES: usize = 64 << 10;
 /// How a command ends when its whole sandbox collapses.
 const KILLED: Ending = Ending::Signalled(rustix::process::Signal::KILL.as_raw());
 
 impl Sandbox {
-    pub(crate) fn run_leashed(
+    pub(crate) fn run_controlled(
         &mut self,
         command: &Command,
-        leash: Leash<'_>,
+        control: Control<'_>,
         output: &Capture,
         cancel: &Cancel,
     ) -> Result<Ending, Error> {
-        let (pid, pipe) = match self.launch_piped(Request::Launch, command, leash.input) {
+        let (pid, pipe) = match self.launch_piped(Request::Launch, command, control.input) {
             Ok(launched) => launched,
             Err(error) => return self.failed_launch(error),
         };
         let mut pipe = Output { pipe: Some(pipe), capture: output.clone() };
-        let ending = self.supervise(pid, command, &mut pipe, leash.stop, cancel);
+        let ending = self.supervise(pid, command, &mut pipe, control.stop, cancel);
         pipe.catch_up();
         pipe.follow();
         self.check_fairness().and(ending)

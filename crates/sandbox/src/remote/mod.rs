@@ -20,7 +20,7 @@ use site::Site;
 use crate::error::Doing;
 use crate::provider::{Container, GroupRequest, Member, Provider, Role};
 use crate::scratch::{self, Scratch};
-use crate::{AgentSpec, Cancel, Error, Gap, GraderSpec, Joiner, Limits, Needs, PROGRAM_FOLDER, Placement};
+use crate::{Cancel, Error, Gap, GraderSpec, Joiner, Limits, Needs, PROGRAM_FOLDER, Placement, SandboxSpec};
 
 /// On the agent's side these are mount points too: removing or renaming a plain folder would take the grader's mounts
 /// with it.
@@ -70,7 +70,7 @@ impl Remote {
         gaps
     }
 
-    pub(crate) fn agent(&self, spec: &AgentSpec<'_>, tools: Tools<'_>) -> Result<Sandbox, Error> {
+    pub(crate) fn agent(&self, spec: &SandboxSpec<'_>, tools: Tools<'_>) -> Result<Sandbox, Error> {
         let (role, grader) = match spec.joiner {
             Joiner::None => (Role::Agent, None),
             Joiner::Shared => (Role::WatchedAgent, Some(container(Role::SharedGrader, spec.root.name, spec.limits))),

@@ -11,20 +11,20 @@ use super::Sandbox;
 use super::peer::{Call, Peer};
 use crate::error::{Doing, Error};
 use crate::terminal::{RawMode, relay};
-use crate::{Cancel, Capture, Command, Ending, GraderEnding, Leash, VerdictAccess};
+use crate::{Cancel, Capture, Command, Control, Ending, GraderEnding, VerdictAccess};
 
 const ACTION: &str = "run a command in the sandbox";
 const SIGPIPE: i32 = 13;
 
 impl Sandbox {
-    pub(crate) fn run_leashed(
+    pub(crate) fn run_controlled(
         &self,
         command: &Command,
-        leash: Leash<'_>,
+        control: Control<'_>,
         output: &Capture,
         cancel: &Cancel,
     ) -> Result<Ending, Error> {
-        self.run(command, Mode::Run { spares_background: command.spares_background }, leash, output, cancel)
+        self.run(command, Mode::Run { spares_background: command.spares_background }, control, output, cancel)
     }
 
     pub(crate) fn run_grader(
@@ -35,7 +35,7 @@ impl Sandbox {
         cancel: &Cancel,
     ) -> Result<GraderEnding, Error> {
         let ending =
-            self.run(command, Mode::Grade { access }, Leash { input: &[], stop: &|| false }, output, cancel)?;
+            self.run(command, Mode::Grade { access }, Control { input: &[], stop: &|| false }, output, cancel)?;
         let mut take = output.pieces();
         let foreign = self.peer()?.ask_for(Request::FinishGrading, &mut |piece| {
             let Piece::Data { offset, bytes } = piece else { return Err(broken("it sent what was not asked for")) };
@@ -49,7 +49,7 @@ impl Sandbox {
         &self,
         command: &Command,
         mode: Mode,
-        leash: Leash<'_>,
+        control: Control<'_>,
         output: &Capture,
         cancel: &Cancel,
     ) -> Result<Ending, Error> {
@@ -58,18 +58,18 @@ impl Sandbox {
         self.agent().map(|(agent, afresh)| agent.ask::<()>(Request::Guard { afresh })).transpose().doing(ACTION)?;
         let mut call = peer.call();
         peer.channels.capture(call.id, output);
-        if !leash.input.is_empty() {
+        if !control.input.is_empty() {
             // The write fails, at the latest, when the sandbox ends.
-            let (outlet, input) = (peer.outlet(call.id), leash.input.to_vec());
+            let (outlet, input) = (peer.outlet(call.id), control.input.to_vec());
             std::thread::spawn(move || outlet.invited().map(|mut outlet| outlet.write_all(&input)));
         }
-        launch(&mut call, command, mode, !leash.input.is_empty())?;
+        launch(&mut call, command, mode, !control.input.is_empty())?;
         let mut stopped = false;
         let ending = loop {
             if let Some(ending) = poll(peer, &mut call, command, cancel)? {
                 break ending;
             }
-            if !stopped && (leash.stop)() {
+            if !stopped && (control.stop)() {
                 stopped = peer.link.send_now(&ToGuest::Stop { id: call.id });
             }
         };

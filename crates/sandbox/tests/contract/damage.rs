@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal};
 use sealrun_sandbox::provider::Outbound;
 use sealrun_sandbox::{
-    AgentSpec, Baseline, Budget, Cancel, Command, Ending, Error, GraderSpec, Joiner, Limits, Placement, Root, Sandbox,
+    Baseline, Budget, Cancel, Command, Ending, Error, GraderSpec, Joiner, Limits, Placement, Root, Sandbox, SandboxSpec,
 };
 
 use crate::Outcome;
@@ -67,7 +67,7 @@ fn a_stuck_runtime_is_cancelled_and_killed(world: &World) -> Outcome {
     let home = world.folder();
     let cancel = Cancel::default();
     let backend = world.another_local_backend(&home).cancelled_by(&cancel);
-    let mut sandbox = backend.agent(&AgentSpec { root: Root { layers: &layers, name: "" }, ..world.spec() }).unwrap();
+    let mut sandbox = backend.agent(&SandboxSpec { root: Root { layers: &layers, name: "" }, ..world.spec() }).unwrap();
     let of_runtime = home.to_str().unwrap();
     let mut children = Vec::new();
     wait_until(|| {
@@ -185,7 +185,7 @@ fn a_grader_has_no_result_if_the_agents_first_process_is_killed(world: &World) -
     assert_gone(signal_during(world, &mut grader, target, Signal::KILL));
 
     let joiner = Joiner::Live { root: world.root(), limits: Limits::default() };
-    let mut agent = world.backend.agent(&AgentSpec { joiner, limits: SMALL_MEMORY, ..world.spec() }).unwrap();
+    let mut agent = world.backend.agent(&SandboxSpec { joiner, limits: SMALL_MEMORY, ..world.spec() }).unwrap();
     let target = first_process(world, &mut agent);
     let mut grader = world.grader(Placement::Apart { root: world.root(), network_of: Some(&mut agent) });
     grader.wait_until_up().unwrap();

@@ -1,6 +1,6 @@
 //! The grader's sandbox, and its verdict's safety from the agent.
 
-use sealrun_sandbox::{AgentSpec, Budget, Joiner, Limits, Placement, Sandbox};
+use sealrun_sandbox::{Budget, Joiner, Limits, Placement, Sandbox, SandboxSpec};
 
 use crate::Outcome;
 use crate::world::{World, read};
@@ -78,7 +78,7 @@ fn a_leftover_process_cannot_kill_the_grader(world: &World) -> Outcome {
 
 fn a_live_grader_shares_only_the_network(world: &World) -> Outcome {
     let joiner = Joiner::Live { root: world.root(), limits: Limits::default() };
-    let mut agent = world.backend.agent(&AgentSpec { joiner, ..world.spec() }).unwrap();
+    let mut agent = world.backend.agent(&SandboxSpec { joiner, ..world.spec() }).unwrap();
     world.sh(&mut agent, "[ ! -e /tests -a ! -e /logs/verifier ] && echo page > /app/page && httpd -p 80 -h /app");
     let text = "wget -qO- http://localhost/page 2>/dev/null; ! pidof httpd && [ ! -e /app/page ]";
     for (network_of, seen) in [(Some(&mut agent), "page"), (None, "")] {

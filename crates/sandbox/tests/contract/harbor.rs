@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use sealrun_sandbox::{
-    AgentSpec, Baseline, Budget, Cancel, Capture, Command, Ending, GraderEnding, Limits, Placement, Root, Sandbox,
+    Baseline, Budget, Cancel, Capture, Command, Ending, GraderEnding, Limits, Placement, Root, Sandbox, SandboxSpec,
     User, VerdictAccess,
 };
 
@@ -77,7 +77,7 @@ fn logs_keeps_the_images_owner(world: &World) -> Outcome {
     std::os::unix::fs::chown(layer.join("logs"), Some(1000), Some(50)).unwrap();
     let layers = [world.root().layers, &[layer]].concat();
     let mut agent =
-        world.backend.agent(&AgentSpec { root: Root { layers: &layers, name: "" }, ..world.spec() }).unwrap();
+        world.backend.agent(&SandboxSpec { root: Root { layers: &layers, name: "" }, ..world.spec() }).unwrap();
     let seen = world.sh_as(&mut agent, "worker", "echo > /logs/app.log; stat -c '%u:%g' /logs; stat -c %a /logs/agent");
     assert_eq!(seen, "1000:50\n777");
     Ok(())
@@ -102,8 +102,8 @@ fn a_timeout_can_spare_what_is_in_the_background(world: &World) -> Outcome {
     let text = "setsid sleep 901 & sleep 902 & (sleep 903 &); sh -c 'touch /tmp/ready; exec sleep 904' | sleep 905";
     let files = agent.files().clone();
     let command = Command { spares_background: true, ..script(text) };
-    let leash = sealrun_sandbox::Leash { input: &[], stop: &|| files.exists("/tmp/ready") };
-    assert_eq!(agent.run_leashed(&command, leash, &world.capture(), &Cancel::default()).unwrap(), Ending::Stopped);
+    let control = sealrun_sandbox::Control { input: &[], stop: &|| files.exists("/tmp/ready") };
+    assert_eq!(agent.run_controlled(&command, control, &world.capture(), &Cancel::default()).unwrap(), Ending::Stopped);
     let command =
         Command { timeout: Some(Duration::from_millis(100)), spares_background: true, ..script("sleep 906; :") };
     assert_eq!(world.try_run(&mut agent, &command).unwrap().0, Ending::TimedOut);

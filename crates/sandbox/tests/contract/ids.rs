@@ -5,7 +5,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use sealrun_sandbox::{
-    AgentSpec, Baseline, Budget, Entry, EntryKind, Export, PROGRAM_FOLDER, Placement, RawPath, Root, Seen,
+    Baseline, Budget, Entry, EntryKind, Export, PROGRAM_FOLDER, Placement, RawPath, Root, SandboxSpec, Seen,
 };
 
 use crate::world::World;
@@ -59,7 +59,7 @@ fn the_owners_and_capabilities_in_a_layer_hold_inside(world: &World) -> Outcome 
     rustix::fs::setxattr(&grep, "security.capability", &MAY_CHOWN, rustix::fs::XattrFlags::empty()).unwrap();
     let layers = [world.root().layers, &[layer]].concat();
     let root = Root { layers: &layers, ..world.root() };
-    let mut sandbox = world.backend.agent(&AgentSpec { root, ..world.spec() }).unwrap();
+    let mut sandbox = world.backend.agent(&SandboxSpec { root, ..world.spec() }).unwrap();
 
     let text = "touch /home/new; stat -c %u:%g / /grep /home /home/new; /grep CapEff /proc/self/status";
     assert_eq!(world.sh_as(&mut sandbox, "worker", text), "0:0\n0:0\n1000:50\n1000:1000\nCapEff:\t0000000000000001");
@@ -114,7 +114,7 @@ fn owners_acls_and_capabilities_are_stored_as_the_sandbox_sees_them(world: &Worl
         xattrs: BTreeMap::from(xattrs),
     };
     // In a pod, a file gives its capabilities only where setuid is asked for.
-    let mut sandbox = world.backend.agent(&AgentSpec { needs_setuid: true, ..world.spec() }).unwrap();
+    let mut sandbox = world.backend.agent(&SandboxSpec { needs_setuid: true, ..world.spec() }).unwrap();
     sandbox.files().restore(std::slice::from_ref(&entry), Path::new("/app"), &copies).unwrap();
     let text = "stat -c %u:%g /app/grep; /app/grep CapEff /proc/self/status";
     assert_eq!(world.sh_as(&mut sandbox, "worker", text), "7:8\nCapEff:\t0000000000000001");
@@ -163,7 +163,7 @@ fn a_program_that_only_its_owner_may_read_runs(world: &World) -> Outcome {
     }
     std::fs::set_permissions(&program, PermissionsExt::from_mode(0o700)).unwrap();
     let backend = world.backend.with_tool(&tool, "/usr/local/bin/echo");
-    let mut sandbox = backend.agent(&AgentSpec { program: Some(&program), ..world.spec() }).unwrap();
+    let mut sandbox = backend.agent(&SandboxSpec { program: Some(&program), ..world.spec() }).unwrap();
     let text = format!("{PROGRAM_FOLDER}/echo program; /usr/local/bin/echo tool");
     assert_eq!(world.sh(&mut sandbox, &text), "program\ntool");
     Ok(())

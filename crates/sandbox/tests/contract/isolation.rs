@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::TcpListener;
 
-use sealrun_sandbox::{AgentSpec, Budget, Cancel, Capture, Ending, Leash, PROGRAM_FOLDER, Placement};
+use sealrun_sandbox::{Budget, Cancel, Capture, Control, Ending, PROGRAM_FOLDER, Placement, SandboxSpec};
 
 use crate::Outcome;
 use crate::world::{OUTSIDE, World, script};
@@ -14,7 +14,7 @@ crate::cases![
     the_network_is_closed_until_opened_and_never_reaches_the_hosts_loopback,
     a_closed_sandbox_reaches_a_listener_of_the_hosts_and_no_other_sandbox_does,
     a_program_folder_is_the_agents_alone_and_no_change,
-    a_leashed_command_gets_its_input_and_can_be_stopped,
+    a_controlled_command_gets_its_input_and_can_be_stopped,
 ];
 
 fn a_closed_sandbox_reaches_a_listener_of_the_hosts_and_no_other_sandbox_does(world: &World) -> Outcome {
@@ -31,7 +31,7 @@ fn a_closed_sandbox_reaches_a_listener_of_the_hosts_and_no_other_sandbox_does(wo
 fn a_program_folder_is_the_agents_alone_and_no_change(world: &World) -> Outcome {
     let program = world.folder();
     std::fs::copy("/bin/busybox", program.join("echo")).unwrap();
-    let mut sandbox = world.backend.agent(&AgentSpec { program: Some(&program), ..world.spec() }).unwrap();
+    let mut sandbox = world.backend.agent(&SandboxSpec { program: Some(&program), ..world.spec() }).unwrap();
     let baseline = sandbox.baseline().unwrap();
     let text = format!("cd {PROGRAM_FOLDER}; ./echo ran; touch new 2>/dev/null; rm echo 2>/dev/null; ls");
     // Elsewhere than on `local`, each sandbox has a copy of its own.
@@ -43,11 +43,11 @@ fn a_program_folder_is_the_agents_alone_and_no_change(world: &World) -> Outcome 
     Ok(())
 }
 
-fn a_leashed_command_gets_its_input_and_can_be_stopped(world: &World) -> Outcome {
+fn a_controlled_command_gets_its_input_and_can_be_stopped(world: &World) -> Outcome {
     let (mut sandbox, log) = (world.agent(), world.folder().join("log"));
-    let leash = Leash { input: &vec![b'x'; 1 << 20], stop: &|| !crate::world::read(&log).is_empty() };
+    let control = Control { input: &vec![b'x'; 1 << 20], stop: &|| !crate::world::read(&log).is_empty() };
     let capture = Capture::create(&log).unwrap();
-    let ending = sandbox.run_leashed(&script("wc -c; sleep 100"), leash, &capture, &Cancel::default());
+    let ending = sandbox.run_controlled(&script("wc -c; sleep 100"), control, &capture, &Cancel::default());
     assert_eq!((ending.unwrap(), sandbox.processes().unwrap()), (Ending::Stopped, 0));
     assert_eq!(crate::world::read(&log), "1048576");
     Ok(())

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use sealrun_sandbox::provider::GUEST_PATH;
-use sealrun_sandbox::{Cancel, Capture, Command, Ending, Leash};
+use sealrun_sandbox::{Cancel, Capture, Command, Control, Ending};
 
 use crate::Outcome;
 use crate::world::{World, processes_with, read, script};
@@ -37,8 +37,11 @@ fn broken_streams_lose_no_input_and_no_output(world: &World) -> Outcome {
                 saboteur.cut(|| ());
             }
         });
-        let (capture, leash) = (Capture::create(&log).unwrap(), Leash { input: input.as_bytes(), stop: &|| false });
-        assert_eq!(sandbox.run_leashed(&script(text), leash, &capture, &Cancel::default()).unwrap(), Ending::Exited(0));
+        let (capture, control) = (Capture::create(&log).unwrap(), Control { input: input.as_bytes(), stop: &|| false });
+        assert_eq!(
+            sandbox.run_controlled(&script(text), control, &capture, &Cancel::default()).unwrap(),
+            Ending::Exited(0)
+        );
     });
     assert!(read(log) == input.trim(), "the output differs from the input");
     assert_eq!(world.sh(&mut sandbox, "wc -l < /tmp/starts"), "1");

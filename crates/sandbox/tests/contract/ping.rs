@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use sealrun_sandbox::{AgentSpec, Budget, Joiner, Placement, Root};
+use sealrun_sandbox::{Budget, Joiner, Placement, Root, SandboxSpec};
 
 use crate::world::World;
 use crate::{OTHER_BACKEND, Outcome};
@@ -30,7 +30,7 @@ fn ping_works_and_nobody_gets_a_raw_socket(world: &World) -> Outcome {
     let mut shared = world.agent();
     let grader = world.grader(Placement::Inside(&mut shared));
     let separate = world.grader(Placement::Apart { root: world.root(), network_of: None });
-    let with_sudo = world.backend.agent(&AgentSpec { joiner: Joiner::None, needs_setuid: true, ..world.spec() });
+    let with_sudo = world.backend.agent(&SandboxSpec { joiner: Joiner::None, needs_setuid: true, ..world.spec() });
     for mut sandbox in [grader, separate, shared, with_sudo.unwrap()] {
         for user in ["root", "worker"] {
             assert_eq!(world.sh_as(&mut sandbox, user, "/usr/bin/ping"), "reply", "as {user}");
@@ -48,7 +48,7 @@ fn ping_and_32_bit_sockets_both_work_in_an_image_with_both(world: &World) -> Out
     std::fs::write(layer.join("lib/ld-linux.so.2"), "").unwrap();
     let layers = [world.root().layers, &[layer]].concat();
     let root = Root { layers: &layers, ..world.root() };
-    let mut sandbox = world.backend.agent(&AgentSpec { root, ..world.spec() }).unwrap();
+    let mut sandbox = world.backend.agent(&SandboxSpec { root, ..world.spec() }).unwrap();
     let baseline = sandbox.baseline().unwrap();
     assert_eq!(world.sh(&mut sandbox, "/usr/bin/ping && /usr/bin/ping --only-a-32-bit-socket"), "reply");
     let changes = sandbox.changes(&baseline, &world.folder(), Budget { bytes: 1 << 24, entries: 100 }).unwrap();

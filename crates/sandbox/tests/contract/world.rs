@@ -8,8 +8,8 @@ use std::time::Duration;
 use sealrun_image::{Options, Source, Store};
 use sealrun_sandbox::provider::{Outbound, Provider};
 use sealrun_sandbox::{
-    AgentSpec, Backend, Cancel, Capture, Command, Ending, Error, GraderSpec, Host, Joiner, Limits, Needs, Placement,
-    Privilege, Root, Sandbox,
+    Backend, Cancel, Capture, Command, Ending, Error, GraderSpec, Host, Joiner, Limits, Needs, Placement, Privilege,
+    Root, Sandbox, SandboxSpec,
 };
 use tempfile::TempDir;
 
@@ -84,15 +84,15 @@ impl World {
         Root { layers: &self.layers, name: &self.image_name }
     }
 
-    pub(crate) fn spec(&self) -> AgentSpec<'_> {
-        AgentSpec { root: self.root(), joiner: Joiner::Shared, ..AgentSpec::default() }
+    pub(crate) fn spec(&self) -> SandboxSpec<'_> {
+        SandboxSpec { root: self.root(), joiner: Joiner::Shared, ..SandboxSpec::default() }
     }
 
     /// A sandbox whose streams can be cut without harm to other cases.
     pub(crate) fn sabotaged(&self) -> Result<(Sandbox, Arc<Saboteur>), &'static str> {
         let saboteur = Saboteur::new(self.provider.clone().ok_or(crate::OTHER_BACKEND)?);
         let backend = Backend::remote(saboteur.clone(), self.home.path(), Cancel::default()).unwrap();
-        Ok((backend.agent(&AgentSpec { joiner: Joiner::None, ..self.spec() }).unwrap(), saboteur))
+        Ok((backend.agent(&SandboxSpec { joiner: Joiner::None, ..self.spec() }).unwrap(), saboteur))
     }
 
     pub(crate) fn folder(&self) -> PathBuf {
@@ -108,7 +108,7 @@ impl World {
     }
 
     pub(crate) fn limited(&self, limits: Limits) -> Sandbox {
-        self.backend.agent(&AgentSpec { limits, ..self.spec() }).unwrap()
+        self.backend.agent(&SandboxSpec { limits, ..self.spec() }).unwrap()
     }
 
     pub(crate) fn agent(&self) -> Sandbox {

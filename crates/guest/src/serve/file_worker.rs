@@ -22,7 +22,7 @@ use crate::wire::{Bytes, Wire};
 
 const MIRROR_PAUSE: Duration = Duration::from_millis(10);
 
-struct Desk {
+struct FileWorker {
     link: Arc<Link>,
     launcher: Mailbox<launcher::Order>,
     watch: Arc<Watch>,
@@ -52,20 +52,20 @@ pub(super) fn start(
     let (sender, calls) = mpsc::channel();
     spawn(move || {
         let Ok((id, Request::Hello { terms })) = calls.recv() else { return };
-        let (mut desk, confined) = match Desk::open(link.clone(), launcher, watch, terms) {
+        let (mut worker, confined) = match FileWorker::open(link.clone(), launcher, watch, terms) {
             Ok(opened) => opened,
             Err(error) => return answer(&link, id, Err(error)),
         };
         answer(&link, id, Ok(confined.encode()));
         loop {
-            match calls.recv_timeout(desk.pause.unwrap_or(Duration::MAX)) {
-                Ok((id, request)) => answer(&link, id, desk.call(id, request)),
+            match calls.recv_timeout(worker.pause.unwrap_or(Duration::MAX)) {
+                Ok((id, request)) => answer(&link, id, worker.call(id, request)),
                 Err(mpsc::RecvTimeoutError::Timeout) => {
                     let started = Instant::now();
-                    if let Some(mirror) = &mut desk.mirror {
+                    if let Some(mirror) = &mut worker.mirror {
                         mirror.lagged |= mirror.round().is_err();
                     }
-                    desk.pause = Some(MIRROR_PAUSE.max(started.elapsed()));
+                    worker.pause = Some(MIRROR_PAUSE.max(started.elapsed()));
                 }
                 Err(mpsc::RecvTimeoutError::Disconnected) => return,
             }
@@ -74,7 +74,7 @@ pub(super) fn start(
     Ok(sender)
 }
 
-impl Desk {
+impl FileWorker {
     fn open(
         link: Arc<Link>,
         launcher: Mailbox<launcher::Order>,
@@ -85,7 +85,7 @@ impl Desk {
         let (part, for_launcher) = (terms.part, terms.clone());
         let confined = launcher.run(|launcher| launcher.settle(for_launcher))?;
         if part != Part::Service {
-            furnish(&root, part)?;
+            make_task_folders(&root, part)?;
         }
         let open = |path: &str| Tree::open(Path::new(path)).map(Arc::new);
         let is_grader = matches!(part, Part::Grader | Part::SharedGrader);
@@ -101,7 +101,7 @@ impl Desk {
         terms.storage_bytes = terms.storage_bytes.saturating_mul(allowance);
         watch.cover(vec![root.clone()], terms.storage_bytes);
         let (filling, picked, meeting, agent, mirror, pause) = Default::default();
-        let desk = Self {
+        let worker = Self {
             link,
             launcher,
             watch,
@@ -118,7 +118,7 @@ impl Desk {
             mirror,
             pause,
         };
-        Ok((desk, confined))
+        Ok((worker, confined))
     }
 
     fn call(&mut self, id: u64, request: Request) -> io::Result<Vec<u8>> {
@@ -322,7 +322,7 @@ impl Desk {
 }
 
 /// Makes what a `local` sandbox has on top of its image.
-fn furnish(root: &Tree, part: Part) -> io::Result<()> {
+fn make_task_folders(root: &Tree, part: Part) -> io::Result<()> {
     let verdict_mode = if part == Part::WatchedAgent { 0o777 } else { 0o700 };
     let graded = [(VERDICT, verdict_mode), (TESTS, 0o755)].into_iter().filter(|_| part != Part::Agent);
     for (path, mode) in [("/logs", 0o755), ("/logs/agent", 0o777), ("/logs/artifacts", 0o777)].into_iter().chain(graded)
