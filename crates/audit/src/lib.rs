@@ -33,9 +33,6 @@ pub const SEALED_PYTEST: &str = include_str!("../../../graders/sealed_pytest.py"
 /// A grader that runs tests as another user, and needs each to be seen to pass, writes this in `/logs/verifier`.
 pub const SEALED_MARK: &str = "sealed-tests.txt";
 
-/// In the `tests/` of a repository task: the names of the tests that must pass.
-pub const REQUIRED_TESTS: &str = "required.txt";
-
 pub struct AuditRequest<'a> {
     pub tasks: &'a [Task],
     /// How often the reference solution runs.

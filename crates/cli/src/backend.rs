@@ -60,7 +60,7 @@ impl BackendArgs {
             ask: crate::commands::env::ask,
         };
         match request.open(host, &context::home()?, context.cancel.clone(), console) {
-            Ok(engine) => Ok(engine.with_app_builder(sealrun_repo::build)),
+            Ok(engine) => Ok(engine),
             // A cluster that is refused has the exit code that it has in `env up`.
             Err(sealrun_runner::Error::Cluster(error)) => Err(error.into()),
             Err(error) => Err(error.into()),

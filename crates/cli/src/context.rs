@@ -89,7 +89,7 @@ impl Context {
         let host = self.enter();
         let tasks = load_valid(paths)?;
         tasks.iter().try_for_each(sealrun_runner::admit)?;
-        sealrun_repo::admit(&tasks)?;
+        sealrun_app::admit(&tasks).map_err(sealrun_runner::Error::from)?;
         Ok((backend.open(host, self, None, &tasks)?, tasks))
     }
 

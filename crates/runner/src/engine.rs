@@ -19,7 +19,6 @@ pub struct Engine {
     /// It reads Compose files, where it is the back end.
     pub(crate) docker: Option<sealrun_docker::Docker>,
     pub(crate) cancel: Cancel,
-    pub(crate) app_builder: Option<crate::AppBuilder>,
     pub(crate) cluster: crate::cluster::ClusterChoice,
     temporaries: AtomicU64,
 }
@@ -55,7 +54,6 @@ pub type Observer<'a> = &'a (dyn Fn(Event<'_>) + Sync);
 impl Engine {
     pub(crate) fn new(backend: Backend, depot: Arc<dyn Depot>, images: Store, home: &Path, cancel: Cancel) -> Self {
         Self {
-            app_builder: None,
             home: home.into(),
             images,
             depot,

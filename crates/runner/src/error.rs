@@ -58,3 +58,14 @@ impl Error {
         }
     }
 }
+
+impl From<sealrun_app::Error> for Error {
+    fn from(error: sealrun_app::Error) -> Self {
+        match error {
+            sealrun_app::Error::Refused { message, hint } => Self::Refused { message, hint },
+            sealrun_app::Error::Io { action, path, source } => Self::Io { action, path, source },
+            sealrun_app::Error::Sandbox(error) => error.into(),
+            sealrun_app::Error::Image(error) => error.into(),
+        }
+    }
+}

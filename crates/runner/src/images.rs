@@ -1,21 +1,15 @@
 //! From a task's environments to images in the store.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use sealrun_docker::Composition;
 use sealrun_image::{Image, Options, Source, Store};
-use sealrun_sandbox::{Capture, Command, Ending, Root, Sandbox, SandboxSpec, User};
 use sealrun_task::{Environment, ImageSource, Task};
 
-use crate::prepare::{DEFAULT_PATH, environments};
+use crate::prepare::environments;
 use crate::{Engine, Error, Event, Observer};
 
 const DELIVERY_TIMEOUT: Duration = Duration::from_mins(30);
-const INSPECTION_TIMEOUT: Duration = Duration::from_mins(1);
-
-/// Makes the image of a repository task. Proving its seal takes the audit, which lies above this crate.
-pub type AppBuilder = fn(&Engine, &Task, &Options<'_>) -> Result<Image, Error>;
 
 /// Whom an image is for.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -58,10 +52,15 @@ pub fn needed_images(task: &Task) -> Vec<(ImageRole, Environment)> {
 }
 
 impl Engine {
-    #[must_use]
-    pub fn with_app_builder(mut self, builder: AppBuilder) -> Self {
-        self.app_builder = Some(builder);
-        self
+    /// Finds the image of a repository task, or else builds it and proves its seal.
+    pub fn app_image(&self, task: &Task, options: &Options<'_>) -> Result<Image, Error> {
+        let builder = sealrun_app::Builder {
+            store: &self.images,
+            depot: &*self.depot,
+            backend: &self.backend,
+            cancel: &self.cancel,
+        };
+        Ok(builder.build(task, options)?)
     }
 
     pub fn store(&self) -> &Store {
@@ -131,13 +130,7 @@ impl Engine {
             ImageSource::Dockerfile(dir) | ImageSource::Compose(dir) => {
                 self.images.resolve(&Source::Dockerfile(dir.clone()), options)?
             }
-            ImageSource::Repository(_) => {
-                let Some(build) = self.app_builder else {
-                    let message = format!("{} names an app, and this engine cannot build one", task.dir.display());
-                    return Err(Error::refused(message, "open the engine with an app builder"));
-                };
-                build(self, task, options)?
-            }
+            ImageSource::Repository(_) => self.app_image(task, options)?,
         };
         Ok((image, None))
     }
@@ -151,37 +144,5 @@ impl Engine {
             progress: &|_| {},
         };
         Ok(self.depot.deliver(&self.images, image, &options)?)
-    }
-
-    fn inspect(&self, image: &Image) -> Result<Sandbox, Error> {
-        let root = Root { layers: &image.layers, name: &self.deliver(image)? };
-        Ok(self.backend.agent(&SandboxSpec { root, ..SandboxSpec::default() })?)
-    }
-
-    /// A user as the image's own files define it.
-    pub fn user_in(&self, image: &Image, name: &str) -> Result<User, Error> {
-        Ok(self.inspect(image)?.user(name)?)
-    }
-
-    /// Runs one command as root in a throw-away sandbox that also holds `file`. Returns its output if it exits with 0.
-    pub fn run_in(&self, image: &Image, file: (&str, &[u8]), argv: Vec<String>) -> Result<Option<String>, Error> {
-        let mut sandbox = self.inspect(image)?;
-        sandbox.files().write(file.0, file.1, 0o644)?;
-        let mut env = BTreeMap::from([("PATH".into(), DEFAULT_PATH.into())]);
-        env.extend(image.config.env.iter().cloned());
-        let command = Command {
-            argv,
-            env,
-            workdir: "/".into(),
-            user: User::root(),
-            timeout: Some(INSPECTION_TIMEOUT),
-            spares_background: false,
-        };
-        let output = self.temporary();
-        let capture = Capture::create(&output)?;
-        let ending = sandbox.run(&command, &capture, &self.cancel)?;
-        capture.finish()?;
-        let bytes = std::fs::read(&output).map_err(Error::io("read", &output))?;
-        Ok((ending == Ending::Exited(0)).then(|| String::from_utf8_lossy(&bytes).into_owned()))
     }
 }

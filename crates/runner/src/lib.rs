@@ -40,7 +40,7 @@ pub use cluster::Scenario;
 pub use doctor::{Diagnosis, Health, diagnose};
 pub use engine::{Engine, Event, Observer};
 pub use error::Error;
-pub use images::{AppBuilder, ImageRole, needed_images};
+pub use images::{ImageRole, needed_images};
 pub use models::{BUILT_IN, Definition, Installation, SHELL, installations, remove_installations};
 pub use plan::{Plan, PlannedTrial, Resume, Steer};
 pub use prepare::{Preparation, Prepared, admit};

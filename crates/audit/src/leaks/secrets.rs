@@ -71,7 +71,7 @@ impl Secrets {
         let speaks_of_tests = study.task.instruction.to_lowercase().contains("test");
         let mut hides_something = false;
         // A list of names says nothing that the repository's own tests do not.
-        let names = study.task.repository().map(|_| format!("/tests/{}", crate::REQUIRED_TESTS));
+        let names = study.task.repository().map(|_| format!("/tests/{}", sealrun_app::REQUIRED_TESTS));
         // A task may have its copy of the helper from another release.
         let is_helper =
             |file: &File| file.text() == crate::SEALED_PYTEST || file_name(&file.path) == "sealed_pytest.py";

@@ -35,7 +35,7 @@ pub(crate) fn run(args: &Args, context: &Context) -> Answer {
     }
     let host = context.enter();
     let tasks = context::load_valid(&args.paths)?;
-    sealrun_repo::admit(&tasks)?;
+    sealrun_app::admit(&tasks).map_err(sealrun_runner::Error::from)?;
     let engine = args.backend.open(host, context, None, &tasks)?;
     let mut images = Vec::new();
     let mut rows = Vec::new();
@@ -68,7 +68,7 @@ fn print(tasks: &[Task], context: &Context) -> Answer {
     for task in tasks {
         for (role, environment) in needed_images(task) {
             let containerfile = match environment.image {
-                ImageSource::Repository(repository) => sealrun_repo::containerfile(&repository.app),
+                ImageSource::Repository(repository) => sealrun_app::containerfile(&repository.app),
                 ImageSource::Named(name) => format!("FROM {name}\n"),
                 ImageSource::Dockerfile(dir) => read_script(&dir.join("Dockerfile"))?,
                 // A Compose file that builds the image itself is shown as it is.

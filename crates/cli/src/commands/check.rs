@@ -21,7 +21,7 @@ pub(crate) fn run(args: &Args, context: &Context) -> Answer {
     let selection = args.selection.select()?;
     selection.announce();
     let mut all = context::load_all(&selection.paths)?;
-    all.iter_mut().for_each(sealrun_repo::check);
+    all.iter_mut().for_each(sealrun_app::check);
     let entry = |loaded: &Loaded| {
         let (errors, warnings) = (problems(loaded, Severity::Error), problems(loaded, Severity::Warning));
         json!({"task": loaded.name, "dir": loaded.dir.to_string_lossy(), "errors": errors, "warnings": warnings})

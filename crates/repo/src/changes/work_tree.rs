@@ -5,9 +5,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use sealrun_app::git;
 use sealrun_runner::Error;
-
-use crate::git;
 
 /// Every path is absolute.
 pub(super) struct WorkTree {

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
+use sealrun_app::checkout::{Change, Checkout};
+use sealrun_app::{FileRole, FileRoles};
 use sealrun_runner::Error;
 use sealrun_task::App;
 
 use super::NotPlanted;
-use crate::checkout::{Change, Checkout};
-use crate::roles::{FileRole, FileRoles};
 
 const MAX_FILES: usize = 500;
 /// A scan looks for small fixes. Larger changes are mostly features, which a symptom does not describe.
@@ -101,6 +101,12 @@ impl Fix {
 
     pub(super) fn files(&self) -> Vec<PathBuf> {
         self.code.iter().map(|edit| edit.change.path.clone()).collect()
+    }
+}
+
+impl From<sealrun_app::Error> for NotPlanted {
+    fn from(error: sealrun_app::Error) -> Self {
+        Self::Failed(error.into())
     }
 }
 

@@ -7,13 +7,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use sealrun_app::FileRoles;
+use sealrun_app::checkout::{Checkout, Mode};
 use sealrun_host::{Claim, Claims};
 use sealrun_runner::Error;
 use sealrun_task::{APP_FOLDER, App};
 
 use super::fix::Edit;
-use crate::checkout::{Checkout, Mode};
-use crate::roles::FileRoles;
 
 const GRADER: [(&str, &str); 4] = [
     ("tests/test.sh", include_str!("../../assets/test.sh")),

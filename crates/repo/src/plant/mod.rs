@@ -14,6 +14,7 @@ use std::fs;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
+use sealrun_app::checkout::Checkout;
 use sealrun_image::{Options, Source};
 use sealrun_record::Fault;
 use sealrun_runner::{Engine, Error, Event, Observer};
@@ -25,7 +26,6 @@ pub use self::new_app::NewApp;
 use self::proof::{Naming, Planter};
 use self::selection::Candidate;
 pub use self::selection::Selection;
-use crate::checkout::Checkout;
 
 const MAX_FIRST_ERRORS: usize = 3;
 

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use sealrun_app::checkout::Checkout;
+use sealrun_app::{FileRole, FileRoles};
 use sealrun_task::App;
 
 use super::NotPlanted;
 use super::fix::{Edit, Fix};
-use crate::checkout::Checkout;
-use crate::roles::{FileRole, FileRoles};
 
 const DEFINERS: [&str; 12] =
     ["def", "class", "func", "fn", "function", "struct", "enum", "trait", "type", "interface", "sub", "module"];

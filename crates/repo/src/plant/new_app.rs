@@ -3,11 +3,11 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
+use sealrun_app::checkout::Checkout;
 use sealrun_runner::Error;
 use sealrun_task::{APP_FILE, App, load_app};
 
 use super::folder::string;
-use crate::checkout::Checkout;
 
 #[derive(Debug, Clone, Default)]
 pub struct NewApp {

@@ -3,7 +3,8 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use sealrun_audit::REQUIRED_TESTS;
+use sealrun_app::REQUIRED_TESTS;
+use sealrun_app::checkout::Checkout;
 use sealrun_record::{FaultKind, Overrides};
 use sealrun_runner::{Agent, AgentSpec, Engine, Error, Job, Observer, Work};
 use sealrun_task::{APP_FILE, App};
@@ -12,7 +13,6 @@ use super::fix::Fix;
 use super::folder::{Draft, Settings, relative};
 use super::results::{Required, Results};
 use super::{NotPlanted, endings, names, symptom};
-use crate::checkout::Checkout;
 
 /// The tests get this many times what they took with the fix, since graders share a machine with other trials.
 const SLACK: f64 = 10.0;
@@ -89,7 +89,7 @@ impl Planter<'_> {
         let [before, after] = self.run(&draft, dir)?;
         let flaky = required.confirm(&before, &after)?;
         draft.write(&required_file, &required.text())?;
-        let tree = crate::image::visible(self.checkout, self.app, &fix.pair.start)?;
+        let tree = sealrun_app::visible_files(self.checkout, self.app, &fix.pair.start)?;
         draft.write("instruction.md", &symptom::instruction(self.app, &tree, fix, &required, [&before, &after]))?;
         let id = dir.file_name().unwrap_or_default().to_string_lossy();
         if self.app.prefix.as_ref().is_some_and(|prefix| start == format!("{prefix}/{id}")) {
@@ -153,7 +153,7 @@ impl Planter<'_> {
     /// The image was filed under the draft's folder, and `gc` would take it for an orphan.
     fn keep_image(&self, dir: &Path) {
         if let Some(task) = sealrun_task::load(dir).task.filter(|task| task.repository().is_some()) {
-            let _ = crate::build(self.engine, &task, &sealrun_image::Options::default());
+            let _ = self.engine.app_image(&task, &sealrun_image::Options::default());
         }
     }
 }

@@ -1,13 +1,13 @@
 //! Which commits or branches to make tasks from.
 
+use sealrun_app::checkout::{Checkout, Commit};
+use sealrun_app::{MISSING_REVISION_HINT, before_the_bug};
 use sealrun_record::slugs;
 use sealrun_runner::Error;
 use sealrun_task::App;
 
 use super::fix::CommitPair;
 use super::{PlantOutcome, Planted};
-use crate::checkout::{Checkout, Commit};
-use crate::revisions::{Missing, before_the_bug};
 
 /// A branch's own commits are few; more than these are not read for their messages.
 const BRANCH_COMMITS: usize = 20;
@@ -61,7 +61,7 @@ impl Selection {
 
 fn resolve(checkout: &Checkout, name: &str) -> Result<String, Error> {
     let missing = || format!("the checkout {} has no branch or commit {name}", checkout.dir.display());
-    checkout.resolve(name)?.ok_or_else(|| Error::refused(missing(), Missing::HINT))
+    checkout.resolve(name)?.ok_or_else(|| Error::refused(missing(), MISSING_REVISION_HINT))
 }
 
 fn branches(checkout: &Checkout, app: &App) -> Result<Vec<Candidate>, Error> {

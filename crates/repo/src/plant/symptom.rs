@@ -5,12 +5,12 @@
 use std::collections::HashSet;
 use std::fmt::Write;
 
+use sealrun_app::checkout::Tree;
+use sealrun_app::{FileRole, FileRoles};
 use sealrun_task::{APP_FOLDER, App};
 
 use super::fix::Fix;
 use super::results::{Required, Results};
-use crate::checkout::Tree;
-use crate::roles::{FileRole, FileRoles};
 
 const MAX_TESTS: usize = 20;
 const MAX_LINES: usize = 80;

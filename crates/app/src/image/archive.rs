@@ -9,9 +9,9 @@ use std::io::{self, BufWriter, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use sealrun_runner::Error;
 use tar::{EntryType, Header};
 
+use crate::Error;
 use crate::checkout::{Checkout, Mode, Tree};
 
 /// The first second of 2020. Zip files, and so Python's wheels, cannot hold a time before 1980.

@@ -4,6 +4,7 @@
 //! database step, which sees a whole tree, only the data is kept. The leak scan then searches every layer all the same.
 
 mod archive;
+mod inspect;
 mod recipe;
 mod seal;
 mod snapshot;
@@ -11,14 +12,15 @@ mod snapshot;
 use std::fs;
 use std::path::Path;
 
-use sealrun_image::{Filing, Image, Options, Source};
-use sealrun_runner::{Engine, Error};
+use sealrun_image::{Depot, Filing, Image, Options, Source, Store};
+use sealrun_sandbox::{Backend, Cancel};
 use sealrun_task::{APP_FOLDER, App, Patterns, Task};
 use serde_json::json;
 
 use self::archive::Archive;
 pub use self::recipe::containerfile;
 use self::seal::{FixedFile, search_image};
+use crate::Error;
 use crate::checkout::{Checkout, Mode, Tree, changes};
 use crate::revisions::Revisions;
 use crate::roles::{FileRole, FileRoles};
@@ -29,8 +31,17 @@ const COPIES: u64 = 8;
 const MAX_FIXED_FILES: usize = 500;
 const MAX_SKIPPED_SHOWN: usize = 5;
 
+/// What it takes to make an app's image. The back end is needed only to look inside one.
+#[derive(Clone, Copy)]
+pub struct Builder<'a> {
+    pub store: &'a Store,
+    pub depot: &'a dyn Depot,
+    pub backend: &'a Backend,
+    pub cancel: &'a Cancel,
+}
+
 struct Build<'a> {
-    engine: &'a Engine,
+    builder: Builder<'a>,
     task: &'a Task,
     app: &'a App,
     options: &'a Options<'a>,
@@ -39,41 +50,43 @@ struct Build<'a> {
     base: Image,
 }
 
-/// Finds the image of a repository task, or else builds it and proves its seal.
-///
-/// # Panics
-/// If the task names no app.
-pub fn build(engine: &Engine, task: &Task, options: &Options<'_>) -> Result<Image, Error> {
-    let repository = task.repository().expect("only a repository task is built here");
-    let (app, store) = (&repository.app, engine.store());
-    let checkout = Checkout::of(app)?;
-    let revisions = Revisions::of(&checkout, repository)?;
-    let base = store.resolve(&Source::Named(app.image.clone()), options)?;
+impl Builder<'_> {
+    /// Finds the image of a repository task, or else builds it and proves its seal.
+    ///
+    /// # Panics
+    /// If the task names no app.
+    pub fn build(self, task: &Task, options: &Options<'_>) -> Result<Image, Error> {
+        let repository = task.repository().expect("only a repository task is built here");
+        let (app, store) = (&repository.app, self.store);
+        let checkout = Checkout::of(app)?;
+        let revisions = Revisions::of(&checkout, repository)?;
+        let base = store.resolve(&Source::Named(app.image.clone()), options)?;
 
-    let waivers: Vec<_> = task.waivers.iter().map(|waiver| json!([waiver.kind, waiver.matching])).collect();
-    let database_files = app.database.as_ref().map(|database| database.files.lines());
-    let patterns = json!([app.neutralise.lines(), app.lock_files.lines(), app.test_files.lines(), database_files]);
-    let commits = json!([revisions.start, revisions.fixed, revisions.base]);
-    let recipes = [recipe::shared(app), recipe::own(app)];
-    let key = json!(["repository 1", base.id, recipes, patterns, commits, task.agent.user, waivers]).to_string();
-    let filing = Filing { key: &key, folder: &task.dir, role: "repository" };
-    if let Some(image) = store.recall(filing, options)? {
-        return Ok(image);
+        let waivers: Vec<_> = task.waivers.iter().map(|waiver| json!([waiver.kind, waiver.matching])).collect();
+        let database_files = app.database.as_ref().map(|database| database.files.lines());
+        let patterns = json!([app.neutralise.lines(), app.lock_files.lines(), app.test_files.lines(), database_files]);
+        let commits = json!([revisions.start, revisions.fixed, revisions.base]);
+        let recipes = [recipe::shared(app), recipe::own(app)];
+        let key = json!(["repository 1", base.id, recipes, patterns, commits, task.agent.user, waivers]).to_string();
+        let filing = Filing { key: &key, folder: &task.dir, role: "repository" };
+        if let Some(image) = store.recall(filing, options)? {
+            return Ok(image);
+        }
+        let build = Build { builder: self, task, app, options, checkout, revisions, base };
+        let tree = build.tree(&build.revisions.start)?;
+        let claim = store.claim(filing, COPIES * size(&tree), options)?;
+        if let Some(image) = store.recall(filing, options)? {
+            return Ok(image);
+        }
+        let image = build.assemble(&tree, claim.scratch())?;
+        build.prove_seal(&image, &tree, claim.scratch())?;
+        store.file(filing, &image)?;
+        Ok(image)
     }
-    let build = Build { engine, task, app, options, checkout, revisions, base };
-    let tree = build.tree(&build.revisions.start)?;
-    let claim = store.claim(filing, COPIES * size(&tree), options)?;
-    if let Some(image) = store.recall(filing, options)? {
-        return Ok(image);
-    }
-    let image = build.assemble(&tree, claim.scratch())?;
-    build.prove_seal(&image, &tree)?;
-    store.file(filing, &image)?;
-    Ok(image)
 }
 
 /// The files of a commit that the agent gets.
-pub(crate) fn visible(checkout: &Checkout, app: &App, commit: &str) -> Result<Tree, Error> {
+pub fn visible_files(checkout: &Checkout, app: &App, commit: &str) -> Result<Tree, Error> {
     let mut tree = checkout.tree(commit)?;
     tree.retain(|path, _| !app.neutralise.matches(path));
     Ok(tree)
@@ -93,15 +106,16 @@ fn identity(tree: &Tree) -> Vec<String> {
 
 impl Build<'_> {
     fn tree(&self, commit: &str) -> Result<Tree, Error> {
-        visible(&self.checkout, self.app, commit)
+        visible_files(&self.checkout, self.app, commit)
     }
 
     fn assemble(&self, tree: &Tree, scratch: &Path) -> Result<Image, Error> {
-        let (store, options) = (self.engine.store(), self.options);
+        let (store, options) = (self.builder.store, self.options);
         snapshot::refuse_what_cannot_travel(&self.checkout, tree, self.app)?;
         let shared = self.shared(tree)?;
         (options.progress)("sealing the repository");
-        let owner = self.task.agent.user.as_ref().map(|name| self.engine.user_in(&shared, name)).transpose()?;
+        let owner =
+            self.task.agent.user.as_ref().map(|name| self.builder.user_in(&shared, name, options)).transpose()?;
         let owner = owner.map_or((0, 0), |user| (user.uid, user.gid));
         let layer = scratch.join(recipe::REPOSITORY);
         let mut archive = Archive::create(&layer, owner)?;
@@ -118,7 +132,7 @@ impl Build<'_> {
 
     fn shared(&self, tree: &Tree) -> Result<Image, Error> {
         let Some(recipe) = recipe::shared(self.app) else { return Ok(self.base.clone()) };
-        let (store, options) = (self.engine.store(), self.options);
+        let (store, options) = (self.builder.store, self.options);
         let locks = if self.app.install.is_empty() { Tree::new() } else { only(tree, &self.app.lock_files) };
         let whole = self.database_tree(tree)?;
         let key = json!(["app 1", self.base.id, recipe, identity(&locks), identity(&whole)]).to_string();
@@ -153,7 +167,7 @@ impl Build<'_> {
         Ok(tree)
     }
 
-    fn prove_seal(&self, image: &Image, tree: &Tree) -> Result<(), Error> {
+    fn prove_seal(&self, image: &Image, tree: &Tree, scratch: &Path) -> Result<(), Error> {
         let say = self.options.progress;
         let mut leaks = Vec::new();
         // Our own repository covers it in a sandbox, but the layer would still hold its history.
@@ -162,7 +176,7 @@ impl Build<'_> {
         }
         if let Some(fixed) = &self.revisions.fixed {
             say("searching every layer for the fix");
-            let search = search_image(self.engine, self.task, image, &self.fix(tree, fixed)?)?;
+            let search = search_image(self, image, &self.fix(tree, fixed)?, scratch)?;
             search.skipped.iter().take(MAX_SKIPPED_SHOWN).for_each(|what| say(&format!("not searched: {what}")));
             leaks.extend(search.leaks);
         } else {

@@ -19,7 +19,7 @@ const INTERPRETERS: [&str; 9] = ["sh", "bash", "dash", "zsh", "python", "node", 
 const SCRIPTS: [&str; 9] = [".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".rb", ".pl", ".t"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum FileRole {
+pub enum FileRole {
     Code,
     Test,
     /// Settings of the test runner, and generated files.
@@ -27,14 +27,15 @@ pub(crate) enum FileRole {
     Prose,
 }
 
-pub(crate) struct FileRoles {
+pub struct FileRoles {
     tests: Patterns,
     harness: Patterns,
     prose: Patterns,
 }
 
 impl FileRoles {
-    pub(crate) fn of(app: &App) -> Self {
+    #[expect(clippy::missing_panics_doc, reason = "the patterns were checked when the app was loaded")]
+    pub fn of(app: &App) -> Self {
         let patterns = |lines: Vec<String>| Patterns::new(lines).expect("the patterns are valid");
         let words = |text: &str| text.split_whitespace().map(String::from).collect::<Vec<_>>();
         Self {
@@ -44,13 +45,13 @@ impl FileRoles {
         }
     }
 
-    pub(crate) fn role(&self, path: &Path) -> FileRole {
+    pub fn role(&self, path: &Path) -> FileRole {
         let roles = [(&self.tests, FileRole::Test), (&self.harness, FileRole::Harness), (&self.prose, FileRole::Prose)];
         roles.into_iter().find(|(patterns, _)| patterns.matches(path)).map_or(FileRole::Code, |(_, role)| role)
     }
 
     /// The files that the grader does not take from the agent, as patterns for an artifact's `exclude`.
-    pub(crate) fn withheld(&self) -> Vec<String> {
+    pub fn withheld(&self) -> Vec<String> {
         let translate = |line: &String| {
             let (mark, line) = line.strip_prefix('!').map_or(("", line.as_str()), |line| ("!", line));
             let line = line.trim_start_matches("**/").trim_end_matches('/');

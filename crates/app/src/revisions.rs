@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use sealrun_runner::Error;
 use sealrun_task::{Diagnostic, Loaded, Repository, Severity, Task};
 
+use crate::Error;
 use crate::checkout::Checkout;
 
 pub(crate) struct Revisions {
@@ -17,14 +17,12 @@ pub(crate) struct Revisions {
 
 /// A branch or a commit that a task names and its checkout lacks.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Missing {
+struct Missing {
     checkout: PathBuf,
     name: String,
 }
 
-impl Missing {
-    pub(crate) const HINT: &str = "create or fetch what is missing, or correct the name; no task is ever skipped";
-}
+pub const MISSING_REVISION_HINT: &str = "create or fetch what is missing, or correct the name; no task is ever skipped";
 
 impl Revisions {
     pub(crate) fn of(checkout: &Checkout, repository: &Repository) -> Result<Self, Error> {
@@ -43,7 +41,7 @@ impl Revisions {
 }
 
 /// Where a branch left the base. What the base has gained since then is no part of the answer.
-pub(crate) fn before_the_bug(checkout: &Checkout, start: &str, base: &str) -> Result<String, Error> {
+pub fn before_the_bug(checkout: &Checkout, start: &str, base: &str) -> Result<String, Error> {
     Ok(checkout.common_ancestor(start, base)?.filter(|fork| fork != start).unwrap_or_else(|| base.to_owned()))
 }
 
@@ -73,7 +71,9 @@ pub fn check(loaded: &mut Loaded) {
         Some(Ok(all)) if !all.is_empty() => (Severity::Error, "missing-ref", refusal(&all.into_iter().collect())),
         _ => return,
     };
-    let (message, hint, file) = (error.to_string(), error.hint(), loaded.dir.join("task.toml"));
+    let message = error.to_string();
+    let hint = if let Error::Refused { hint, .. } = error { Some(hint) } else { None };
+    let file = loaded.dir.join("task.toml");
     loaded.diagnostics.insert(0, Diagnostic { severity, code, message, file, line: None, column: None, hint });
     loaded.task.take_if(|_| severity == Severity::Error);
 }
@@ -84,5 +84,5 @@ fn refusal(all: &BTreeSet<Missing>) -> Error {
         let names: Vec<&str> = same.iter().map(|missing| missing.name.as_str()).collect();
         format!("the checkout {} has no branch or commit {}", same[0].checkout.display(), names.join(", "))
     });
-    Error::refused(lines.collect::<Vec<_>>().join("\n"), Missing::HINT)
+    Error::refused(lines.collect::<Vec<_>>().join("\n"), MISSING_REVISION_HINT)
 }

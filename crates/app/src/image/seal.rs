@@ -11,9 +11,10 @@ use sealrun_image::Image;
 use sealrun_leaks::{
     File, Hit, Location, MAX_TEST_FILES, Origin, Output, Root, Scanner, Secret, SecretMaker, bytecode,
 };
-use sealrun_runner::{Engine, Error};
-use sealrun_sandbox::{Files, User};
-use sealrun_task::Task;
+use sealrun_sandbox::{Cancel, Files, User};
+
+use super::Build;
+use crate::Error;
 
 const MAX_THREADS: usize = 8;
 /// How many open files may wait for a thread.
@@ -64,7 +65,12 @@ impl Secrets {
 }
 
 /// Searches every file of every layer, covered or not, and the image's variables.
-pub(super) fn search_image(engine: &Engine, task: &Task, image: &Image, fix: &[FixedFile]) -> Result<Search, Error> {
+pub(super) fn search_image(
+    build: &Build<'_>,
+    image: &Image,
+    fix: &[FixedFile],
+    scratch: &Path,
+) -> Result<Search, Error> {
     let outputs = |is_test: bool| -> Vec<Output> {
         let output = |file: &FixedFile| {
             let read = |bytes: &Vec<u8>| File::read(&file.path, &bytes[..], false, 0);
@@ -77,7 +83,7 @@ pub(super) fn search_image(engine: &Engine, task: &Task, image: &Image, fix: &[F
     let (sender, receiver) = sync_channel(QUEUE);
     let receiver = Mutex::new(receiver);
     let threads = std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_THREADS);
-    let spools: Vec<_> = (0..=threads).map(|_| engine.temporary()).collect();
+    let spools: Vec<_> = (0..=threads).map(|number| scratch.join(format!("scanner-{number}"))).collect();
     spools.iter().try_for_each(|spool| std::fs::create_dir(spool).map_err(Error::io("make", spool)))?;
     let (compiled, mut found) = std::thread::scope(|scope| {
         let start = |spool: &Path| {
@@ -85,7 +91,7 @@ pub(super) fn search_image(engine: &Engine, task: &Task, image: &Image, fix: &[F
             scope.spawn(move || scan(Scanner::new(&secrets.all, spool), receiver))
         };
         let workers: Vec<_> = spools[1..].iter().map(|spool| start(spool)).collect();
-        let compiled = offer_files(engine, image, &bytecode::stems(&code), sender);
+        let compiled = offer_files(build.builder.cancel, image, &bytecode::stems(&code), sender);
         (
             compiled,
             workers
@@ -95,7 +101,7 @@ pub(super) fn search_image(engine: &Engine, task: &Task, image: &Image, fix: &[F
         )
     });
     let compiled = compiled?;
-    if engine.is_cancelled() {
+    if build.builder.cancel.is_cancelled() {
         return Err(sealrun_sandbox::Error::Cancelled.into());
     }
     let mut scanner = Scanner::new(&secrets.all, spools[0].clone());
@@ -120,7 +126,7 @@ pub(super) fn search_image(engine: &Engine, task: &Task, image: &Image, fix: &[F
         }
     }
     if let Some(comparison) = bytecode::Comparison::of(&code, &compiled) {
-        match engine.run_in(image, (bytecode::REQUEST, &comparison.request()), bytecode::argv())? {
+        match build.builder.compare_bytecode(image, &comparison, scratch, build.options)? {
             Some(output) => leaks.extend(
                 comparison.matches(&output).map(|(source, file)| format!("the answer for {source} is in {file}")),
             ),
@@ -128,7 +134,7 @@ pub(super) fn search_image(engine: &Engine, task: &Task, image: &Image, fix: &[F
         }
     }
     let is_waived = |leak: &String| {
-        let mut waivers = task.waivers.iter().filter(|waiver| waiver.kind == "leak");
+        let mut waivers = build.task.waivers.iter().filter(|waiver| waiver.kind == "leak");
         waivers.any(|waiver| waiver.matching.as_ref().is_none_or(|text| leak.contains(text)))
     };
     let leaks = if leaks.is_empty() { in_own_commit } else { leaks };
@@ -147,7 +153,7 @@ fn scan(mut scanner: Scanner<'_>, files: &Mutex<Receiver<(std::fs::File, String)
 /// Returns the files that may be Python bytecode.
 #[expect(clippy::needless_pass_by_value, reason = "dropping the sender ends the threads")]
 fn offer_files(
-    engine: &Engine,
+    cancel: &Cancel,
     image: &Image,
     stems: &[&str],
     files: SyncSender<(std::fs::File, String)>,
@@ -165,7 +171,7 @@ fn offer_files(
                 }
                 let _ = files.send((file, path));
             }
-            !engine.is_cancelled()
+            !cancel.is_cancelled()
         })?;
     }
     Ok(compiled)

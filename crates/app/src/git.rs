@@ -6,13 +6,14 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use sealrun_host::{Deadline, Output, Process, Program, install_hint};
-use sealrun_runner::Error;
+
+use crate::Error;
 
 const TIMEOUT: Duration = Duration::from_mins(30);
 /// The list of a large tree is longer than a program's usual output.
 const MAX_OUTPUT_BYTES: usize = 1 << 30;
 
-pub(crate) fn command<A: AsRef<OsStr>>(dir: &Path, arguments: impl IntoIterator<Item = A>) -> Command {
+pub fn command<A: AsRef<OsStr>>(dir: &Path, arguments: impl IntoIterator<Item = A>) -> Command {
     let mut git = Command::new("git");
     git.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     git.envs(["GIT_CONFIG_NOSYSTEM", "GIT_NO_REPLACE_OBJECTS", "GIT_NO_LAZY_FETCH"].map(|name| (name, "1")));
@@ -40,15 +41,15 @@ pub(crate) fn finish(git: &mut Process) -> Result<Output, Error> {
 }
 
 /// How git ended, well or not.
-pub(crate) fn attempt(command: &mut Command) -> Result<Output, Error> {
+pub fn attempt(command: &mut Command) -> Result<Output, Error> {
     Program::new(command).max_stdout(MAX_OUTPUT_BYTES).output(Deadline::after(TIMEOUT)).map_err(explain)
 }
 
-pub(crate) fn run<A: AsRef<OsStr>>(dir: &Path, arguments: impl IntoIterator<Item = A>) -> Result<Vec<u8>, Error> {
+pub fn run<A: AsRef<OsStr>>(dir: &Path, arguments: impl IntoIterator<Item = A>) -> Result<Vec<u8>, Error> {
     succeeded(dir, attempt(&mut command(dir, arguments))?)
 }
 
-pub(crate) fn succeeded(dir: &Path, output: Output) -> Result<Vec<u8>, Error> {
+pub fn succeeded(dir: &Path, output: Output) -> Result<Vec<u8>, Error> {
     if output.status.success() {
         return Ok(output.stdout);
     }

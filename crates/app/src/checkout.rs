@@ -8,21 +8,20 @@ use std::path::{Path, PathBuf};
 use std::process::{ChildStdin, ChildStdout, Stdio};
 
 use sealrun_host::Process;
-use sealrun_runner::Error;
 use sealrun_task::{App, EnvValue};
 
-use crate::git;
+use crate::{Error, git};
 
 /// Past this, a file is known by its start.
 const MAX_READ_BYTES: u64 = 16 << 20;
 
 #[derive(Debug, Clone)]
-pub(crate) struct Checkout {
-    pub(crate) dir: PathBuf,
+pub struct Checkout {
+    pub dir: PathBuf,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mode {
+pub enum Mode {
     File,
     Program,
     Link,
@@ -30,33 +29,33 @@ pub(crate) enum Mode {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Entry {
-    pub(crate) mode: Mode,
-    pub(crate) id: String,
-    pub(crate) size: u64,
+pub struct Entry {
+    pub mode: Mode,
+    pub id: String,
+    pub size: u64,
 }
 
 /// The files of a commit, by path.
-pub(crate) type Tree = BTreeMap<PathBuf, Entry>;
+pub type Tree = BTreeMap<PathBuf, Entry>;
 
 /// A file that differs between two trees.
 #[derive(Debug, Clone)]
-pub(crate) struct Change {
-    pub(crate) path: PathBuf,
-    pub(crate) old: Option<Entry>,
-    pub(crate) new: Option<Entry>,
+pub struct Change {
+    pub path: PathBuf,
+    pub old: Option<Entry>,
+    pub new: Option<Entry>,
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Commit {
-    pub(crate) id: String,
-    pub(crate) parent: Option<String>,
-    pub(crate) date: String,
-    pub(crate) message: String,
+pub struct Commit {
+    pub id: String,
+    pub parent: Option<String>,
+    pub date: String,
+    pub message: String,
 }
 
 impl Checkout {
-    pub(crate) fn of(app: &App) -> Result<Self, Error> {
+    pub fn of(app: &App) -> Result<Self, Error> {
         let file = app.file.display();
         let path = match &app.checkout {
             EnvValue::Literal(path) => path.into(),
@@ -79,7 +78,7 @@ impl Checkout {
         })
     }
 
-    pub(crate) fn open(path: &Path) -> Result<Self, Error> {
+    pub fn open(path: &Path) -> Result<Self, Error> {
         let refuse = |problem: &str| {
             let hint = "name the top folder of a clone, or a bare repository";
             Error::refused(format!("the checkout {} {problem}", path.display()), hint)
@@ -97,7 +96,7 @@ impl Checkout {
     }
 
     /// The id of the commit that a name stands for. A branch that only `origin` has counts too, as in a fresh clone.
-    pub(crate) fn resolve(&self, name: &str) -> Result<Option<String>, Error> {
+    pub fn resolve(&self, name: &str) -> Result<Option<String>, Error> {
         for name in [name.to_owned(), format!("refs/remotes/origin/{name}")] {
             let arguments = ["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{name}^{{commit}}")];
             if let Some(id) = self.line(&arguments)? {
@@ -107,7 +106,7 @@ impl Checkout {
         Ok(None)
     }
 
-    pub(crate) fn common_ancestor(&self, one: &str, other: &str) -> Result<Option<String>, Error> {
+    pub fn common_ancestor(&self, one: &str, other: &str) -> Result<Option<String>, Error> {
         self.line(&["merge-base", one, other])
     }
 
@@ -117,7 +116,7 @@ impl Checkout {
     }
 
     /// The names under `prefix/`, of local branches and of `origin`'s, sorted.
-    pub(crate) fn branches(&self, prefix: &str) -> Result<Vec<String>, Error> {
+    pub fn branches(&self, prefix: &str) -> Result<Vec<String>, Error> {
         let roots = [format!("refs/heads/{prefix}/"), format!("refs/remotes/origin/{prefix}/")];
         let listed = git::run(&self.dir, ["for-each-ref", "--format=%(refname)", &roots[0], &roots[1]])?;
         let listed = String::from_utf8_lossy(&listed);
@@ -126,7 +125,7 @@ impl Checkout {
     }
 
     /// Up to `count` commits from `head` back, newest first.
-    pub(crate) fn commits(&self, head: &str, count: usize, merges: bool) -> Result<Vec<Commit>, Error> {
+    pub fn commits(&self, head: &str, count: usize, merges: bool) -> Result<Vec<Commit>, Error> {
         let (count, format) = (format!("--max-count={count}"), "--format=%x00%H%x00%P%x00%cs%x00%B%x00");
         let which = if merges { "--min-parents=0" } else { "--no-merges" };
         let listed = git::run(&self.dir, ["rev-list", &count, format, which, head, "--"])?;
@@ -146,7 +145,7 @@ impl Checkout {
     }
 
     /// The files that differ between two commits. `None` if there are more than `most`.
-    pub(crate) fn changes(&self, old: &str, new: &str, most: usize) -> Result<Option<Vec<Change>>, Error> {
+    pub fn changes(&self, old: &str, new: &str, most: usize) -> Result<Option<Vec<Change>>, Error> {
         let listed = git::run(&self.dir, ["diff-tree", "-r", "-z", "--name-only", "--no-renames", old, new])?;
         let paths: Vec<_> =
             listed.split(|byte| *byte == 0).filter(|path| !path.is_empty()).map(OsStr::from_bytes).collect();
@@ -178,14 +177,15 @@ impl Checkout {
     }
 
     /// The files of a commit that hold `word` by itself.
-    pub(crate) fn files_with(&self, commit: &str, word: &str) -> Result<Vec<PathBuf>, Error> {
+    pub fn files_with(&self, commit: &str, word: &str) -> Result<Vec<PathBuf>, Error> {
         let arguments = ["grep", "--no-color", "--no-textconv", "-I", "-l", "-z", "-w", "-F", "-e", word, commit, "--"];
         let listed = git::attempt(&mut git::command(&self.dir, arguments))?.stdout;
         let paths = listed.split(|byte| *byte == 0).filter_map(|line| line.get(commit.len() + 1..));
         Ok(paths.map(|path| OsStr::from_bytes(path).into()).collect())
     }
 
-    pub(crate) fn blobs(&self) -> Result<Blobs, Error> {
+    #[expect(clippy::missing_panics_doc, reason = "both pipes were asked for")]
+    pub fn blobs(&self) -> Result<Blobs, Error> {
         let mut git = git::start(&mut git::command(&self.dir, ["cat-file", "--batch"]), Stdio::null())?;
         let input = git.take_stdin().expect("it was piped");
         let output = BufReader::new(git.take_stdout().expect("it was piped"));
@@ -201,7 +201,7 @@ pub(crate) fn changes(old: &Tree, new: &Tree) -> Vec<Change> {
 }
 
 /// The contents of files exactly as committed: no filter or line-end rule applies.
-pub(crate) struct Blobs {
+pub struct Blobs {
     _git: Process,
     input: ChildStdin,
     output: BufReader<ChildStdout>,
@@ -210,11 +210,7 @@ pub(crate) struct Blobs {
 
 impl Blobs {
     /// Hands `use_it` the contents, of which it may read any part.
-    pub(crate) fn with<T>(
-        &mut self,
-        entry: &Entry,
-        use_it: impl FnOnce(&mut dyn Read) -> io::Result<T>,
-    ) -> Result<T, Error> {
+    pub fn with<T>(&mut self, entry: &Entry, use_it: impl FnOnce(&mut dyn Read) -> io::Result<T>) -> Result<T, Error> {
         let mut header = String::new();
         let asked = writeln!(self.input, "{}", entry.id);
         asked.and_then(|()| self.output.read_line(&mut header)).map_err(Error::io("read from", &self.dir))?;
@@ -230,7 +226,7 @@ impl Blobs {
         result.map_err(Error::io("copy a file from", &self.dir))
     }
 
-    pub(crate) fn read(&mut self, entry: &Entry) -> Result<Vec<u8>, Error> {
+    pub fn read(&mut self, entry: &Entry) -> Result<Vec<u8>, Error> {
         let mut bytes = Vec::new();
         if entry.mode != Mode::Submodule {
             self.with(entry, |contents| contents.take(MAX_READ_BYTES).read_to_end(&mut bytes))?;
@@ -239,7 +235,7 @@ impl Blobs {
     }
 
     /// Empty for no file, and for a binary one.
-    pub(crate) fn text(&mut self, entry: Option<&Entry>) -> Result<String, Error> {
+    pub fn text(&mut self, entry: Option<&Entry>) -> Result<String, Error> {
         let bytes = entry.map(|entry| self.read(entry)).transpose()?.filter(|bytes| !bytes.contains(&0));
         Ok(String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned())
     }

@@ -9,12 +9,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::process::Stdio;
 
-use sealrun_runner::Error;
 use sealrun_task::App;
 
 use super::archive::TIME;
 use crate::checkout::{Checkout, Mode, Tree};
-use crate::git;
+use crate::{Error, git};
 
 const AUTHOR: (&str, &str) = ("Developer", "developer@example.com");
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
