@@ -50,7 +50,7 @@ impl History {
                 let event = match report["Action"].as_str() {
                     Some("kill" | "stop" | "restart") => Event::Signalled,
                     Some("pause") => Event::Paused,
-                    Some("die") if about["exitCode"] == KILLED.to_string() => Event::DiedOfSigkill,
+                    Some("die") if about["exitCode"].as_str() == Some(&KILLED.to_string()) => Event::DiedOfSigkill,
                     Some("oom") => Event::OutOfMemory,
                     _ => continue,
                 };

@@ -7,9 +7,10 @@ use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use libtest_mimic::{Arguments, Completion, Trial};
+use sealrun_host::find_program;
 use sealrun_record::{Outcome, Overrides, TrialSummary};
 use sealrun_runner::{AgentSpec, Engine, Plan, PlannedTrial, Resume, RunResult};
-use sealrun_sandbox::{Cancel, Host, find_program};
+use sealrun_sandbox::{Cancel, Host};
 use sealrun_task::Task;
 use serde_json::json;
 
