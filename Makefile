@@ -7,6 +7,8 @@ KEPT := CI,SSL_CERT_FILE,SEALRUN_CA_BUNDLE,SEALRUN_APT_MIRROR,SEALRUN_ALLOW_PRIV
 AS_ROOT := $(if $(SUDO),sudo --preserve-env=$(KEPT))
 RUNNER := $(if $(SUDO),--config 'target."cfg(unix)".runner="$(AS_ROOT)"')
 FILES = git ls-files --cached --others --exclude-standard
+# awk stops at a link to a folder, and would leave the rest of a list unread.
+PLAIN_FILES = xargs -d '\n' sh -c 'find "$$@" -maxdepth 0 -type f' sh
 
 .PHONY: demo demo-cluster demo-preview test-preview test-cluster test test-audit test-agents test-atif lint bench test-cgroup2
 .PHONY: test-docker test-harbor deb test-install check-portable generated
@@ -131,7 +133,8 @@ lint:
 	cargo fmt --all --check
 	scripts/lint-workflow
 	cargo clippy --workspace --all-targets --locked -- --deny warnings
-	{ $(FILES) '*.sh'; $(FILES) | xargs -d '\n' awk '/^#!.*[\/ ](ba)?sh( |$$)/ { print FILENAME } { nextfile }'; } \
+	{ $(FILES) '*.sh'; $(FILES) | $(PLAIN_FILES) \
+	  | xargs -d '\n' awk '/^#!.*[\/ ](ba)?sh( |$$)/ { print FILENAME } { nextfile }'; } \
 	  | sort -u | xargs -d '\n' shellcheck
 	$(FILES) '*.py' | xargs -d '\n' .tools/venv/bin/ruff check
 	$(FILES) 'graders/*.py' 'bench/*.py' 'crates/*/assets/*.py' ':(glob)examples/*/tests/*.py' \
