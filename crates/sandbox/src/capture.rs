@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use sealrun_guest::message::{OUTPUT_HEAD_BYTES as HEAD_BYTES, OUTPUT_TAIL_BYTES as TAIL_BYTES};
 use sealrun_record::Captured;
@@ -16,8 +16,15 @@ use crate::error::{Doing, Error};
 #[derive(Debug, Clone)]
 pub struct Capture(Arc<Mutex<State>>);
 
+/// Output that a thread reads in the background, and so may not have reached the capture yet.
+pub(crate) trait Source: Send + Sync {
+    /// Pushes what has been written so far. Returns whether more may come.
+    fn catch_up(&self) -> bool;
+}
+
 #[derive(Debug)]
 struct State {
+    sources: Vec<Weak<dyn Source>>,
     path: PathBuf,
     /// `None` once finished.
     file: Option<File>,
@@ -31,6 +38,7 @@ impl Capture {
         let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
         let file = Some(file.doing(format_args!("write {}", path.display()))?);
         Ok(Self(Arc::new(Mutex::new(State {
+            sources: Vec::new(),
             path: path.into(),
             file,
             total: 0,
@@ -41,6 +49,12 @@ impl Capture {
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Has [`Capture::finish`] take in what this source still holds, such as the last words of a process that has ended.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn follow(&self, source: Weak<dyn Source>) {
+        self.state().sources.push(source);
     }
 
     /// A failure to write is reported by [`Capture::finish`].
@@ -72,6 +86,10 @@ impl Capture {
 
     /// Completes the file. Later output is dropped.
     pub fn finish(&self) -> Result<Captured, Error> {
+        let sources = std::mem::take(&mut self.state().sources);
+        for source in sources.iter().filter_map(Weak::upgrade) {
+            source.catch_up();
+        }
         let state = &mut *self.state();
         let cut_bytes = state.total.saturating_sub(HEAD_BYTES + TAIL_BYTES as u64);
         let mut written = state.failure.take().map_or(Ok(()), Err);

@@ -159,11 +159,20 @@ impl Dockerfile {
                 (Piece::RunFlags, _) => rendered += additions.run_flags,
                 (Piece::StageEnd, _) => rendered += additions.stage_end,
                 (Piece::BeforeMount, _) => rendered += additions.before_mount,
-                (Piece::BeforeWorkdir(path, stage), Some(bases)) => rendered.extend(stage.copy_that_makes(path, bases)),
-                (Piece::Volume(_), Some(_)) | (Piece::BeforeWorkdir(..), None) => {}
+                (Piece::BeforeWorkdir(path, stage), Some(bases)) if self.has_workdir_of_other_user(bases) => {
+                    rendered += &stage.copy_that_makes(path, bases);
+                }
+                (Piece::Volume(_), Some(_)) | (Piece::BeforeWorkdir(..), _) => {}
             }
         }
         rendered
+    }
+
+    /// buildah makes a `WORKDIR` only when a step needs it. So root's must then be made too, or a later user would get them.
+    fn has_workdir_of_other_user(&self, bases: &[Document]) -> bool {
+        self.pieces
+            .iter()
+            .any(|piece| matches!(piece, Piece::BeforeWorkdir(_, stage) if stage.other_user(bases).is_some()))
     }
 
     fn keep_instruction(&mut self, lines: &[&str], words: &[&str], escape: char) {

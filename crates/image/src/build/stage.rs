@@ -41,10 +41,15 @@ impl Stage {
         self.settings.get(name).or_else(|| bases.get(self.base?)?.settings.get(name))
     }
 
-    /// An instruction that makes a folder for the stage's user, unless it exists. Root needs none.
-    pub(super) fn copy_that_makes(&self, folder: &str, bases: &[Document]) -> Option<String> {
-        let user = self.setting("User", bases)?.as_str().filter(|user| !matches!(*user, "" | "root" | "0"))?;
-        Some(format!("COPY --from={EMPTY_CONTEXT} --chown={user} {}\n", json!(["/", format!("{folder}/")])))
+    /// Its user, unless that is root.
+    pub(super) fn other_user<'a>(&'a self, bases: &'a [Document]) -> Option<&'a str> {
+        self.setting("User", bases)?.as_str().filter(|user| !matches!(*user, "" | "root" | "0"))
+    }
+
+    /// An instruction that makes a folder for the stage's user, unless it exists.
+    pub(super) fn copy_that_makes(&self, folder: &str, bases: &[Document]) -> String {
+        let user = self.other_user(bases).unwrap_or("0:0");
+        format!("COPY --from={EMPTY_CONTEXT} --chown={user} {}\n", json!(["/", format!("{folder}/")]))
     }
 
     pub(super) fn health_check(&self, bases: &[Document]) -> Option<HealthCheck> {

@@ -121,6 +121,10 @@ impl Experiments for Inquiry<'_, '_> {
     }
 
     fn grade_reference(&mut self) -> Option<Grading> {
+        // A second trial could wait for ever for the cluster that this one holds.
+        if self.trial.cluster.is_some() {
+            return None;
+        }
         let engine = self.trial.engine;
         let preparation = engine.untouched(self.trial.preparation, self.trial.task);
         let reference = engine.agent(&AgentSpec::Reference, &preparation.task).ok()?;

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, PipeReader, Read, Seek, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustix::fs::MemfdFlags;
@@ -13,6 +14,7 @@ use sealrun_init::protocol::{Event, Launch, Request};
 use super::Sandbox;
 use super::container::{State, is_readable, wait_readable};
 use super::storage::{Storage, Watch};
+use crate::capture::Source;
 use crate::command::TICK;
 use crate::error::{Doing, Error};
 use crate::{Cancel, Capture, Command, Control, Ending, GraderEnding, VerdictAccess};
@@ -33,7 +35,7 @@ impl Sandbox {
             Ok(launched) => launched,
             Err(error) => return self.failed_launch(error),
         };
-        let mut pipe = Output { pipe: Some(pipe), capture: output.clone() };
+        let mut pipe = Output { pipe: Some(Arc::new(pipe)), capture: output.clone() };
         let ending = self.supervise(pid, command, &mut pipe, control.stop, cancel);
         pipe.catch_up();
         pipe.follow();
@@ -76,7 +78,7 @@ impl Sandbox {
 
     pub(crate) fn start_entry_point(&self, command: &Command, output: &Capture) -> Result<(), Error> {
         let (_, pipe) = self.launch_piped(Request::LaunchEntryPoint, command, &[])?;
-        Output { pipe: Some(pipe), capture: output.clone() }.follow();
+        Output { pipe: Some(Arc::new(pipe)), capture: output.clone() }.follow();
         Ok(())
     }
 
@@ -248,7 +250,7 @@ impl Attendant for Output {
 
 /// A command's output pipe, until every writer has closed it.
 struct Output {
-    pipe: Option<PipeReader>,
+    pipe: Option<Arc<PipeReader>>,
     capture: Capture,
 }
 
@@ -256,7 +258,7 @@ impl Output {
     /// Reads once, and returns how much came.
     fn read(&mut self, limit: usize) -> usize {
         let mut chunk = vec![0; limit];
-        match self.pipe.as_mut().map(|pipe| pipe.read(&mut chunk)) {
+        match self.pipe.as_deref().map(|mut pipe| pipe.read(&mut chunk)) {
             Some(Ok(count @ 1..)) => {
                 self.capture.push(&chunk[..count]);
                 return count;
@@ -277,13 +279,24 @@ impl Output {
     }
 
     /// Keeps reading in the background, so that no writer blocks or gets SIGPIPE. The sandbox's end closes the pipe.
-    fn follow(mut self) {
-        if self.pipe.is_some() {
-            std::thread::spawn(move || {
-                while self.pipe.is_some() {
-                    self.read(CHUNK_BYTES);
-                }
-            });
-        }
+    fn follow(self) {
+        let Some(pipe) = self.pipe.clone() else { return };
+        let capture = self.capture.clone();
+        let output = Arc::new(Mutex::new(self));
+        let source: std::sync::Weak<Mutex<Self>> = Arc::downgrade(&output);
+        capture.follow(source);
+        std::thread::spawn(move || {
+            while output.catch_up() {
+                is_readable(&*pipe, Duration::from_secs(3600));
+            }
+        });
+    }
+}
+
+impl Source for Mutex<Output> {
+    fn catch_up(&self) -> bool {
+        let mut output = self.lock().unwrap_or_else(PoisonError::into_inner);
+        output.catch_up();
+        output.pipe.is_some()
     }
 }
