@@ -56,7 +56,7 @@ impl Remote {
             gaps.push(Gap::new(
                 "shared-files",
                 "a shared grader works on a copy of the agent's files, which follows running processes with a delay; \
-                 a failure that the delay could explain is errored",
+                 a failure that the delay could explain is errored, and so is a trial whose agent kills the pod's own processes",
                 "grade in separate mode, with `live = true` for a server",
             ));
         }

@@ -83,7 +83,9 @@ fn a_stuck_runtime_is_cancelled_and_killed(world: &World) -> Outcome {
 }
 
 fn a_command_cannot_starve_or_limit_the_first_process(world: &World) -> Outcome {
-    let mut sandbox = world.agent();
+    // In a pod that a shared grader joins, the guest is not PID 1 and can be killed. The gap `shared-files` says so.
+    let joiner = if world.backend.abilities().privileged_guests { Joiner::Shared } else { Joiner::None };
+    let mut sandbox = world.backend.agent(&SandboxSpec { joiner, ..world.spec() }).unwrap();
     install_from_host(&sandbox, "/usr/bin/prlimit");
     let text = "/usr/bin/prlimit --nofile=9:9 true && for p in $(ls /proc/$PPID/task); do
             /usr/bin/prlimit --pid $p --nofile=0:0 --cpu=0:0 && exit 1; renice -n 19 -p $p && exit 1
