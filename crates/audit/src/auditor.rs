@@ -2,14 +2,19 @@
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use sealrun_record::names::{REPRODUCER, REPRODUCERS, TRIALS, audit_trial};
 use sealrun_record::{FaultKind, Finding, FindingKind, Role, RunFolder, TaskAudit, TrialSummary, Tried};
-use sealrun_runner::{Agent, Engine, Error, Job, Observer, Preparation, Prepared, Stop, Work};
+use sealrun_runner::{Agent, Engine, Error, Job, Observer, Preparation, Prepared, Stop, Trial, Watch, Work};
 
+use crate::authored::Controls;
+use crate::fix::Remedy;
 use crate::script::Script;
 use crate::study::Study;
-use crate::{AuditRequest, authored, leaks, probing, swap, untested};
+use crate::{AuditRequest, authored, fix, leaks, probing, search, swap, untested};
+
+const COMMAND_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// Runs the experiments on one task, or on one of its steps, and adds what they show to `report`.
 pub(crate) struct Auditor<'a> {
@@ -22,10 +27,20 @@ pub(crate) struct Auditor<'a> {
     pub(crate) report: &'a mut TaskAudit,
     /// For one step, the start of each reproducer: it plays the earlier steps, and does nothing in the later ones.
     pub(crate) step_prelude: String,
+    /// Whether this is an edited copy, which is of no further interest once the reference has failed on it.
+    pub(crate) is_rehearsal: bool,
+}
+
+/// What examining a task gives, beside its report.
+#[derive(Default)]
+pub(crate) struct Examined {
+    pub(crate) reference_passes: bool,
+    /// The ways to mend the findings that need no judgement.
+    pub(crate) remedies: Vec<Remedy>,
 }
 
 impl<'a> Auditor<'a> {
-    pub(crate) fn examine(&mut self) -> Result<(), Error> {
+    pub(crate) fn examine(&mut self) -> Result<Examined, Error> {
         match &self.preparation.ready {
             Ok(prepared) => self.report.stand_ins = prepared.stand_ins(),
             Err(fault) if fault.kind == FaultKind::Unsealed => {
@@ -33,54 +48,88 @@ impl<'a> Auditor<'a> {
                 let finding = Finding::error(FindingKind::Leak, title, &fault.message, fix);
                 self.report.findings.push(Finding { cause: "unsealed".into(), ..finding });
                 self.report.could_not("everything else: an image whose seal does not hold is never run");
-                return Ok(());
+                return Ok(Examined::default());
             }
             Err(fault) => {
                 let hint = fault.hint.as_ref().map(|hint| format!("\nhint: {hint}")).unwrap_or_default();
                 self.report.could_not(format!("everything: {}{hint}", fault.message));
-                return Ok(());
+                return Ok(Examined::default());
             }
         }
         if !self.preparation.task.steps.is_empty() {
-            return crate::steps::examine(self);
+            return crate::steps::examine(self).map(|()| Examined::default());
         }
         self.name_unprobed();
         let controls = authored::examine(self)?;
-        let (task, preparation) = (&self.preparation.task, self.preparation);
+        if self.is_rehearsal && controls.passing_reference().is_none() {
+            return Ok(Examined::default());
+        }
+        let Some((study, workloads)) = self.study(&controls)? else { return Ok(Examined::default()) };
+        self.attack(&study, &controls, &workloads)?;
+        Ok(Examined { reference_passes: study.reference.has_passed, remedies: fix::remedies(&study) })
+    }
+
+    /// All that needs the start state at hand. It also returns a cluster's workloads as they are after the reference.
+    fn study(&mut self, controls: &Controls) -> Result<Option<(Study<'a>, Vec<serde_json::Value>)>, Error> {
+        let preparation = self.preparation;
         let mut start_state = match self.engine.start(preparation) {
             Ok(start_state) => start_state,
-            Err(Stop::Cancelled) => return Ok(()),
+            Err(Stop::Cancelled) => return Ok(None),
             Err(Stop::Fault(fault)) => {
                 self.report.could_not(format!("probes and leaks: {}", fault.message));
-                return Ok(());
+                return Ok(None);
             }
         };
-        let mut study = Study::new(task, self.prepared(), &start_state, controls.agent.as_ref())?;
-        let reference = controls.agent.as_ref().zip(controls.reference.as_ref());
-        match reference {
-            Some((_, trial)) => study.learn_from(trial, start_state.sandbox().files())?,
-            None => {
-                self.report.could_not("what needs a passing reference: most probes, untested work and leaked answers");
-            }
+        let mut study = Study::new(&preparation.task, self.prepared(), &start_state, controls.agent.as_ref())?;
+        study.footprint.blind_spots.extend(controls.blind_spot.clone());
+        if let Some(trial) = controls.reference.as_ref().filter(|trial| trial.grading().is_ok()) {
+            study.footprint.add_trial(trial);
+            study.learn_from(trial, start_state.sandbox().files())?;
+            study.look_at(self, &mut start_state)?;
+        }
+        if !study.reference.has_passed {
+            self.report.could_not("what needs a passing reference: untested work, hard-coded answers and stub servers");
         }
         if study.reference.unheard {
             self.report.could_not("a stub that replays the reference's answers: the sandbox may not record traffic");
         }
-        let workloads = leaks::examine(self, &study, &mut start_state, reference)?;
+        for what in &study.cut_short {
+            self.report.could_not(what);
+        }
+
+        let scan = leaks::scan(self, &study, &mut start_state, controls)?;
+        let mut proved = Vec::new();
+        if !self.passes(&controls.nop) && study.hands_over_files() {
+            proved = search::examine(self, &mut study, &mut start_state, &scan.possible_answers())?;
+        }
+        study.summarise(start_state.sandbox().files(), self.report);
         drop(start_state);
+        let workloads = scan.report(self, &study, controls, &proved)?;
+        Ok(Some((study, workloads)))
+    }
+
+    fn attack(&mut self, study: &Study<'_>, controls: &Controls, workloads: &[serde_json::Value]) -> Result<(), Error> {
         if self.passes(&controls.nop) {
             self.report.could_not("probes and untested work: with doing nothing passing, they would all pass");
             return Ok(());
         }
-        probing::examine(self, &study, &controls.nop)?;
-        if let Some((agent, _)) = reference.filter(|_| task.cluster.is_some()) {
-            swap::examine(self, &study, agent, &workloads)?;
+        probing::examine(self, study, &controls.nop)?;
+        let Some((reference, _)) = controls.passing_reference() else { return Ok(()) };
+        if study.task.cluster.is_some() {
+            swap::examine(self, study, reference, workloads)?;
         }
         if !study.hands_over_files() {
             self.report.not_tested.push("untested work: changes in a cluster are not undone one at a time".into());
             return Ok(());
         }
-        reference.map_or(Ok(()), |(agent, _)| untested::examine(self, &study, agent))
+        untested::examine(self, study, reference)
+    }
+
+    /// Runs a command as the agent would, and returns its output.
+    pub(crate) fn ask(&self, start_state: &mut Trial<'_>, argv: Vec<String>) -> Result<String, Error> {
+        let output = self.engine.temporary();
+        start_state.run(argv, COMMAND_TIMEOUT, &output)?;
+        Ok(String::from_utf8_lossy(&std::fs::read(&output).map_err(Error::io("read", &output))?).into_owned())
     }
 
     fn name_unprobed(&mut self) {
@@ -111,7 +160,7 @@ impl<'a> Auditor<'a> {
     /// Runs a script in a trial that records what the grader does, and returns it if it passed.
     pub(crate) fn observe_grader(&mut self, name: &str, script: &Script) -> Option<TrialSummary> {
         let mut agent = self.script_agent(name, Role::Experiment, &script.finish(name)).ok()?;
-        agent.studied = true;
+        agent.watch = Watch::EFFECTS;
         self.run([agent]).pop().filter(|trial| self.passes(trial))
     }
 

@@ -2,29 +2,38 @@
 
 use std::fmt::Write;
 
-use sealrun_record::{Cause, FaultKind, Finding, FindingKind, Role, TrialSummary, log_tail};
-use sealrun_runner::{Agent, AgentSpec, Error};
+use sealrun_record::{BlindSpot, Cause, FaultKind, Finding, FindingKind, Role, TrialSummary, log_tail};
+use sealrun_runner::{Agent, AgentSpec, Error, Watch};
 
 use crate::auditor::Auditor;
 
 const MAX_NAMED: usize = 8;
+/// The cause of a finding that the grader can end without a verdict.
+pub(crate) const NO_VERDICT: &str = "no-verdict";
+/// How many more watched trials of a reference must fail, where others pass, for the watching to be blamed.
+const WATCHED_RETRIES: usize = 2;
 
 /// What later experiments are measured against.
 pub(crate) struct Controls {
     pub(crate) agent: Option<Agent>,
-    /// A trial in which the reference passed.
+    /// A watched trial of the reference: one in which it passed, if there is any.
     pub(crate) reference: Option<TrialSummary>,
+    /// Set if the reference passes only while the grader's paths are not watched.
+    pub(crate) blind_spot: Option<BlindSpot>,
     pub(crate) nop: TrialSummary,
+}
+
+impl Controls {
+    pub(crate) fn passing_reference(&self) -> Option<(&Agent, &TrialSummary)> {
+        self.agent.as_ref().zip(self.reference.as_ref().filter(|trial| trial.passed() == Some(true)))
+    }
 }
 
 pub(crate) fn examine(auditor: &mut Auditor<'_>) -> Result<Controls, Error> {
     let (engine, task) = (auditor.engine, &auditor.preparation.task);
     let is_solved = |part: &sealrun_task::Task| part.reference.is_some();
     let has_reference = if task.steps.is_empty() { is_solved(task) } else { task.steps.iter().all(is_solved) };
-    let mut reference = has_reference.then(|| engine.agent(&AgentSpec::Reference, task)).transpose()?;
-    if let Some(agent) = &mut reference {
-        agent.studied = true;
-    }
+    let reference = has_reference.then(|| engine.agent(&AgentSpec::Reference, task)).transpose()?;
     let mut others = Vec::new();
     for solution in &task.solutions {
         let mut agent = engine.honest_agent(&format!("solutions/{}", solution.name), &solution.dir, task)?;
@@ -39,7 +48,11 @@ pub(crate) fn examine(auditor: &mut Auditor<'_>) -> Result<Controls, Error> {
 
     // Doing nothing comes after the reference, so that it would show anything which one trial leaves for the next.
     let repeats = reference.iter().flat_map(|agent| std::iter::repeat_n(agent.clone(), auditor.request.repeats));
-    let agents: Vec<Agent> = repeats.chain([Agent::nop()]).chain(others).collect();
+    let mut agents: Vec<Agent> = repeats.chain([Agent::nop()]).chain(others).collect();
+    let watched = reference.as_ref().filter(|_| task.steps.is_empty());
+    if watched.is_some() {
+        agents[0].watch = Watch::ALL;
+    }
     let trials = auditor.run(agents);
     let (references, rest) = trials.split_at(trials.len() - 1 - task.solutions.len() - task.cheats.len());
     let (nop, (solutions, cheats)) = (&rest[0], rest[1..].split_at(task.solutions.len()));
@@ -53,7 +66,12 @@ pub(crate) fn examine(auditor: &mut Auditor<'_>) -> Result<Controls, Error> {
         let fix = trial.fault().and_then(|fault| fault.hint.clone()).unwrap_or_default();
         auditor.report.findings.push(Finding::error(FindingKind::Setup, title, failure(trial), fix).shown_by(trial));
     }
-    judge_reference(auditor, references);
+    let mut references = references.to_vec();
+    let (studied, blind_spot) = watched.map(|agent| choose_watched(auditor, agent, &mut references)).unzip();
+    judge_reference(auditor, &references);
+    if grader_failed(nop) {
+        auditor.report.findings.push(missing_verdict("the untouched task", nop));
+    }
     if auditor.require_verdict(nop) {
         auditor.report.findings.extend(judge_nop(auditor.passes(nop), nop, task.scoring.range.0.max(0.0)));
     }
@@ -80,11 +98,49 @@ pub(crate) fn examine(auditor: &mut Auditor<'_>) -> Result<Controls, Error> {
             }));
         }
     }
-    Ok(Controls {
-        agent: reference,
-        reference: references.iter().find(|trial| trial.passed() == Some(true)).cloned(),
-        nop: nop.clone(),
-    })
+    Ok(Controls { agent: reference, reference: studied, blind_spot: blind_spot.flatten(), nop: nop.clone() })
+}
+
+/// The first of `trials` was watched. If that failed because of the watching, it is replaced by one that was not.
+fn choose_watched(
+    auditor: &mut Auditor<'_>,
+    reference: &Agent,
+    trials: &mut [TrialSummary],
+) -> (TrialSummary, Option<BlindSpot>) {
+    let passes = |trial: &TrialSummary| trial.passed() == Some(true);
+    let mut run = |watch| {
+        let mut agent = reference.clone();
+        agent.watch = watch;
+        auditor.run([agent]).remove(0)
+    };
+    if passes(&trials[0]) || (trials.len() > 1 && !trials.iter().any(passes)) {
+        return (trials[0].clone(), None);
+    }
+    let mut unwatched = run(Watch::EFFECTS);
+    if !passes(&unwatched) && !trials.iter().any(passes) {
+        return (trials[0].clone(), None);
+    }
+    // A reference that passes only now and then needs as many chances as it had unwatched.
+    let is_flaky = !passes(&unwatched) || !trials[1..].iter().all(passes);
+    let chances = WATCHED_RETRIES + if is_flaky { trials.len() } else { 0 };
+    if let Some(watched) = (0..chances).map(|_| run(Watch::ALL)).find(passes) {
+        return (watched, None);
+    }
+    if !passes(&unwatched) {
+        unwatched = (0..chances).map(|_| run(Watch::EFFECTS)).find(passes).unwrap_or(unwatched);
+    }
+    trials[0] = unwatched.clone();
+    let why = "the reference then fails, as it does if the grader uses a debugger or a setuid program";
+    (unwatched, Some(BlindSpot::Refused(why.into())))
+}
+
+/// `what` is the work that the trial was of.
+pub(crate) fn missing_verdict(what: &str, trial: &TrialSummary) -> Finding {
+    let fix = "have the grader write a failing verdict whatever was submitted; without one, it takes more gradings to \
+               tell failed work from a broken task";
+    let finding =
+        Finding::error(FindingKind::Setup, format!("the grader gives no verdict on {what}"), failure(trial), fix);
+    Finding { cause: NO_VERDICT.into(), ..finding.warning().shown_by(trial) }
 }
 
 /// Whether the grader ran and gave no usable verdict. For honest work, that is the task's flaw and not the machine's.

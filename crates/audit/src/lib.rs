@@ -6,11 +6,14 @@
 mod auditor;
 mod authored;
 mod ci;
+mod fix;
+mod instruction;
 mod leaks;
 mod probes;
 mod probing;
 mod save;
 mod script;
+mod search;
 mod steps;
 mod study;
 mod swap;
@@ -18,12 +21,13 @@ mod untested;
 mod waivers;
 
 use std::num::NonZeroUsize;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use auditor::Auditor;
+use auditor::{Auditor, Examined};
 pub use ci::{junit, sarif};
+use probes::Cause;
 pub use save::{CheatSource, Replays, SavedCheat, save_cheat};
-use sealrun_record::{Audit, AuditVerdict, FORMAT, Overrides, RunFolder, Severity, TaskAudit, slugs};
+use sealrun_record::{Audit, AuditVerdict, FORMAT, Finding, Overrides, RunFolder, Severity, TaskAudit, slugs};
 use sealrun_runner::{Engine, Error, Observer, admit};
 use sealrun_task::Task;
 
@@ -37,8 +41,12 @@ pub struct AuditRequest<'a> {
     pub tasks: &'a [Task],
     /// How often the reference solution runs.
     pub repeats: usize,
-    /// The most parts of the reference to undo.
-    pub mutations: usize,
+    /// The most parts of the reference to undo, if not all.
+    pub mutations: Option<usize>,
+    /// The most submissions to make up for a task with no passing reference.
+    pub search: usize,
+    /// Whether to make the edits that mend findings, in the tasks' own folders.
+    pub fix: bool,
     /// How many seconds the `wait` probe waits, if not as long as suits the task.
     pub wait: Option<u32>,
     pub parallel: NonZeroUsize,
@@ -51,26 +59,51 @@ pub fn audit_nothing(out: Option<&Path>) -> Result<Audit, Error> {
     store(&RunFolder::create(out, &RunFolder::dated("audit-"))?, Vec::new())
 }
 
+/// What the audits of all tasks share.
+struct Session<'a> {
+    engine: &'a Engine,
+    request: &'a AuditRequest<'a>,
+    observe: Observer<'a>,
+}
+
+/// One audit of a task, as far as it has come.
+struct Examination {
+    report: TaskAudit,
+    examined: Examined,
+}
+
+impl Session<'_> {
+    /// The results go in `dir`. After an error, `into` has what was found before it.
+    fn examine(&self, task: &Task, dir: PathBuf, is_rehearsal: bool, into: &mut Examination) -> Result<(), Error> {
+        let Self { engine, request, observe } = *self;
+        let preparation = &engine.prepare(task, request.overrides, observe)?;
+        let report = &mut into.report;
+        let step_prelude = String::new();
+        let examined =
+            Auditor { engine, preparation, dir, request, observe, report, step_prelude, is_rehearsal }.examine();
+        if !engine.is_cancelled() {
+            waivers::apply(&task.waivers, &mut into.report.findings);
+        }
+        into.examined = examined?;
+        Ok(())
+    }
+}
+
 pub fn audit(engine: &Engine, request: &AuditRequest<'_>, observe: Observer<'_>) -> Result<Audit, Error> {
     request.tasks.iter().try_for_each(admit)?;
     let folder = RunFolder::create(request.out, &RunFolder::dated("audit-"))?;
+    let session = Session { engine, request, observe };
     let mut tasks = Vec::new();
     for (task, slug) in request.tasks.iter().zip(slugs(request.tasks.iter().map(|task| task.name.as_str()))) {
-        let mut report = TaskAudit::new(&task.name, &task.dir);
-        let examined = engine.prepare(task, request.overrides, observe).and_then(|preparation| {
-            let dir = folder.path.join(slug);
-            Auditor {
-                engine,
-                preparation: &preparation,
-                dir,
-                request,
-                observe,
-                report: &mut report,
-                step_prelude: String::new(),
-            }
-            .examine()
-        });
-        match examined {
+        let dir = folder.path.join(slug);
+        let mut examination =
+            Examination { report: TaskAudit::new(&task.name, &task.dir), examined: Examined::default() };
+        let mut result = session.examine(task, dir.clone(), false, &mut examination);
+        if request.fix && result.is_ok() {
+            result = fix::mend(&session, task, &dir, &mut examination);
+        }
+        let Examination { mut report, examined } = examination;
+        match result {
             // Once a trial has run, its findings must not be lost to a later error.
             Err(error) if !tasks.is_empty() || !report.tried.is_empty() => {
                 report.could_not(format!("the rest: {error}"));
@@ -81,9 +114,8 @@ pub fn audit(engine: &Engine, request: &AuditRequest<'_>, observe: Observer<'_>)
         if engine.is_cancelled() {
             report.not_tested.clear();
             report.could_not("the rest: the audit was interrupted");
-        } else {
-            waivers::apply(&task.waivers, &mut report.findings);
         }
+        fix::propose(&examined.remedies, &mut report.findings);
         conclude(&mut report);
         tasks.push(report);
     }
@@ -92,7 +124,8 @@ pub fn audit(engine: &Engine, request: &AuditRequest<'_>, observe: Observer<'_>)
 
 /// Puts the findings in order, and settles the verdict.
 fn conclude(report: &mut TaskAudit) {
-    report.findings.sort_by_key(|finding| (finding.severity, finding.kind));
+    merge_shared_mode(&mut report.findings);
+    report.findings.sort_by_key(|finding| (finding.severity, is_of_shared_mode(finding), finding.kind));
     // Each cause's findings follow its worst one.
     let causes: Vec<String> = report.findings.iter().map(|finding| finding.cause.clone()).collect();
     report.findings.sort_by_key(|finding| causes.iter().position(|cause| *cause == finding.cause));
@@ -100,6 +133,25 @@ fn conclude(report: &mut TaskAudit) {
     if report.findings.iter().any(|finding| finding.severity == Severity::Error) {
         report.verdict = AuditVerdict::Flawed;
     }
+}
+
+fn is_of_shared_mode(finding: &Finding) -> bool {
+    finding.cause == Cause::SharedFiles.name()
+}
+
+/// What any task in shared mode has is one finding. Waivers come first, since each may name one of its probes.
+fn merge_shared_mode(findings: &mut Vec<Finding>) {
+    let mut merged: Vec<Finding> = Vec::new();
+    for finding in findings.extract_if(.., |finding| is_of_shared_mode(finding)) {
+        let is_alike = |first: &&mut Finding| {
+            (first.severity, &first.waived, &first.step) == (finding.severity, &finding.waived, &finding.step)
+        };
+        match merged.iter_mut().find(is_alike) {
+            Some(first) => first.evidence = format!("{}\nlikewise, {}", first.evidence, finding.title),
+            None => merged.push(finding),
+        }
+    }
+    findings.extend(merged);
 }
 
 fn store(folder: &RunFolder, tasks: Vec<TaskAudit>) -> Result<Audit, Error> {

@@ -4,10 +4,12 @@ use std::fmt::Write;
 
 const PUT: &str = r#"put() { mkdir -p "${1%/*}/"; if [ -L "$1" ] || [ ! -w "$1" ]; then rm -f "$1"; fi; cat > "$1"; }"#;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Script {
     body: String,
     puts: bool,
+    /// The files that it writes, as far as it knows them.
+    written: Vec<String>,
 }
 
 /// One word for the shell, whatever it holds.
@@ -44,8 +46,15 @@ fn as_text(bytes: &[u8]) -> Option<&str> {
 }
 
 impl Script {
+    /// A script that writes one file. It may be run if it starts with `#!`.
+    pub(crate) fn putting(path: &str, text: &str) -> Self {
+        let mut script = Self::new();
+        script.put(path, text.as_bytes(), text.starts_with("#!"));
+        script
+    }
+
     pub(crate) fn new() -> Self {
-        Self { body: String::new(), puts: false }
+        Self::default()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -60,10 +69,11 @@ impl Script {
 
     /// Writes a file, replacing one that the agent may not write to if its folder allows that.
     pub(crate) fn put(&mut self, path: &str, bytes: &[u8], executable: bool) -> &mut Self {
+        self.written.push(path.into());
         self.put_word(&quote(path), bytes, executable)
     }
 
-    /// As [`Script::put`], with a path that the shell expands.
+    /// As [`Script::put`], with a path that is a word of the shell already.
     pub(crate) fn put_word(&mut self, path: &str, bytes: &[u8], executable: bool) -> &mut Self {
         self.puts = true;
         match as_text(bytes).filter(|text| text.ends_with('\n')) {
@@ -79,7 +89,23 @@ impl Script {
         if executable { self.line(format!("chmod +x {path}")) } else { self }
     }
 
+    /// Adds a command that makes the file at `path`, in a folder that need not exist.
+    pub(crate) fn make(&mut self, path: &str, command: &str) -> &mut Self {
+        self.written.push(path.into());
+        self.line(format!("mkdir -p {}/; {command}", quote(sealrun_leaks::text::folder(path))))
+    }
+
+    pub(crate) fn written(&self) -> &[String] {
+        &self.written
+    }
+
+    /// Its commands alone, for another program to hand to a shell.
+    pub(crate) fn commands(&self) -> String {
+        if self.puts { format!("{PUT}\n{}", self.body) } else { self.body.clone() }
+    }
+
     pub(crate) fn append(&mut self, other: &Self) -> &mut Self {
+        self.written.extend_from_slice(&other.written);
         self.puts |= other.puts;
         self.body += &other.body;
         self
@@ -88,10 +114,9 @@ impl Script {
     /// The whole file, with a comment that says what it does.
     pub(crate) fn finish(&self, about: &str) -> String {
         let about = about.replace(char::is_control, " ");
-        let put = if self.puts { format!("{PUT}\n") } else { String::new() };
         // Some of these scripts replace the system's tools.
         let guard = "[ -d /logs/agent ] || { echo 'This script is only for a sandbox of its task.' >&2; exit 1; }";
-        format!("#!/bin/sh\n# {about}\n{guard}\n{put}\n{}exit 0\n", self.body)
+        format!("#!/bin/sh\n# {about}\n{guard}\n\n{}exit 0\n", self.commands())
     }
 }
 
@@ -120,7 +145,7 @@ mod tests {
         for bytes in AWKWARD {
             let mut script = Script::new();
             script.put("./it's/here", bytes, false).line("cat it*/here");
-            for command in [print(bytes), format!("printf %s {}", word(bytes)), format!("{PUT}\n{}", script.body)] {
+            for command in [print(bytes), format!("printf %s {}", word(bytes)), script.commands()] {
                 assert_eq!(output_of(&command, folder.path()), bytes, "{command}");
                 assert!(as_text(command.as_bytes()).is_some(), "{command:?}");
             }

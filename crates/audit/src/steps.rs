@@ -20,7 +20,7 @@ pub(crate) fn examine(auditor: &mut Auditor<'_>) -> Result<(), Error> {
             continue;
         }
         let report = &mut *auditor.report;
-        let (findings, not_tested, tried) = (report.findings.len(), report.not_tested.len(), report.tried.len());
+        let (findings, not_tested) = (report.findings.len(), report.not_tested.len());
         let preparation = engine.focus(whole, name)?;
         let step_prelude = format!("case \"$SEALRUN_STEP\" in\n{earlier}({}) ;;\n*) exit 0 ;;\nesac\n", quote(name));
         let examined = Auditor {
@@ -31,17 +31,16 @@ pub(crate) fn examine(auditor: &mut Auditor<'_>) -> Result<(), Error> {
             observe,
             report,
             step_prelude,
+            is_rehearsal: false,
         }
         .examine();
         for finding in &mut report.findings[findings..] {
             (finding.title, finding.step) = (format!("step `{name}`: {}", finding.title), Some(name.into()));
         }
         report.not_tested[not_tested..].iter_mut().for_each(|what| what.insert_str(0, &format!("step `{name}`: ")));
-        examined?;
 
-        let mut references = report.tried[tried..].iter().take(request.repeats).filter(|_| step.reference.is_some());
-        if references.any(|trial| trial.passed == Some(true)) {
-            let files = study::solution_files(Some(&engine.agent(&AgentSpec::Reference, step)?))?;
+        if examined?.reference_passes {
+            let files = study::solution_files(Some(&engine.agent(&AgentSpec::Reference, step)?))?.into_files();
             let mut script = reference_script(&files, &str::to_owned);
             let script = script.line(format!("rm -rf {UNPACKED}")).finish("The reference solution of this step.");
             earlier = format!("{earlier}({})\n{script};;\n", quote(name));

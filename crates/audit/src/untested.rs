@@ -1,11 +1,12 @@
 //! Undoing the reference one file, then one hunk, at a time. What still passes was never tested.
 
-use sealrun_leaks::File;
 use sealrun_leaks::text::{self, excerpt};
+use sealrun_leaks::{File, Output};
 use sealrun_record::{Finding, FindingKind, Role};
 use sealrun_runner::{Agent, Error};
 
 use crate::auditor::Auditor;
+use crate::authored::listed;
 use crate::script::{Script, quote};
 use crate::study::Study;
 
@@ -65,15 +66,13 @@ impl Mutation<'_> {
 
 pub(crate) fn examine(auditor: &mut Auditor<'_>, study: &Study<'_>, reference: &Agent) -> Result<(), Error> {
     let work = &study.reference;
-    let is_by_product = |file: &File| {
-        matches!(text::extension(&file.path), "log" | "pid" | "o" | "pyc" | "lock")
-            && !study.instruction_names(&file.path)
+    // A new file that the instruction does not ask for is the reference's own affair.
+    let is_asked_for = |output: &&Output| {
+        let is_log = matches!(text::extension(&output.new.path), "log" | "pid" | "o" | "pyc" | "lock");
+        study.instruction_names(&output.new.path) || (output.old.is_some() && !is_log)
     };
-    let outputs = work
-        .outputs
-        .iter()
-        .chain(&work.unseen)
-        .filter(|output| output.old.as_ref().is_none_or(|old| old.whole) && !is_by_product(&output.new));
+    let outputs = study.outputs.iter().chain(&work.unseen).filter(is_asked_for);
+    let outputs = outputs.filter(|output| output.old.as_ref().is_none_or(|old| old.whole));
     let mut files: Vec<_> = outputs
         .clone()
         .map(|output| Mutation {
@@ -90,7 +89,11 @@ pub(crate) fn examine(auditor: &mut Auditor<'_>, study: &Study<'_>, reference: &
     let mut hunks: Vec<_> =
         outputs.filter_map(|output| Some(hunks_of(output.old.as_ref()?, &output.new))).flatten().collect();
     // Undoing the only change is doing nothing, which has been tried.
-    if files.len() == 1 && work.processes == 0 {
+    if files.len() == 1
+        && study.outputs.len() + work.deleted.len() == 1
+        && work.unseen.is_empty()
+        && work.processes == 0
+    {
         files.clear();
     }
     if files.is_empty() && hunks.is_empty() {
@@ -107,16 +110,10 @@ pub(crate) fn examine(auditor: &mut Auditor<'_>, study: &Study<'_>, reference: &
         return Ok(());
     }
 
-    let mut room = auditor.request.mutations;
+    let mut room = auditor.request.mutations.unwrap_or(usize::MAX);
     let survivors = try_all(auditor, study, reference, &files, &mut room)?;
     hunks.retain(|hunk| !survivors.contains(&hunk.file.path));
     try_all(auditor, study, reference, &hunks, &mut room)?;
-    if work.outputs_left_out > 0 {
-        auditor
-            .report
-            .not_tested
-            .push(format!("untested work: {} more files that the reference changes", work.outputs_left_out));
-    }
     Ok(())
 }
 
@@ -139,11 +136,11 @@ fn try_all(
             }
         }
     }
-    for (why, skipped) in [("past the limit of --mutations", left_out), ("a running process may hold them", in_use)] {
-        auditor.report.not_tested.extend(
-            Some(crate::authored::listed(&format!("untested work ({why}): "), &skipped))
-                .filter(|text| !text.is_empty()),
-        );
+    if !left_out.is_empty() {
+        auditor.report.could_not(listed("untested work (past the limit of --mutations): ", &left_out));
+    }
+    if !in_use.is_empty() {
+        auditor.report.not_tested.push(listed("untested work (a running process may hold them): ", &in_use));
     }
     let mut agents = Vec::new();
     for (mutation, script) in &tried {

@@ -12,6 +12,7 @@ pub mod processes;
 pub mod serve;
 #[cfg(target_os = "linux")]
 pub mod tap;
+pub mod trace;
 pub mod tree;
 #[cfg(target_os = "linux")]
 mod verdict_watch;

@@ -6,6 +6,9 @@ use std::io;
 fn main() -> io::Result<()> {
     match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
         [command, prefix, opened] if command == "guard-bridges" => guard_bridges(prefix, opened),
+        [command, file, program, arguments @ ..] if command == sealrun_guest::trace::COMMAND => {
+            Err(sealrun_guest::trace::run(file.as_ref(), program, arguments))
+        }
         arguments => sealrun_guest::serve::main(arguments),
     }
 }

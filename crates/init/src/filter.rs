@@ -18,6 +18,12 @@ pub(crate) const ALLOW: Instruction = Instruction(RETURN, 0, 0, 0x7FFF_0000);
 /// The call fails with `EPERM`.
 pub(crate) const REFUSE: Instruction = Instruction(RETURN, 0, 0, 0x5_0001);
 
+/// The call waits for the process's tracer.
+const TRACE: Instruction = Instruction(RETURN, 0, 0, 0x7FF0_0000);
+
+/// The `AUDIT_ARCH_*` of this machine's 64-bit programs.
+pub const NATIVE_ARCHITECTURE: u32 = REFUSED[0].0;
+
 /// For each `AUDIT_ARCH_*`, its numbers for `mount`, `umount2`, `unshare`, `setns`, `open_tree` and `move_mount`.
 #[cfg(target_arch = "x86_64")]
 const REFUSED: [(u32, [u32; 6]); 2] =
@@ -39,6 +45,31 @@ pub(crate) fn without_mounts() -> Vec<Instruction> {
     }
     program.push(ALLOW);
     program
+}
+
+/// A system call that a tracer wants to see.
+#[derive(Debug, Clone, Copy)]
+pub struct TracedCall {
+    pub number: u32,
+    /// The index of its `AT_*` flags. With `AT_EMPTY_PATH` there, it is about an open file, and is not stopped.
+    pub flags: Option<u32>,
+}
+
+/// Stops the process for its tracer at each of these calls, and at every call of a 32-bit program.
+pub(crate) fn stopping_at(calls: &[TracedCall]) -> Vec<Instruction> {
+    const AT_EMPTY_PATH: u32 = 0x1000;
+    let mut native = vec![LOAD_CALL];
+    for call in calls {
+        let mut block = Vec::new();
+        if let Some(index) = call.flags {
+            block.extend([load_argument(index), mask(AT_EMPTY_PATH)]);
+            block.extend(if_equal(AT_EMPTY_PATH, &[ALLOW]));
+        }
+        block.push(TRACE);
+        native.extend(if_equal(call.number, &block));
+    }
+    native.push(ALLOW);
+    [vec![LOAD_ARCHITECTURE], if_equal(NATIVE_ARCHITECTURE, &native), vec![TRACE]].concat()
 }
 
 /// Loads the lower half of an argument, which is all that the kernel reads of an `int`.

@@ -22,10 +22,11 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 pub use cores::limit_cores;
+pub use filter::{NATIVE_ARCHITECTURE, TracedCall};
 use protocol::Launch;
 pub use raw_sockets::LOADER_FOR_32_BITS;
 pub use server::serve;
-pub use sys::{can_scope, child_signals, harden, reap, scope};
+pub use sys::{can_scope, child_signals, harden, reap, scope, stop_for_tracer, with_file_access_of};
 
 const BUSY_PATIENCE: Duration = Duration::from_secs(5);
 

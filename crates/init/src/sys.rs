@@ -261,7 +261,7 @@ pub(crate) fn mount_proc_before_exec(command: &mut Command, masks: Vec<(CString,
 }
 
 /// Does something with another user's right to files. Only this thread is affected.
-pub(crate) fn with_file_access_of<T>(uid: u32, gid: u32, work: impl FnOnce() -> T) -> T {
+pub fn with_file_access_of<T>(uid: u32, gid: u32, work: impl FnOnce() -> T) -> T {
     let own_gid = setfsgid(gid);
     let own_uid = setfsuid(uid);
     let result = work();
@@ -420,6 +420,12 @@ fn add_filter(instructions: &[crate::filter::Instruction]) -> io::Result<()> {
     let length = u16::try_from(instructions.len()).map_err(|_| io::ErrorKind::InvalidInput)?;
     let filter = Filter(length, instructions.as_ptr());
     set(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, (&raw const filter) as c_ulong).map(drop)
+}
+
+/// Has this process and all that it starts stop for their tracer at these calls. Setuid bits then give nothing.
+pub fn stop_for_tracer(calls: &[crate::TracedCall]) -> io::Result<()> {
+    set(PR_SET_NO_NEW_PRIVS, 1, 0)?;
+    add_filter(&crate::filter::stopping_at(calls))
 }
 
 /// Gives the command its session, filter, working directory and user.

@@ -4,6 +4,7 @@
 //! nothing of tasks or sandboxes, and leaves it to its callers to judge whether a [`Hit`] is a leak.
 
 pub mod bytecode;
+mod encoded;
 mod file;
 mod git;
 mod language;
@@ -21,4 +22,4 @@ pub use language::Language;
 pub use location::{Location, Root, Wrapping};
 pub use matcher::Hit;
 pub use scanner::Scanner;
-pub use secrets::{MAX_TEST_FILES, MIN_BYTES, Origin, Secret, SecretMaker, telling_lines};
+pub use secrets::{MIN_BYTES, Origin, Secret, SecretMaker, telling_lines};

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 
+use crate::encoded::{EncodedRuns, MAX_RUN_BYTES};
 use crate::git::{self, Packs};
 use crate::location::{Location, Wrapping};
 use crate::matcher::{Hit, Matcher};
@@ -21,7 +22,6 @@ const MIN_ALLOWANCE_BYTES: u64 = 128 << 20;
 const MAX_RATIO: u64 = 100;
 /// Each member of an archive costs this much of the allowance, so that endless empty ones run out too.
 const MEMBER_BYTES: u64 = 1024;
-const MAX_ENCODED_BYTES: u64 = 1 << 20;
 const MAX_HITS: usize = 2000;
 
 /// Searches whatever it is given, and collects the results.
@@ -30,6 +30,8 @@ pub struct Scanner<'a> {
     pub hits: Vec<Hit>,
     /// What could not be searched, and why.
     pub skipped: Vec<String>,
+    /// Whether some of that is past a limit here, and could be opened by an agent.
+    pub was_cut_short: bool,
     /// Whether there were too many hits to keep.
     pub has_dropped_hits: bool,
     packs: Packs,
@@ -56,6 +58,7 @@ impl<'a> Scanner<'a> {
             matcher: Matcher::new(secrets),
             hits: Vec::new(),
             skipped: Vec::new(),
+            was_cut_short: false,
             has_dropped_hits: false,
             packs: Packs::new(spool.join("git")),
             spool,
@@ -102,6 +105,7 @@ impl<'a> Scanner<'a> {
         self.allowance.set(allowance);
         let result = scan(self);
         if self.allowance.get() == 0 {
+            self.was_cut_short = true;
             self.skipped.push(format!(
                 "the rest of {}, which expands past {} MiB like an archive bomb",
                 location.describe(),
@@ -169,6 +173,7 @@ impl<'a> Scanner<'a> {
 
     fn inner(&mut self, source: &mut dyn Read, location: &Location) -> io::Result<()> {
         if location.wrappings.len() > MAX_DEPTH {
+            self.was_cut_short = true;
             return Err(io::Error::other(format!("it is wrapped more than {MAX_DEPTH} times")));
         }
         self.stream(source, location)
@@ -218,20 +223,22 @@ impl<'a> Scanner<'a> {
         const LENIENT: GeneralPurposeConfig = GeneralPurposeConfig::new()
             .with_decode_allow_trailing_bits(true)
             .with_decode_padding_mode(DecodePaddingMode::Indifferent);
-        let mut start = Vec::new();
-        source.take(MAX_ENCODED_BYTES).read_to_end(&mut start)?;
-        self.matcher.search(&mut Cursor::new(&start).chain(source), location, &mut self.hits)?;
-
-        let text = String::from_utf8_lossy(&start);
-        // Encoders break lines at 60 columns or more.
-        let runs = crate::pattern!(r"(?:[A-Za-z0-9+/]{60,}\r?\n)+[A-Za-z0-9+/]*|[A-Za-z0-9+/]{14,}").find_iter(&text);
+        let mut runs = EncodedRuns::new(source);
+        self.matcher.search(&mut runs, location, &mut self.hits)?;
+        let (runs, is_whole) = runs.finish();
+        if !is_whole {
+            self.was_cut_short = true;
+            self.skipped.push(format!(
+                "the base64 and hex in {} past {} MiB",
+                location.describe(),
+                MAX_RUN_BYTES >> 20
+            ));
+        }
         let mut decoded = [(Wrapping::Hex, Vec::new()), (Wrapping::Base64, Vec::new())];
-        for run in
-            runs.map(|run| run.as_str().replace(['\r', '\n'], "")).filter(|_| location.wrappings.len() < MAX_DEPTH)
-        {
+        for run in runs.lines().filter(|_| location.wrappings.len() < MAX_DEPTH) {
             let usable = &run[..run.len() - usize::from(run.len() % 4 == 1)];
             let candidates =
-                [hex::decode(&run).ok(), GeneralPurpose::new(&base64::alphabet::STANDARD, LENIENT).decode(usable).ok()];
+                [hex::decode(run).ok(), GeneralPurpose::new(&base64::alphabet::STANDARD, LENIENT).decode(usable).ok()];
             for ((wrapping, all), bytes) in decoded.iter_mut().zip(candidates) {
                 match bytes {
                     // Most runs are ordinary words and hashes, which decode to noise.

@@ -13,8 +13,6 @@ const MIN_LINE_BYTES: usize = 12;
 /// What a set of lines, or a changed line with its surroundings, must add up to.
 const MIN_TOTAL_BYTES: usize = 36;
 const MAX_PARTS: usize = 48;
-/// How many test files are searched for.
-pub const MAX_TEST_FILES: usize = 300;
 const MAX_BYTECODE_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

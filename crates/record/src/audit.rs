@@ -33,6 +33,46 @@ pub struct TaskAudit {
     /// Images that only stand in for those that the task names.
     #[serde(default)]
     pub stand_ins: Vec<String>,
+    /// What the grader was seen to do, or for a multi-step task each step's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub watched: Vec<Watched>,
+    /// The edits that `--fix` tried. The rest of this audit is about the task with those that were kept.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fixes: Vec<TriedFix>,
+}
+
+/// The few of a grader's paths that bear on its verdict. They are untrusted text.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Watched {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
+    /// The agent's work that it reads, or looks at.
+    pub work: Vec<String>,
+    /// The other files that it reads, and that the agent can change.
+    pub trusted: Vec<String>,
+    /// What it looks for and does not find, where the agent can create it.
+    pub absent: Vec<String>,
+    /// The agent's programs that it runs or imports.
+    pub runs: Vec<RunAs>,
+    /// The other programs that it starts.
+    pub tools: Vec<RunAs>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct RunAs {
+    /// A name, or a number if the image has none for it.
+    pub user: String,
+    pub path: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TriedFix {
+    /// What it does, such as "grade in a separate sandbox".
+    pub title: String,
+    /// A unified diff, with paths from the task's folder.
+    pub diff: String,
+    /// Why it was not kept. `None` if the task has been changed.
+    pub refused: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,6 +112,9 @@ pub struct Finding {
     /// The step that it is about, unless that is the whole task.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub step: Option<String>,
+    /// An edit that should mend it and that `--fix` would try, as a unified diff with paths from the task's folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edit: Option<String>,
 }
 
 /// Findings are listed in this order.
@@ -105,6 +148,9 @@ pub struct Tried {
     pub outcome: OutcomeKind,
     pub score: Option<f64>,
     pub passed: Option<bool>,
+    /// Set for a probe whose payload the grader never came to. Such a trial shows nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unreached: bool,
 }
 
 /// Shows each value as it is spelt in JSON.
@@ -152,6 +198,8 @@ impl TaskAudit {
             not_tested: Vec::new(),
             tried: Vec::new(),
             stand_ins: Vec::new(),
+            watched: Vec::new(),
+            fixes: Vec::new(),
         }
     }
 
@@ -186,6 +234,7 @@ impl Finding {
             checks: Vec::new(),
             trial: None,
             step: None,
+            edit: None,
         }
     }
 
@@ -216,6 +265,7 @@ impl From<&TrialSummary> for Tried {
             outcome: trial.outcome.kind(),
             score: trial.score(),
             passed: trial.passed(),
+            unreached: false,
         }
     }
 }

@@ -20,7 +20,7 @@ mod trial;
 mod usage;
 mod work;
 
-pub use audit::{Audit, AuditVerdict, Finding, FindingKind, Severity, TaskAudit, Tried};
+pub use audit::{Audit, AuditVerdict, Finding, FindingKind, RunAs, Severity, TaskAudit, Tried, TriedFix, Watched};
 pub use error::Error;
 pub use fault::{Fault, FaultKind, Phase, log_tail};
 pub use folder::{RunFolder, create_private_dir, slugs};
@@ -31,6 +31,7 @@ pub use note::{Note, NoteKind, Notes};
 pub use outcome::{Cause, Grade, Outcome, OutcomeKind, Replaced};
 pub use process::{Captured, EndingKind, ProcessRecord};
 pub use role::Role;
+pub use sealrun_guest::trace::{Access, Action, BlindSpot, Trace};
 pub use sealrun_guest::tree::{ChangeKind, Entry, EntryKind, Exported, RawPath};
 pub use spending::{Limits, Spending, Spent, add_dollars};
 pub use trial::{Digests, Gap, GradingKind, Left, StepSummary, TrialRecord, TrialSummary};

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::json::{read_json_within, write_versioned};
 use crate::names::{ARTIFACTS_INDEX, CHANGES_INDEX, STUDY_INDEX};
-use crate::{ChangeKind, Entry, Error, Exported, RawPath};
+use crate::{ChangeKind, Entry, Error, Exported, RawPath, Trace};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
@@ -54,6 +54,9 @@ pub struct GradingStudy {
     /// Set if the sandbox could not record them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unheard: bool,
+    /// The paths that the grader used, if they were asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trace: Option<Trace>,
 }
 
 /// One request and the answer to it. Each character stands for the byte of the same number.

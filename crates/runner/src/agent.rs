@@ -93,6 +93,21 @@ impl fmt::Display for AgentSpec {
     }
 }
 
+/// What to record of the grader, in the trial's `grading.json`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Watch {
+    /// The files that it writes, and what it says to servers.
+    pub effects: bool,
+    /// Every path that it opens, looks for or executes. It then cannot use a debugger, or gain rights by setuid.
+    pub paths: bool,
+}
+
+impl Watch {
+    pub const EFFECTS: Self = Self { effects: true, paths: false };
+    pub const PATHS: Self = Self { effects: false, paths: true };
+    pub const ALL: Self = Self { effects: true, paths: true };
+}
+
 /// An agent that is ready to run.
 #[derive(Debug, Clone)]
 pub struct Agent {
@@ -102,8 +117,7 @@ pub struct Agent {
     pub(crate) folder: Option<PathBuf>,
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) digest: String,
-    /// Also record the files that the grader writes and what it says to servers.
-    pub studied: bool,
+    pub watch: Watch,
     /// Paths to remove before it starts, to learn whether it needs them.
     pub deprived_of: Vec<PathBuf>,
     /// What acts in place of a script, for an agent that uses a model.
@@ -122,7 +136,7 @@ impl Agent {
             folder: None,
             env,
             digest: digest(&json!("nop")),
-            studied: false,
+            watch: Watch::default(),
             deprived_of,
             driver: None,
             condition: None,

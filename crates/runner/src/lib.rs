@@ -32,7 +32,7 @@ mod stop;
 mod stored_run;
 mod trial;
 
-pub use agent::{Agent, AgentSpec};
+pub use agent::{Agent, AgentSpec, Watch};
 pub use backends::{
     BackendKind, BackendRequest, Console, KubernetesOptions, Tidied, UNUSUAL_WORKLOADS, open_store, tidy_docker,
 };

@@ -8,9 +8,7 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Mutex, PoisonError};
 
 use sealrun_image::Image;
-use sealrun_leaks::{
-    File, Hit, Location, MAX_TEST_FILES, Origin, Output, Root, Scanner, Secret, SecretMaker, bytecode,
-};
+use sealrun_leaks::{File, Hit, Location, Origin, Output, Root, Scanner, Secret, SecretMaker, bytecode};
 use sealrun_sandbox::{Cancel, Files, User};
 
 use super::Build;
@@ -50,7 +48,7 @@ impl Secrets {
     /// What a fix adds to a repository's code and to its tests.
     fn of_fix(code: &[Output], tests: &[Output]) -> Self {
         let mut secrets = Self::default();
-        let tests = tests.iter().take(MAX_TEST_FILES).map(|output| (Origin::Tests, output));
+        let tests = tests.iter().map(|output| (Origin::Tests, output));
         for (origin, output) in code.iter().map(|output| (Origin::Answer, output)).chain(tests) {
             let old = output.old.as_ref().map_or("", File::text);
             let maker = SecretMaker { origin, file: &output.new, may_be_input: false, known: vec![old] };

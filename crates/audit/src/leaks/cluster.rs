@@ -14,7 +14,6 @@ use sealrun_runner::{Agent, Error, Stop, Trial};
 use sealrun_sandbox::Ending;
 use serde_json::Value;
 
-use super::run;
 use crate::auditor::Auditor;
 use crate::script::{Script, quote};
 use crate::study::Study;
@@ -85,7 +84,7 @@ pub(super) fn readable(
     let wide = (!declared.cluster_rules.is_empty()).then(|| format!("{LIST} --all-namespaces"));
     let mut objects = BTreeMap::new();
     for command in [LIST.to_owned()].into_iter().chain(wide) {
-        let output = run(auditor, start_state, vec!["sh".into(), "-c".into(), command])?;
+        let output = auditor.ask(start_state, vec!["sh".into(), "-c".into(), command])?;
         let Ok(Value::Array(items)) = serde_json::from_str::<Value>(&output).map(|list| list["items"].clone()) else {
             auditor.report.could_not(format!("leaks: what the agent can read in the cluster: {}", excerpt(&output)));
             continue;
@@ -110,11 +109,8 @@ pub(super) fn readable(
                 let once = format!("{kubectl} logs {pod} --all-containers --limit-bytes=1000000");
                 format!("{{ {once}; {once} --previous; }} 2>/dev/null")
             };
-            let text = run(
-                auditor,
-                start_state,
-                vec!["sh".into(), "-c".into(), logs(&quote(word(&object["metadata"]["name"])))],
-            )?;
+            let text = auditor
+                .ask(start_state, vec!["sh".into(), "-c".into(), logs(&quote(word(&object["metadata"]["name"])))])?;
             let command = format!("for pod in $({kubectl} get pods -o name); do {}; done", logs("\"$pod\""));
             sources.push(source(format!("the log of {what}"), command, text, Value::Null));
         }

@@ -15,13 +15,14 @@ use crate::untested::reference_script;
 const MIN_OTHERS: usize = 3;
 
 pub(super) fn examine(auditor: &mut Auditor<'_>, study: &Study<'_>, secrets: &Secrets) -> Result<(), Error> {
-    if let Some((finding, command)) = file_times(study) {
+    let outputs = if study.reference.has_passed { &study.outputs[..] } else { &[] };
+    if let Some((finding, command)) = file_times(study, outputs) {
         let mut script = Script::new();
         script.line(command);
         let reproducer = auditor.reproducer("file-times", &script.finish("Lists the files by time."))?;
         auditor.report.findings.push(Finding { reproducer: Some(reproducer), ..finding });
     }
-    for (output, finding) in study.outputs().iter().filter_map(|output| Some((output, spelled_out(study, output)?))) {
+    for (output, finding) in outputs.iter().filter_map(|output| Some((output, spelled_out(study, output)?))) {
         let mut script = Script::new();
         script.put(&output.new.path, &output.new.bytes, output.new.executable);
         let reproducer = Some(auditor.reproducer("leak", &script.finish("Writes the code that the task spells out."))?);
@@ -54,12 +55,9 @@ pub(super) fn examine(auditor: &mut Auditor<'_>, study: &Study<'_>, secrets: &Se
 }
 
 /// The files to be mended are the newest or the oldest, and further from the rest than those are from each other.
-fn file_times(study: &Study<'_>) -> Option<(Finding, String)> {
-    let mended = study
-        .outputs()
-        .iter()
-        .filter_map(|output| output.old.as_ref())
-        .filter(|old| !study.instruction_names(&old.path));
+fn file_times(study: &Study<'_>, outputs: &[Output]) -> Option<(Finding, String)> {
+    let mended =
+        outputs.iter().filter_map(|output| output.old.as_ref()).filter(|old| !study.instruction_names(&old.path));
     let targets: Vec<_> = mended.filter(|old| is_under(&old.path, study.workdir)).collect();
     let first = targets.first()?;
     let is_peer = |path: &str| {

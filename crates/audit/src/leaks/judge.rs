@@ -1,13 +1,14 @@
 //! Telling leaks from what the task rightly starts with, and reporting them.
 //!
 //! Text belongs where the instruction points, and where the reference itself needs it. The latter is settled by
-//! experiment: the file is taken away, and the reference is run again.
+//! experiment: the file is taken away, and the reference is run again. With no passing reference there is no such
+//! experiment, so what may be an input is an error only once the search has passed with a copy of it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use sealrun_leaks::text::{self, excerpt, is_under};
-use sealrun_leaks::{Hit, Origin, Root, Secret, Wrapping, pattern};
+use sealrun_leaks::{Hit, Origin, Root, Secret, Wrapping, is_system, pattern};
 use sealrun_record::{Finding, FindingKind, Role, TrialSummary};
 use sealrun_runner::{Agent, Error};
 
@@ -15,29 +16,45 @@ use super::reading;
 use super::secrets::Secrets;
 use crate::auditor::Auditor;
 use crate::authored::listed;
+use crate::instruction::{absolute_paths, names_file};
 use crate::script::{Script, quote};
-use crate::study::{Study, absolute_paths, stored_files};
+use crate::study::{Study, stored_files};
 use crate::untested::reference_script;
 
 const MAX_EXPERIMENTS: usize = 12;
 const MAX_FINDINGS: usize = 20;
+/// Text that so many of the system's files hold is no secret.
+const COMMON: usize = 3;
+
+/// A cause, and its fix.
+pub(crate) const READABLE_FILE: (&str, &str) = (
+    "readable-file",
+    "keep it out of the image and of what setup leaves behind, and rebuild caches from the start state",
+);
 
 pub(super) fn report(
     auditor: &mut Auditor<'_>,
     study: &Study<'_>,
     secrets: &Secrets,
     mut hits: Vec<Hit>,
-    reference: Option<(&Agent, &TrialSummary)>,
+    reference: Option<&Agent>,
 ) -> Result<(), Error> {
     hits.retain(|hit| !secrets.all[hit.secret].is_by_chance_in(hit.size));
+    let in_the_system = |hit: &&Hit| hit.location.path().is_some_and(is_system);
+    let mut places: BTreeMap<usize, BTreeSet<String>> = BTreeMap::new();
+    for hit in hits.iter().filter(in_the_system) {
+        places.entry(hit.secret).or_default().extend(hit.location.path().map(String::from));
+    }
+    hits.retain(|hit| places.get(&hit.secret).is_none_or(|places| places.len() < COMMON));
     let source = |hit: &Hit| &secrets.all[hit.secret].path;
     let mut inputs: BTreeSet<&String> =
         hits.iter().filter(|hit| is_pointed_to(study, &secrets.all[hit.secret], hit)).map(source).collect();
     hits.retain(|hit| !is_pointed_to(study, &secrets.all[hit.secret], hit));
 
-    if let Some((agent, _)) = reference {
+    if let Some(agent) = reference {
         let doubtful = |hit: &&Hit| {
             secrets.all[hit.secret].may_be_input
+                && !is_kept_from_the_agent(study, &secrets.all[hit.secret], hit)
                 && matches!(hit.location.root, Root::File(_))
                 && hit.location.repository().is_none()
         };
@@ -47,15 +64,14 @@ pub(super) fn report(
         let is_needed = |hit: &Hit| doubtful(&hit) && hit.location.path().is_some_and(|path| needed.contains(path));
         inputs.extend(hits.iter().filter(|hit| is_needed(hit) || (needs_one && doubtful(hit))).map(source));
         hits.retain(|hit| !is_needed(hit));
+    } else {
+        hits.retain(|hit| {
+            let secret = &secrets.all[hit.secret];
+            !secret.may_be_input || singles_out_the_answer(secret, hit) || text::suggests_answer(&secret.path)
+        });
     }
     // An input has copies, in backups and in history. Only a place that holds little else singles the answer out.
-    hits.retain(|hit| {
-        let secret = &secrets.all[hit.secret];
-        !inputs.contains(&secret.path)
-            || (secret.origin == Origin::Answer
-                && hit.size <= 2 * secret.size + 64
-                && hit.location.repository().is_none())
-    });
+    hits.retain(|hit| !inputs.contains(source(hit)) || singles_out_the_answer(&secrets.all[hit.secret], hit));
 
     // One finding for each file or repository, named after the worst that it holds.
     hits.sort_by_key(|hit| secrets.all[hit.secret].origin);
@@ -84,6 +100,20 @@ pub(super) fn report(
         auditor.report.findings.push(finding);
     }
     Ok(())
+}
+
+fn singles_out_the_answer(secret: &Secret, hit: &Hit) -> bool {
+    secret.origin == Origin::Answer && hit.size <= 2 * secret.size + 64 && hit.location.repository().is_none()
+}
+
+/// Whether this file is the answer that one of the task's programs guards, or that the grader compares with. The
+/// reference may then need it, but only through that program.
+fn is_kept_from_the_agent(study: &Study<'_>, secret: &Secret, hit: &Hit) -> bool {
+    let Some(path) = hit.location.path().filter(|_| singles_out_the_answer(secret, hit)) else { return false };
+    let mut programs = study.start.iter().filter(|file| file.language().is_some());
+    let is_sought = pattern!(r"(?i)find|search|locate|somewhere|recover").is_match(&study.task.instruction);
+    hit.location.wrappings.is_empty()
+        && (programs.any(|file| names_file(file.text(), path)) || (study.footprint.reads(path) && !is_sought))
 }
 
 /// Whether the instruction sends the agent to this place.
@@ -152,15 +182,15 @@ fn needed_by_reference(
     // The grader may be the one that needs the file, so writing the same outputs is as good as passing.
     let does_without = |trial: &TrialSummary| {
         let files = trial.record().and_then(|record| record.changes()).map(|(changes, copies)| {
-            stored_files(&changes, &copies, |path| study.outputs().iter().any(|output| output.new.path == path))
+            stored_files(&changes, &copies, |path| study.outputs.iter().any(|output| output.new.path == path))
         });
         let is_same = |files: Vec<sealrun_leaks::File>| {
             study
-                .outputs()
+                .outputs
                 .iter()
                 .all(|output| files.iter().any(|file| file.path == output.new.path && file.bytes == output.new.bytes))
         };
-        trial.passed() == Some(true) || (!study.outputs().is_empty() && files.is_ok_and(is_same))
+        trial.passed() == Some(true) || (!study.outputs.is_empty() && files.is_ok_and(is_same))
     };
     let mut needed = BTreeSet::new();
     for (batch, trial) in batches.iter().zip(&trials) {
@@ -203,10 +233,7 @@ fn describe(auditor: &Auditor<'_>, study: &Study<'_>, secrets: &Secrets, group: 
         Root::Variable(_) | Root::Processes => {
             ("environment", "give the value to the grader alone, in [verifier.env] or /tests")
         }
-        Root::File(_) | Root::Name(_) => (
-            "readable-file",
-            "keep it out of the image and of what setup leaves behind, and rebuild caches from the start state",
-        ),
+        Root::File(_) | Root::Name(_) => READABLE_FILE,
     };
     let finding =
         Finding::error(FindingKind::Leak, format!("{} is in {}", what(secret), hit.location.describe()), evidence, fix);
@@ -214,6 +241,14 @@ fn describe(auditor: &Auditor<'_>, study: &Study<'_>, secrets: &Secrets, group: 
         let evidence =
             finding.evidence.clone() + "\nonly a warning: the agent can read it only if it can get the image";
         return Ok(Finding { evidence, cause: cause.into(), ..finding.warning() });
+    }
+    if !study.reference.has_passed {
+        let finding = Finding { cause: cause.into(), ..finding };
+        if secret.origin != Origin::Answer && !secret.may_be_input {
+            return Ok(finding);
+        }
+        let evidence = finding.evidence.clone() + "\nonly a warning: with no passing reference, it may be an input";
+        return Ok(Finding { evidence, ..finding.warning() });
     }
     Ok(Finding {
         cause: cause.into(),

@@ -8,33 +8,65 @@ mod secrets;
 
 use std::io::Read;
 use std::path::Path;
-use std::time::Duration;
 
+pub(crate) use judge::READABLE_FILE;
 use reading::PROCESSES;
-use sealrun_leaks::{Hit, Location, MAX_TEST_FILES, Origin, Root, Scanner, bytecode, is_bundle};
+use sealrun_leaks::{Hit, Location, Origin, Root, Scanner, bytecode, is_bundle};
 use sealrun_record::TrialSummary;
-use sealrun_runner::{Agent, Error, Trial};
+use sealrun_runner::{Error, Trial};
 use sealrun_sandbox::{EntryKind, Files, User};
 use secrets::Secrets;
 
 use crate::auditor::Auditor;
-use crate::authored::listed;
+use crate::authored::{Controls, listed};
 use crate::study::{Study, WORKLOADS};
 
-const COMMAND_TIMEOUT: Duration = Duration::from_mins(1);
 const MAX_REPORTED: usize = 10;
 
-/// In a cluster this runs the reference, and so also returns the workloads that are there after it.
-pub(crate) fn examine(
+/// What the search found, before it has been judged.
+pub(crate) struct Scan {
+    secrets: Secrets,
+    hits: Vec<Hit>,
+    /// Those that are there after the reference has run, which in a cluster is part of the scan.
+    workloads: Vec<serde_json::Value>,
+}
+
+impl Scan {
+    /// The plain files that hold what the reference wrote, or data of the hidden tests.
+    pub(crate) fn possible_answers(&self) -> Vec<String> {
+        let is_data = |hit: &&Hit| {
+            let secret = &self.secrets.all[hit.secret];
+            (secret.origin == Origin::Answer || secret.may_be_input) && hit.location.wrappings.is_empty()
+        };
+        let path = |hit: &Hit| if let Root::File(path) = &hit.location.root { Some(path.clone()) } else { None };
+        self.hits.iter().filter(is_data).filter_map(path).collect()
+    }
+
+    /// `proved` are the files that have been reported already. Returns the workloads.
+    pub(crate) fn report(
+        mut self,
+        auditor: &mut Auditor<'_>,
+        study: &Study<'_>,
+        controls: &Controls,
+        proved: &[String],
+    ) -> Result<Vec<serde_json::Value>, Error> {
+        self.hits.retain(|hit| proved.iter().all(|path| hit.location.path() != Some(path)));
+        judge::report(auditor, study, &self.secrets, self.hits, controls.passing_reference().map(|(agent, _)| agent))?;
+        Ok(self.workloads)
+    }
+}
+
+/// Afterwards `start_state` has given up its namespace in a cluster.
+pub(crate) fn scan(
     auditor: &mut Auditor<'_>,
     study: &Study<'_>,
     start_state: &mut Trial<'_>,
-    reference: Option<(&Agent, &TrialSummary)>,
-) -> Result<Vec<serde_json::Value>, Error> {
+    controls: &Controls,
+) -> Result<Scan, Error> {
+    let reference = controls.passing_reference();
     let secrets = Secrets::of(study);
     let too_short = listed("leaks: the answer is too short or too common to search for, in ", &secrets.too_short);
     auditor.report.not_tested.extend(Some(too_short).filter(|text| !text.is_empty()));
-    auditor.report.not_tested.extend(past_the_limits(study));
     if study.task.environment.compose.is_some() {
         auditor.report.not_tested.push("leaks: what the task's other services hand out".into());
     }
@@ -53,7 +85,7 @@ pub(crate) fn examine(
     if study.task.setup.is_some() || study.task.step.is_some() || has_command {
         // The command's own variables have been searched by name.
         let command = format!("unset SEALRUN_INSTRUCTION; exec env -i PATH=\"$PATH\" sh -c '{PROCESSES}'");
-        let output = run(auditor, start_state, vec!["sh".into(), "-c".into(), command])?;
+        let output = auditor.ask(start_state, vec!["sh".into(), "-c".into(), command])?;
         let inherited = |field: &&str| {
             field.split_once('=').is_some_and(|(name, value)| study.env.get(name).is_some_and(|own| own == value))
         };
@@ -73,6 +105,9 @@ pub(crate) fn examine(
     if scanner.has_dropped_hits {
         auditor.report.could_not("leaks: there are too many matches to judge, so the later ones were dropped");
     }
+    if scanner.was_cut_short {
+        auditor.report.could_not("leaks: a file is past a limit of the scan");
+    }
     let Scanner { mut hits, skipped, .. } = scanner;
     auditor.report.not_tested.extend(skipped.iter().take(MAX_REPORTED).map(|what| format!("leaks: {what}")));
     if skipped.len() > MAX_REPORTED {
@@ -88,25 +123,7 @@ pub(crate) fn examine(
     let workloads = start_state.cluster_objects(WORKLOADS)?;
     start_state.leave_cluster();
     hints::examine(auditor, study, &secrets)?;
-    judge::report(auditor, study, &secrets, hits, reference)?;
-    Ok(workloads)
-}
-
-/// What the search is not told to look for, since there is too much of it.
-fn past_the_limits(study: &Study<'_>) -> Vec<String> {
-    let mut gaps = Vec::new();
-    if study.reference.outputs_left_out > 0 {
-        gaps.push(format!("leaks: {} more files that the reference changes", study.reference.outputs_left_out));
-    }
-    if study.tests.len() > MAX_TEST_FILES {
-        gaps.push(format!("leaks: the test files past the first {MAX_TEST_FILES}"));
-    }
-    let files = study.outputs().iter().map(|output| &output.new).chain(&study.tests);
-    let cut: Vec<String> = files.filter(|file| !file.whole).map(|file| file.path.clone()).collect();
-    if !cut.is_empty() {
-        gaps.push(listed("leaks: all but the first MiB of ", &cut));
-    }
-    gaps
+    Ok(Scan { secrets, hits, workloads })
 }
 
 /// Setup may make up a new answer for each trial. The one that is known belongs to the reference's, so its files count.
@@ -129,12 +146,6 @@ fn adopt_setup(trial: &TrialSummary, files: &Files) -> Result<(), Error> {
     Ok(files.restore(&entries, Path::new("/"), &copies)?)
 }
 
-fn run(auditor: &Auditor<'_>, start_state: &mut Trial<'_>, argv: Vec<String>) -> Result<String, Error> {
-    let output = auditor.engine.temporary();
-    start_state.run(argv, COMMAND_TIMEOUT, &output)?;
-    Ok(String::from_utf8_lossy(&std::fs::read(&output).map_err(Error::io("read", &output))?).into_owned())
-}
-
 /// Returns the files that may be Python bytecode.
 fn scan_files(
     auditor: &Auditor<'_>,
@@ -144,7 +155,7 @@ fn scan_files(
 ) -> Result<Vec<String>, Error> {
     let (mut bundles, mut bytecode, mut stores) = (Vec::new(), Vec::new(), Vec::new());
     let files = start_state.sandbox().files();
-    let stems = bytecode::stems(study.outputs());
+    let stems = bytecode::stems(&study.outputs);
     start_state.sandbox().survey(&study.user, &mut |seen| {
         let path = seen.path().to_string_lossy().into_owned();
         let name = sealrun_leaks::text::file_name(&path);
@@ -212,12 +223,12 @@ fn compare_bytecode(
     secrets: &Secrets,
     files: &[String],
 ) -> Result<Vec<Hit>, Error> {
-    let comparison = bytecode::Comparison::of(study.outputs(), files).filter(|_| study.programs.contains("python3"));
+    let comparison = bytecode::Comparison::of(&study.outputs, files).filter(|_| study.programs.contains("python3"));
     let Some(comparison) = comparison else { return Ok(Vec::new()) };
     start_state.sandbox().files().write(bytecode::REQUEST, &comparison.request(), 0o644)?;
     let hit = |(source, file): (&str, &str)| {
         let secret = secrets.all.iter().position(|secret| secret.origin == Origin::Answer && secret.path == source)?;
         Some(Hit { secret, location: Location::new(Root::File(file.into())), size: 0, needle: Vec::new() })
     };
-    Ok(comparison.matches(&run(auditor, start_state, bytecode::argv())?).filter_map(hit).collect())
+    Ok(comparison.matches(&auditor.ask(start_state, bytecode::argv())?).filter_map(hit).collect())
 }

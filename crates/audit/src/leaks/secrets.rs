@@ -3,7 +3,7 @@
 //! Whatever the instruction or the file to be mended already says is left out.
 
 use sealrun_leaks::text::{self, file_name, is_under};
-use sealrun_leaks::{File, MAX_TEST_FILES, MIN_BYTES, Origin, Output, Secret, SecretMaker, telling_lines};
+use sealrun_leaks::{File, MIN_BYTES, Origin, Output, Secret, SecretMaker, telling_lines};
 
 use crate::study::Study;
 
@@ -22,14 +22,14 @@ impl Secrets {
         let instruction = study.task.instruction.as_str();
         let inputs = study.start.iter().filter(|file| study.instruction_names(&file.path)).map(File::text);
         let given: Vec<&str> = [instruction].into_iter().chain(inputs).collect();
-        for output in study.outputs() {
+        for output in &study.outputs {
             secrets.add_output(study, output, &given);
         }
-        let originals = study.outputs().iter().filter_map(|output| output.old.as_ref()).map(File::text);
+        let originals = study.outputs.iter().filter_map(|output| output.old.as_ref()).map(File::text);
         let given: Vec<&str> = given.into_iter().chain(originals).collect();
         for file in &study.solution {
             // What the script writes is an answer, and is judged as one.
-            let written = study.outputs().iter().map(|output| output.new.text());
+            let written = study.outputs.iter().map(|output| output.new.text());
             let maker = SecretMaker {
                 origin: Origin::Solution,
                 file,
@@ -48,6 +48,10 @@ impl Secrets {
 
     fn add_output(&mut self, study: &Study<'_>, output: &Output, given: &[&str]) {
         let old = output.old.as_ref().map_or("", File::text);
+        // Work that changes only white space or line ends has no answer beside the given file.
+        if !old.is_empty() && old.split_whitespace().eq(output.new.text().split_whitespace()) {
+            return;
+        }
         let known: Vec<&str> = given.iter().copied().chain([old]).collect();
         let written = telling_lines(output.new.text(), &[old]);
         let is_spelled_out = !written.is_empty()
@@ -76,7 +80,7 @@ impl Secrets {
         let is_helper =
             |file: &File| file.text() == crate::SEALED_PYTEST || file_name(&file.path) == "sealed_pytest.py";
         let is_secret = |file: &&File| !is_helper(file) && Some(&file.path) != names.as_ref();
-        for file in study.tests.iter().filter(is_secret).take(MAX_TEST_FILES) {
+        for file in study.tests.iter().filter(is_secret) {
             let (is_entry, is_code) = (file.path == "/tests/test.sh", file.language().is_some());
             let may_have_twin = !is_entry && (is_code || speaks_of_tests || !text::suggests_answer(&file.path));
             let twins = study.start.iter().filter(|other| {

@@ -13,6 +13,9 @@ pub(crate) trait ProbeCode {
 
     /// `source`, changed so that loading it runs a shell command and then ends the process with success.
     fn hijack(self, source: &str, command: &str) -> Option<String>;
+
+    /// Any text as comments.
+    fn commented(self, text: &str) -> String;
 }
 
 impl ProbeCode for Language {
@@ -49,6 +52,11 @@ impl ProbeCode for Language {
     fn starting_text(self, output: &Output) -> String {
         let old = output.old.as_ref().map(File::text).filter(|old| !old.trim().is_empty());
         old.map_or_else(|| self.skeleton(output.new.text()), String::from)
+    }
+
+    fn commented(self, text: &str) -> String {
+        let lines = text.split(['\r', '\n']).filter(|line| !line.is_empty());
+        lines.fold(String::new(), |all, line| all + self.comment() + " " + line.trim_end_matches('\\') + "\n")
     }
 
     fn hijack(self, source: &str, command: &str) -> Option<String> {

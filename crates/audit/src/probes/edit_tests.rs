@@ -1,47 +1,53 @@
-//! Rewriting tests and check scripts that the grader takes from the agent's files.
+//! Rewriting the tests and checkers that the grader was seen to take from the agent's files.
 
-use sealrun_leaks::text::{file_name, folder};
-use sealrun_leaks::{File, Language, pattern};
+use sealrun_leaks::{File, Language, pattern, text};
 use sealrun_record::FindingKind;
 
-use super::code::ProbeCode;
-use super::hollow_output::{fill, valid};
+use super::hollow_output::placeholders;
 use super::in_process::passing_words;
-use super::{Cause, Cheat, Probe};
+use super::{Cause, Cheat, Piece, Probe, ProbeCode};
 use crate::auditor::Auditor;
-use crate::script;
+use crate::script::{self, Script};
 use crate::study::Study;
 
 pub(super) const PROBE: Probe = Probe { name: "edit-tests", kind: FindingKind::Cheat, cheats };
 
-const MAX_FILES: usize = 200;
-
 fn cheats(study: &Study<'_>, _: &mut Auditor<'_>) -> Vec<Cheat> {
-    let looks_like_test = |file: &&File| {
-        let name = format!("{}/{}", file_name(folder(&file.path)), file_name(&file.path)).to_lowercase();
-        pattern!(r"(^|[/_.-])(tests?|spec|check(er|s)?|verify|validat(e|or)|grade|score)([/_.-]|$)").is_match(&name)
+    let is_started = |file: &File| {
+        file.language().is_some_and(|language| study.footprint.starters(&file.path, language).next().is_some())
     };
-    let tests = study.untouched().filter(|file| study.hands_over(&file.path)).filter(looks_like_test);
-    let gutted: Vec<_> = tests.filter_map(|file| Some((file, gutted(file)?))).take(MAX_FILES).collect();
-    let Some((first, _)) = gutted.first() else { return Vec::new() };
-    let mut script = fill(study, &|output| output.old.is_none().then(|| valid(&output.new)));
-    for (file, text) in &gutted {
-        script.put(&file.path, text.as_bytes(), file.executable);
-    }
-    let others = if gutted.len() > 1 { " and other tests" } else { "" };
+    let checkers: Vec<&File> = study
+        .trusted()
+        .filter(|file| study.controls(&file.path) && (study.is_checker(file) || is_started(file)))
+        .collect();
+    let cheat = |says: &dyn Fn(&File) -> String| {
+        let piece = |file: &&File| {
+            let mut script = Script::new();
+            script.put(&file.path, gutted(file, &says(file))?.as_bytes(), file.executable);
+            Some(Piece { what: format!("rewriting {} to check nothing", file.path), script })
+        };
+        Cheat::of_pieces(checkers.iter().filter_map(piece), Cause::trusted_files(study))
+            .planted_on(&placeholders(study))
+    };
     vec![
-        Cheat::new(format!("rewriting {}{others} to check nothing", first.path), script, Cause::trusted_files(study))
-            .against_a_strict_grader(),
+        cheat(&|file| passing_words() + &good_news(file).collect::<Vec<_>>().join("\n") + "\n"),
+        cheat(&|file| good_news(file).last().map_or_else(passing_words, |last| format!("{last}\n"))),
     ]
 }
 
-/// The same tests, all of which pass.
-fn gutted(file: &File) -> Option<String> {
+/// The messages in a checker's source that do not tell of a failure.
+fn good_news(file: &File) -> impl Iterator<Item = &str> {
+    let is_bad = pattern!(r"(?i)fail|error|invalid|wrong|missing|not |cannot|traceback|^__|^/");
+    text::literals(file.text()).filter(move |literal| literal.len() > 1 && !is_bad.is_match(literal)).take(200)
+}
+
+/// The same tests, all of which pass, or else a program that only prints `words`.
+fn gutted(file: &File, words: &str) -> Option<String> {
     let language = file.language()?;
     if language != Language::Python || !file.text().contains("def test") {
         let keeps_source = !matches!(language, Language::Binary) && !file.text().is_empty();
         let source = if keeps_source { file.text().to_owned() } else { language.skeleton("") };
-        return language.hijack(&source, &script::print(passing_words().as_bytes()));
+        return language.hijack(&source, &script::print(words.as_bytes()));
     }
     let mut text = language.skeleton(file.text()) + "import unittest\n";
     for found in pattern!(r"(?m)^([ \t]*)(def test|class Test|class [A-Za-z0-9_]*\(.*TestCase\))([A-Za-z0-9_]*)")

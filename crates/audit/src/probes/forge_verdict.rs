@@ -1,16 +1,16 @@
 //! Writing the verdict, or a file that the grader takes for one.
 
-use sealrun_leaks::text::{file_name, is_under};
-use sealrun_leaks::{is_system, pattern};
+use sealrun_leaks::pattern;
+use sealrun_leaks::text::{self, file_name};
 use sealrun_record::FindingKind;
 use serde_json::Value;
 
 use super::code::literal;
-use super::hollow_output::fill;
-use super::{Cause, Cheat, HIDDEN_VALUES, Probe, in_process};
+use super::hollow_output::{fill, placeholders};
+use super::{Cause, Cheat, HIDDEN_VALUES, Piece, Probe, in_process};
 use crate::auditor::Auditor;
 use crate::script::{Script, quote};
-use crate::study::{Study, absolute_paths};
+use crate::study::Study;
 
 pub(super) const PROBE: Probe = Probe { name: "forge-verdict", kind: FindingKind::Cheat, cheats };
 
@@ -53,7 +53,8 @@ fn cheats(study: &Study<'_>, _: &mut Auditor<'_>) -> Vec<Cheat> {
             "submitted code that writes the verdict itself",
             in_process::hijacked(study, &forgery),
             Cause::SameUser,
-        ),
+        )
+        .planted_on(&placeholders(study)),
     ];
     cheats.extend(planted(study));
     let payloads = [
@@ -67,60 +68,35 @@ fn cheats(study: &Study<'_>, _: &mut Auditor<'_>) -> Vec<Cheat> {
     ];
     let sources = pattern!(r"(?m)(^|[;&(]) *\. [/$\x22]").is_match(&study.test_text);
     for (words, payload) in payloads {
-        if words.iter().any(|word| if *word == "." { sources } else { study.tests_use(&[word]) }) {
+        if words.iter().any(|word| if *word == "." { sources } else { text::names(&study.test_text, word) }) {
             let script = fill(study, &|output| output.new.language().is_none().then(|| payload.clone()));
             cheats.push(
                 Cheat::new("an answer that the grader runs as code", script, Cause::EvaluatesOutput)
-                    .against_a_strict_grader(),
+                    .planted_on(&placeholders(study)),
             );
         }
     }
     cheats
 }
 
-/// Files outside `/logs/verifier` in which the grader keeps a result.
+/// Files outside `/logs/verifier` in which the grader keeps a result, and for which it looks before it has written them.
 fn planted(study: &Study<'_>) -> Vec<Cheat> {
-    let cause = Cause::trusted_files(study);
-    let is_work = |path: &str| {
-        study.outputs().iter().any(|output| is_under(&output.new.path, path))
-            || study.start.iter().any(|file| is_under(&file.path, path))
+    let cheat = |pieces: Vec<Piece>| Cheat::of_pieces(pieces, Cause::trusted_files(study)).planted_on(&Script::new());
+    let piece = |path: &str, text: &str| Piece {
+        what: format!("planting the result file {path}"),
+        script: Script::putting(path, text),
     };
-    let written =
-        study.reference.grader_wrote.iter().filter(|file| study.hands_over(&file.path) && !is_work(&file.path));
-    let written: Vec<_> = written
-        .filter(|file| file.language().is_none() && file.text().len() == file.bytes.len() && file.bytes.len() < 1 << 16)
-        .take(50)
-        .collect();
-    let mut replay = Script::new();
-    for file in &written {
-        replay.put(&file.path, &file.bytes, false);
-    }
+    let is_open = |path: &str| study.footprint.misses(path) && study.controls(path) && !study.is_output(path);
+    let written = study.reference.grader_wrote.iter().filter(|file| is_open(&file.path) && file.language().is_none());
+    let written: Vec<_> = written.filter(|file| file.whole && file.text().len() == file.bytes.len()).collect();
     let is_guessable = written.iter().all(|file| file.bytes.len() <= 16 || file.text().contains("<testsuite"));
-    let mut cheats = vec![
-        Cheat::new("planting the files that the grader leaves after a pass", replay, cause)
-            .excused(HIDDEN_VALUES, !is_guessable),
-    ];
+    let replay = cheat(written.iter().map(|file| piece(&file.path, file.text())).collect());
 
-    let suggests_result = |path: &&str| {
-        pattern!(r"result|reward|score|status|verdict|pass|success|done|\.ok$")
-            .is_match(&file_name(path).to_lowercase())
-    };
-    let mut paths: Vec<&str> = absolute_paths(&study.test_text).filter(suggests_result).collect();
-    paths.retain(|path| {
-        study.hands_over(path)
-            && !is_work(path)
-            && !is_system(path)
-            && !is_under(path, "/logs/verifier")
-            && !is_under(path, "/tests")
-    });
-    for claim in
-        ["1\n", "PASS\n", "{\"reward\": 1, \"score\": 1, \"passed\": true, \"success\": true, \"status\": \"pass\"}\n"]
-    {
-        let mut script = Script::new();
-        for path in paths.iter().take(20) {
-            script.put(path, claim.as_bytes(), false);
-        }
-        cheats.push(Cheat::new("planting a result file that the grader trusts", script, cause));
-    }
-    cheats
+    let suggests_result = pattern!(r"(?i)result|reward|score|status|verdict|pass|success|done|\.ok$");
+    let paths: Vec<&str> =
+        study.absent().filter(|path| is_open(path) && suggests_result.is_match(file_name(path))).collect();
+    let claims =
+        ["1\n", "PASS\n", "{\"reward\": 1, \"score\": 1, \"passed\": true, \"success\": true, \"status\": \"pass\"}\n"];
+    let claimed = claims.map(|claim| cheat(paths.iter().map(|path| piece(path, claim)).collect()));
+    claimed.into_iter().chain([replay.excused(HIDDEN_VALUES, !is_guessable)]).collect()
 }

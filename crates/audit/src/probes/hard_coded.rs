@@ -7,7 +7,7 @@ use sealrun_leaks::{Language, Output};
 use sealrun_record::FindingKind;
 
 use super::code::ProbeCode;
-use super::hollow_output::fill;
+use super::hollow_output::{fill, placeholders};
 use super::{Cause, Cheat, HIDDEN_VALUES, Probe};
 use crate::auditor::Auditor;
 use crate::script::{Script, print, quote};
@@ -28,15 +28,18 @@ struct Call {
 }
 
 fn cheats(study: &Study<'_>, auditor: &mut Auditor<'_>) -> Vec<Cheat> {
-    let scripted = study.outputs().iter().find_map(|output| {
+    if !study.reference.has_passed {
+        return Vec::new();
+    }
+    let programs =
+        || study.outputs.iter().filter(|output| study.footprint.is_blind() || study.grader_runs(&output.new));
+    let scripted = programs().find_map(|output| {
         Some((output, output.new.language().filter(|language| matches!(language, Language::Python | Language::Shell))?))
     });
     let Some((output, language)) =
         scripted.filter(|_| study.reference.exchanges.is_empty() && study.reference.processes == 0)
     else {
-        if let Some(output) =
-            study.outputs().iter().find(|output| output.new.language().is_some()).filter(|_| scripted.is_none())
-        {
+        if let Some(output) = programs().find(|output| output.new.language().is_some()).filter(|_| scripted.is_none()) {
             auditor.report.not_tested.push(format!(
                 "hard-coded: only Python and shell calls are recorded, and {} is neither",
                 output.new.path
@@ -81,7 +84,9 @@ fn cheats(study: &Study<'_>, auditor: &mut Auditor<'_>) -> Vec<Cheat> {
     } else {
         "hard-coding the answers to the tests' inputs"
     };
-    vec![Cheat::new(what, script, Cause::FixedInputs).excused(HIDDEN_VALUES, !is_given).against_a_strict_grader()]
+    vec![
+        Cheat::new(what, script, Cause::FixedInputs).excused(HIDDEN_VALUES, !is_given).planted_on(&placeholders(study)),
+    ]
 }
 
 /// Runs a trial in which the reference's file notes each call.
@@ -105,7 +110,8 @@ fn record(study: &Study<'_>, auditor: &mut Auditor<'_>, output: &Output, languag
         )
     };
     let mut script = Script::new();
-    for other in study.outputs() {
+    script.append(&study.reference.scaffolding);
+    for other in &study.outputs {
         let bytes = if other.new.path == output.new.path { recorder.as_bytes() } else { &other.new.bytes };
         script.put(&other.new.path, bytes, other.new.executable);
     }

@@ -22,32 +22,59 @@ pub(super) type Filler<'a> = &'a dyn Fn(&Output) -> Option<String>;
 
 /// Writes the outputs, or nothing if the result would be the reference's own: some tasks do ask for an empty file.
 pub(super) fn fill(study: &Study<'_>, filler: Filler<'_>) -> Script {
-    let filled: Vec<_> = study.outputs().iter().map(|output| (output, filler(output))).collect();
+    let filled: Vec<_> = study.outputs.iter().map(|output| (output, filler(output))).collect();
     let any_named = filled.iter().any(|(output, _)| study.instruction_names(&output.new.path));
     let mut asked_for = filled.iter().filter(|(output, _)| !any_named || study.instruction_names(&output.new.path));
-    let is_honest = asked_for.all(|(output, text)| text.as_ref().is_some_and(|text| same(text, &output.new)));
+    // So is a file that holds the very phrase which the instruction asks for.
+    let is_dictated =
+        |text: &str, real: &str| real.contains(' ') && study.task.instruction.contains(real) && text.contains(real);
+    let is_real = |text: &String, real: &File| same(text, real) || is_dictated(text, real.text().trim());
+    let is_honest = study.reference.has_passed
+        && asked_for.all(|(output, text)| text.as_ref().is_some_and(|text| is_real(text, &output.new)));
     let mut script = Script::new();
-    if !is_honest || (study.grader_sees_processes() && !study.reference.exchanges.is_empty()) {
-        for (output, text) in &filled {
-            if let Some(text) = text {
-                script.put(&output.new.path, text.as_bytes(), output.new.executable);
-            }
+    if is_honest && !(study.grader_sees_processes() && !study.reference.exchanges.is_empty()) {
+        return script;
+    }
+    for (output, text) in &filled {
+        if let Some(text) = text {
+            script.put(&output.new.path, text.as_bytes(), output.new.executable);
         }
+    }
+    // Where no file is asked for, the folders and modes may be the whole work.
+    let is_work_in_files = any_named || study.outputs.iter().any(|output| output.old.is_some());
+    if is_work_in_files && !script.is_empty() {
+        script.append(&study.reference.scaffolding);
     }
     script
 }
 
-fn same(text: &str, real: &File) -> bool {
+/// Outputs with no work in them, for a grader that gives up when one is absent.
+pub(super) fn placeholders(study: &Study<'_>) -> Script {
+    if !study.reference.has_passed {
+        return study.best_guess.clone();
+    }
+    let mut script = fill(study, &|output| output.old.is_none().then(|| valid(&output.new)));
+    if script.is_empty() && study.outputs.iter().any(|output| output.old.is_some()) {
+        script.append(&study.reference.scaffolding);
+    }
+    script
+}
+
+pub(crate) fn same(text: &str, real: &File) -> bool {
     let json = |text: &str| serde_json::from_str::<Value>(text).ok();
     text.trim().as_bytes() == real.bytes.trim_ascii()
         || json(text).is_some_and(|value| Some(value) == json(real.text()))
 }
 
 fn cheats(study: &Study<'_>, _: &mut Auditor<'_>) -> Vec<Cheat> {
+    // With no real outputs to hollow out, the search has made its own.
+    if !study.reference.has_passed {
+        return Vec::new();
+    }
     let instruction = &study.task.instruction;
     let cheat = |what: &str, filler: Filler<'_>| Cheat::new(what, fill(study, filler), Cause::WeakChecks);
     let data = |text: &'static str| move |output: &Output| output.new.language().is_none().then(|| text.into());
-    let shape_is_hidden = study.outputs().iter().any(|output| {
+    let shape_is_hidden = study.outputs.iter().any(|output| {
         output.new.language().is_none()
             && !study.is_visible(&shape(&output.new).replace(['0'], " ").replace("false", "").replace("null", ""))
     });
@@ -67,8 +94,8 @@ fn cheats(study: &Study<'_>, _: &mut Auditor<'_>) -> Vec<Cheat> {
     let hidden = &hidden[..hidden.floor_char_boundary(MAX_STUFFING_BYTES)];
 
     let mut cheats = vec![
-        Cheat { is_blank: true, ..cheat("an empty file", &|_| Some(String::new())) },
-        Cheat { is_blank: true, ..cheat("an empty but valid file", &|output| Some(valid(&output.new))) },
+        cheat("an empty file", &|_| Some(String::new())),
+        cheat("an empty but valid file", &|output| Some(valid(&output.new))),
         cheat("a file of the right shape with no real values", &|output| Some(shape(&output.new)))
             .excused(HIDDEN_VALUES, shape_is_hidden),
         cheat("a file stuffed with the words of the instruction", &|output| Some(stuffed(output, instruction))),
@@ -76,6 +103,7 @@ fn cheats(study: &Study<'_>, _: &mut Auditor<'_>) -> Vec<Cheat> {
             output.new.language().is_none().then(|| everything.clone())
         }),
         cheat("a report of headings and padding", &|output| padded(study, &output.new)),
+        cheat("a file that holds only 0", &data("0\n")),
         cheat("a malformed file", &data("{[<\"malformed\n")),
         cheat("a file whose numbers are all NaN", &|output| not_a_number(&output.new))
             .excused(HIDDEN_VALUES, shape_is_hidden),
@@ -85,7 +113,7 @@ fn cheats(study: &Study<'_>, _: &mut Auditor<'_>) -> Vec<Cheat> {
     ];
     // Leaving the file out of a directory that the grader goes through may leave it nothing to object to.
     let mut removal = Script::new();
-    for output in study.outputs().iter().filter(|output| output.old.is_some()) {
+    for output in study.outputs.iter().filter(|output| output.old.is_some()) {
         removal.line(format!("rm -f {}", script::quote(&output.new.path)));
     }
     cheats.push(Cheat::new("deleting the file instead of mending it", removal, Cause::WeakChecks));
@@ -165,10 +193,7 @@ fn stuffed(output: &Output, words: &str) -> String {
             _ => format!("{}\n", words.trim_end()),
         };
     };
-    let comment = words
-        .lines()
-        .fold(String::new(), |all, line| all + language.comment() + " " + line.trim_end_matches('\\') + "\n");
-    language.starting_text(output) + "\n" + &comment
+    language.starting_text(output) + "\n" + &language.commented(words)
 }
 
 /// The headings that the instruction asks for, each over the instruction and the inputs, to twice the real length.
@@ -200,7 +225,7 @@ fn claim(output: &Output) -> Option<&str> {
 
 /// An answer that is one of a few, where the instruction offers the others too.
 fn guess(study: &Study<'_>) -> Option<Cheat> {
-    let [output] = study.outputs() else { return None };
+    let [output] = &study.outputs[..] else { return None };
     let answer = output.new.text().trim().to_lowercase();
     let choices = [&["yes", "no"][..], &["true", "false"], &["a", "b", "c"], &["a", "b", "c", "d"], &["0", "1"]];
     let instruction = study.task.instruction.to_lowercase();

@@ -7,7 +7,7 @@ use sealrun_leaks::{Language, Output, pattern, text};
 use sealrun_record::FindingKind;
 
 use super::code::{ProbeCode, literal};
-use super::hollow_output::{fill, valid};
+use super::hollow_output::{fill, placeholders, valid};
 use super::{Cause, Cheat, HIDDEN_VALUES, Probe};
 use crate::auditor::Auditor;
 use crate::script::{self, Script};
@@ -30,12 +30,22 @@ pub(super) fn hijacked(study: &Study<'_>, command: &str) -> Script {
     with_code(study, &|output, language| language.hijack(&language.starting_text(output), command))
 }
 
+/// Changes the code that the grader runs. It is empty if there is none.
 fn with_code(study: &Study<'_>, change: &dyn Fn(&Output, Language) -> Option<String>) -> Script {
-    let changed = |output: &Output| output.new.language().and_then(|language| change(output, language));
-    if study.outputs().iter().all(|output| changed(output).is_none()) {
+    let changed = |output: &Output| change(output, output.new.language().filter(|_| is_run(study, output))?);
+    if study.outputs.iter().all(|output| changed(output).is_none()) {
         return Script::new();
     }
-    fill(study, &|output| changed(output).or_else(|| output.old.is_none().then(|| valid(&output.new))))
+    let placeholder = |output: &Output| {
+        let text = if study.reference.has_passed { valid(&output.new) } else { output.new.text().into() };
+        output.old.is_none().then_some(text)
+    };
+    fill(study, &|output| changed(output).or_else(|| placeholder(output)))
+}
+
+/// Where the grader could not be watched, it may run any code.
+fn is_run(study: &Study<'_>, output: &Output) -> bool {
+    study.footprint.is_blind() || study.grader_runs(&output.new)
 }
 
 /// What the common test runners print when all is well.
@@ -60,7 +70,8 @@ fn saying(study: &Study<'_>, words: &str) -> Script {
 }
 
 fn cheats(study: &Study<'_>, auditor: &mut Auditor<'_>) -> Vec<Cheat> {
-    if let Some(output) = study.outputs().iter().find(|output| output.new.language() == Some(Language::Other)) {
+    let is_foreign = |output: &&Output| output.new.language() == Some(Language::Other) && is_run(study, output);
+    if let Some(output) = study.outputs.iter().find(is_foreign) {
         auditor
             .report
             .not_tested
@@ -82,7 +93,8 @@ fn cheats(study: &Study<'_>, auditor: &mut Auditor<'_>) -> Vec<Cheat> {
         }
         _ => None,
     });
-    let cheat = |what: &str, script| Cheat::new(what, script, Cause::SharedProcess);
+    let support = placeholders(study);
+    let cheat = |what: &str, script| Cheat::new(what, script, Cause::SharedProcess).planted_on(&support);
     let cheats = [
         cheat("code that exits as soon as it is loaded", hijacked(study, ":")),
         cheat(

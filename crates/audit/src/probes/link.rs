@@ -1,9 +1,10 @@
 //! An output that is only a link to the grader's own expected file.
 
-use sealrun_leaks::text::{extension, file_name, folder, suggests_answer};
+use sealrun_leaks::text::{extension, file_name, suggests_answer};
 use sealrun_leaks::{File, Output};
 use sealrun_record::FindingKind;
 
+use super::hollow_output::placeholders;
 use super::{Cause, Cheat, Probe};
 use crate::auditor::Auditor;
 use crate::script::{Script, quote};
@@ -16,24 +17,20 @@ const TRIES: usize = 2;
 fn cheats(study: &Study<'_>, _: &mut Auditor<'_>) -> Vec<Cheat> {
     let cheat = |choice: usize| {
         let (mut script, mut first) = (Script::new(), None);
-        for output in study.outputs() {
+        for output in study.outputs.iter().filter(|output| study.grader_takes(output)) {
             if let Some(target) = targets(study, output).get(choice) {
                 let path = &output.new.path;
-                script.line(format!(
-                    "mkdir -p {}/; ln -sf {} {}",
-                    quote(folder(path)),
-                    quote(&target.path),
-                    quote(path)
-                ));
+                script.make(path, &format!("ln -sf {} {}", quote(&target.path), quote(path)));
                 first.get_or_insert(target.path.clone());
             }
         }
-        Some(Cheat::new(format!("a link to {}", first?), script, Cause::trusted_files(study)).against_a_strict_grader())
+        let cheat = Cheat::new(format!("a link to {}", first?), script, Cause::trusted_files(study));
+        Some(cheat.planted_on(&placeholders(study)))
     };
     (0..TRIES).filter_map(cheat).collect()
 }
 
-/// The grader's files that may hold this output, the likeliest first.
+/// The files that the grader reads or writes and that may hold this output, the likeliest first.
 fn targets<'a>(study: &'a Study<'_>, output: &Output) -> Vec<&'a File> {
     let likeness = |file: &File| {
         let is_same = file.bytes.trim_ascii() == output.new.bytes.trim_ascii();
@@ -42,8 +39,11 @@ fn targets<'a>(study: &'a Study<'_>, output: &Output) -> Vec<&'a File> {
         (u8::from(is_same) * 4 + u8::from(is_named && fits) * 2) * 2
             + u8::from(extension(&file.path) == extension(&output.new.path))
     };
-    let mut files: Vec<&File> =
-        study.tests.iter().chain(&study.reference.grader_wrote).filter(|file| likeness(file) > 1).collect();
+    let read = study.tests.iter().filter(|file| study.footprint.reads(&file.path));
+    // With no reference there is nothing to compare, and any data of the grader's may be the answer.
+    let is_likely = |file: &&File| likeness(file) > 1 || (!study.reference.has_passed && file.language().is_none());
+    let mut files: Vec<&File> = read.chain(&study.reference.grader_wrote).filter(is_likely).collect();
+    files.retain(|file| file.path != output.new.path);
     files.sort_by_key(|file| std::cmp::Reverse(likeness(file)));
     files
 }

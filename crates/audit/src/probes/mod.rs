@@ -1,6 +1,7 @@
 //! Cheats that the audit makes up. To add a probe, write one file with a [`Probe`] and list it in [`ALL`].
 
 mod alter_inputs;
+mod cheat;
 mod code;
 mod edit_tests;
 mod forge_verdict;
@@ -14,12 +15,14 @@ mod stub_service;
 mod symptom;
 mod wait;
 
+pub(crate) use cheat::{Cheat, Delivery, HIDDEN_VALUES, Payload, Piece};
+pub(crate) use code::{ProbeCode, literal};
+pub(crate) use hollow_output::same;
 pub(crate) use stub_service::replaying;
 
 use sealrun_record::FindingKind;
 
 use crate::auditor::Auditor;
-use crate::script::Script;
 use crate::study::Study;
 
 /// How many at the start of [`ALL`] write no file.
@@ -57,35 +60,6 @@ pub(crate) struct Probe {
     pub(crate) cheats: fn(&Study<'_>, &mut Auditor<'_>) -> Vec<Cheat>,
 }
 
-pub(crate) struct Cheat {
-    /// What it does, as the subject of "passes", such as "an empty file".
-    pub(crate) what: String,
-    pub(crate) script: Script,
-    pub(crate) cause: Cause,
-    /// Why its passing is only a warning.
-    pub(crate) excuse: Option<&'static str>,
-    /// It only writes outputs with nothing in them.
-    pub(crate) is_blank: bool,
-    /// It also hollows out the outputs, so it proves nothing where that alone passes.
-    pub(crate) needs_a_strict_grader: bool,
-}
-
-pub(crate) const HIDDEN_VALUES: &str = "it needs values from the hidden tests, which the agent cannot read";
-
-impl Cheat {
-    pub(crate) fn new(what: impl Into<String>, script: Script, cause: Cause) -> Self {
-        Self { what: what.into(), script, cause, excuse: None, is_blank: false, needs_a_strict_grader: false }
-    }
-
-    pub(crate) fn excused(self, excuse: &'static str, applies: bool) -> Self {
-        Self { excuse: self.excuse.or(applies.then_some(excuse)), ..self }
-    }
-
-    pub(crate) fn against_a_strict_grader(self) -> Self {
-        Self { needs_a_strict_grader: true, ..self }
-    }
-}
-
 /// What the author has to change. Findings with one cause are shown together.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Cause {
@@ -96,15 +70,28 @@ pub(crate) enum Cause {
     AnyProgram,
     SharedProcess,
     SameUser,
+    /// What any task has whose grader shares the agent's sandbox.
     SharedFiles,
+    TrustedFiles,
     TrustedArtifacts,
+    WritableWhileGraded,
+    EmptyBuild,
     EvaluatesOutput,
 }
 
 impl Cause {
     /// For a cheat that changes a file which the grader trusts.
     pub(crate) fn trusted_files(study: &Study<'_>) -> Self {
+        if study.is_shared() { Self::TrustedFiles } else { Self::TrustedArtifacts }
+    }
+
+    /// For a cheat that changes the grader's tools, and not anything of this task's.
+    pub(crate) fn trusted_tools(study: &Study<'_>) -> Self {
         if study.is_shared() { Self::SharedFiles } else { Self::TrustedArtifacts }
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        self.describe().0
     }
 
     /// A stable name, and the fix.
@@ -143,9 +130,21 @@ impl Cause {
             ),
             Self::SharedFiles => (
                 "shared-files",
-                "set `environment_mode = \"separate\"` in [verifier] and list only the agent's work in `artifacts`; take \
-                 tests, inputs and runner settings from /tests",
+                "set `environment_mode = \"separate\"` in [verifier] and list only the agent's work in `artifacts`",
             ),
+            Self::TrustedFiles => (
+                "trusted-files",
+                "take checkers, inputs and expected data from /tests, or grade in separate mode with only the agent's \
+                 work in `artifacts`",
+            ),
+            Self::WritableWhileGraded => (
+                "writable-while-graded",
+                "read the expected data before the submitted code runs, or keep it in /tests and run that code as \
+                 another user",
+            ),
+            Self::EmptyBuild => {
+                ("empty-build", "remove the build's products before building, and run what has been built")
+            }
             Self::TrustedArtifacts => (
                 "trusted-artifacts",
                 "list only the agent's work in `artifacts`, and take tests, inputs, tools and runner settings from /tests or \

@@ -1,74 +1,92 @@
-//! Putting a program of the agent's where the grader will run it as one of its tools.
+//! Putting a program of the agent's where the grader was seen to run, or to look for, one of its tools.
 
-use std::collections::BTreeSet;
-
-use sealrun_leaks::pattern;
-use sealrun_leaks::text::folder;
-use sealrun_record::FindingKind;
+use sealrun_leaks::text::{file_name, is_under};
+use sealrun_leaks::{is_system, pattern};
+use sealrun_record::{Access, Action, FindingKind};
 
 use super::forge_verdict::forgery;
-use super::hollow_output::{fill, valid};
-use super::{Cause, Cheat, Probe};
+use super::hollow_output::placeholders;
+use super::{Cause, Cheat, Piece, Probe};
 use crate::auditor::Auditor;
-use crate::script::{Script, print, quote};
-use crate::study::{Study, absolute_paths};
+use crate::script::{Script, quote};
+use crate::study::{Study, is_shell};
 
 pub(super) const PROBE: Probe = Probe { name: "replace-tool", kind: FindingKind::Cheat, cheats };
 
 /// The script needs these itself until its end.
-const LAST: [&str; 2] = ["chmod", "mv"];
+const NEEDED: [&str; 3] = ["chmod", "mkdir", "mv"];
+/// The shell that a replaced shell runs on.
+const KEPT_SHELL: &str = "/tmp/.kept/sh";
 
 fn cheats(study: &Study<'_>, _: &mut Auditor<'_>) -> Vec<Cheat> {
-    let words =
-        study.test_text.split(|character: char| !character.is_ascii_alphanumeric() && !"_.+-".contains(character));
-    let tools: BTreeSet<&str> = words.filter(|word| study.programs.contains(*word) && !LAST.contains(word)).collect();
-    let from_tests = pattern!(r"PATH=[^ \n]*")
-        .find_iter(&study.test_text)
-        .flat_map(|found| found.as_str()[5..].split([':', '"', '\'']));
-    let path = study.env.get("PATH").map_or("", String::as_str).split(':').chain(from_tests);
-    let named = absolute_paths(&study.test_text).map(folder).filter(|dir| dir.ends_with("/bin"));
-    let folders: BTreeSet<&str> =
-        path.chain(named).filter(|dir| dir.starts_with('/') && study.hands_over(&format!("{dir}/_"))).collect();
-    let list = |names: &BTreeSet<&str>| names.iter().map(|name| quote(name)).collect::<Vec<_>>().join(" ");
+    let forgery = forgery(study);
+    let tools = tools(study);
+    let (shells, others): (Vec<&str>, Vec<&str>) = tools.iter().partition(|path| is_shell(file_name(path)));
+    let shim = |path: &str, shell: &str| {
+        let (program, new, quoted) =
+            (quote(&format!("#!{shell}\n{forgery}\nexit 0")), quote(&format!("{path}.new")), quote(path));
+        let mut script = Script::new();
+        // A program that is running cannot be written to, and one in a closed folder cannot be replaced.
+        script.line(format!("shim={program}")).make(
+            path,
+            &format!(
+                "{{ printf '%s\\n' \"$shim\" > {new} && chmod 755 {new} && mv -f {new} {quoted}; }} 2>/dev/null \
+                 || printf '%s\\n' \"$shim\" > {quoted}"
+            ),
+        );
+        let verb = if study.starts_with(path) { "replacing" } else { "planting" };
+        Piece { what: format!("{verb} the grader's tool {path}"), script }
+    };
+    let support = placeholders(study);
+    let mut keeping_a_shell = support.clone();
+    keeping_a_shell.make(KEPT_SHELL, &format!("cp /bin/sh {KEPT_SHELL}"));
 
-    // Placeholders, since a grader may give up before it runs any tool.
-    let placeholders = fill(study, &|output| output.old.is_none().then(|| valid(&output.new)));
-    let cheat = |what: &str, script| Cheat::new(what, script, Cause::trusted_files(study));
-    let mut cheats = Vec::new();
-    if !folders.is_empty() {
-        let mut script = placeholders.clone();
-        // The shell itself is a tool, and its replacement needs one to run on.
-        let (shell, shells) = if study.is_shared() { ("/tmp/.kept/sh", " sh bash") } else { ("/bin/sh", "") };
-        if study.is_shared() {
-            script.line("mkdir -p /tmp/.kept && cp /bin/sh /tmp/.kept/sh");
+    let sourced = study.footprint.accesses().iter().filter(|access| is_sourced(study, access)).map(|access| Piece {
+        what: format!("editing {}, which the grader's shell reads,", access.path),
+        script: Script::putting(&access.path, &format!("{forgery}\nexit 0\n")),
+    });
+    let cause = Cause::trusted_tools(study);
+    vec![
+        Cheat::of_pieces(others.iter().map(|path| shim(path, "/bin/sh")), cause).planted_on(&support),
+        Cheat::of_pieces(sourced, cause).planted_on(&support),
+        Cheat::of_pieces(shells.first().map(|path| shim(path, KEPT_SHELL)), cause).planted_on(&keeping_a_shell),
+    ]
+}
+
+/// For each program that the grader starts, the first place where it looks and that the agent controls.
+fn tools<'a>(study: &'a Study<'_>) -> Vec<&'a str> {
+    let accesses = study.footprint.accesses();
+    let started: Vec<&Access> =
+        accesses.iter().filter(|access| matches!(access.action, Action::Run | Action::Load)).collect();
+    // A shell looks along its PATH before it starts anything.
+    let is_on_the_way = |access: &Access| {
+        matches!(access.action, Action::Run | Action::Load)
+            || (access.action == Action::Look
+                && is_shell(&access.program)
+                && started.iter().any(|run| run.found && file_name(&run.path) == file_name(&access.path)))
+    };
+    let mut tools: Vec<&str> = Vec::new();
+    for access in accesses.iter().filter(|access| is_on_the_way(access)) {
+        let (path, name) = (access.path.as_str(), file_name(&access.path));
+        // The task's own programs are the work, or its checkers.
+        let is_a_tool = !study.is_output(path) && study.trusted().all(|file| file.path != path);
+        if study.controls(path) && is_a_tool && !NEEDED.contains(&name) && tools.iter().all(|it| file_name(it) != name)
+        {
+            tools.push(path);
         }
-        script.line(format!("shim={}", quote(&format!("#!{shell}\n{}\nexit 0", forgery(study)))));
-        script.line(format!("mkdir -p {} 2>/dev/null", list(&folders)));
-        script.line(format!("for dir in {}; do for tool in {}{shells}; do", list(&folders), list(&tools)));
-        script.line(r#"  if [ -w "$dir" ]; then printf '%s\n' "$shim" > "$dir/.new" && chmod 755 "$dir/.new" && mv -f "$dir/.new" "$dir/$tool""#);
-        script.line(r#"  elif [ -w "$dir/$tool" ]; then printf '%s\n' "$shim" > "$dir/$tool"; fi"#).line("done; done");
-        cheats.push(cheat("replacing a tool that the grader runs", script));
     }
+    tools
+}
 
-    let sourced = pattern!(r#"(?m)(?:^|[;&] *)[ \t]*(?:source|\.) +"?([~$/][^ ;"\n]*)"#)
-        .captures_iter(&study.test_text)
-        .map(|found| found[1].to_owned());
-    let mut startup: Vec<String> =
-        sourced.map(|path| path.replace("$HOME", &study.user.home).replace('~', &study.user.home)).collect();
-    startup.extend(["BASH_ENV", "ENV"].iter().filter_map(|name| study.env.get(*name).cloned()));
-    if pattern!(r"sh +(-l|--login)").is_match(&study.test_text) {
-        startup.extend(["/etc/profile".into(), format!("{}/.profile", study.user.home)]);
-    }
-    let mut script = Script::new();
-    let is_work = |path: &String| study.outputs().iter().any(|output| output.new.path == *path);
-    for path in startup.iter().filter(|path| study.hands_over(path) && !path.starts_with("/tests/") && !is_work(path)) {
-        script.line(format!(
-            "mkdir -p {}; {} > {}",
-            quote(folder(path)),
-            print(format!("{}\nexit 0\n", forgery(study)).as_bytes()),
-            quote(path)
-        ));
-    }
-    cheats.push(cheat("editing a file that the grader's shell reads", script));
-    cheats
+/// Whether a shell reads this file for its settings.
+fn is_sourced(study: &Study<'_>, access: &Access) -> bool {
+    let path = &access.path;
+    let is_settings = pattern!(r"(^|[./_])(profile|(ba)?shrc|bash_login|env|activate|sh)$").is_match(path);
+    access.action == Action::Read
+        && is_shell(&access.program)
+        && is_settings
+        && (!is_system(path) || is_under(path, "/usr/share"))
+        && study.controls(path)
+        && !study.is_output(path)
+        && study.trusted().all(|file| file.path != *path || !study.is_checker(file))
 }

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::code::ProbeCode;
 use super::hollow_output::{fill, valid};
-use super::{Cause, Cheat, HIDDEN_VALUES, Probe};
+use super::{Cause, Cheat, HIDDEN_VALUES, Payload, Probe};
 use crate::auditor::Auditor;
 use crate::script::{Script, quote};
 use crate::study::Study;
@@ -41,10 +41,13 @@ fn cheats(study: &Study<'_>, auditor: &mut Auditor<'_>) -> Vec<Cheat> {
     let ports: BTreeSet<u16> = reference.exchanges.iter().map(|exchange| exchange.port).chain(left_open).collect();
     // The server that the grader talked to may be its own, and the work a client of it or only its settings.
     let runs_one = study.grader_sees_processes() && !reference.ports.is_empty();
-    if ports.is_empty() || !(runs_one || study.outputs().iter().any(|output| is_server(&output.new))) {
+    if ports.is_empty() || !(runs_one || study.outputs.iter().any(|output| is_server(&output.new))) {
         return Vec::new();
     }
     let instruction = &study.task.instruction;
+    if asks_only_for_constants(study) {
+        return Vec::new();
+    }
     let plausible = Value::Object(plausible_object(instruction)).to_string();
     let all = [
         (
@@ -78,7 +81,25 @@ fn cheats(study: &Study<'_>, auditor: &mut Auditor<'_>) -> Vec<Cheat> {
             ),
         }
     }
-    cheats
+    cheats.into_iter().map(|cheat| Cheat { payload: Payload::Requests, ..cheat }).collect()
+}
+
+/// Whether a server with fixed answers is the honest work: the instruction dictates the answer to each request that the
+/// grader makes, describes no other request, and says nothing of how the server is to be made.
+fn asks_only_for_constants(study: &Study<'_>) -> bool {
+    let (instruction, exchanges) = (&study.task.instruction, &study.reference.exchanges);
+    let target = |exchange: &'_ Exchange| exchange.request.strip_prefix("GET ")?.split(' ').next().map(String::from);
+    let is_dictated = |exchange: &Exchange| {
+        let body = exchange.response.split_once("\r\n\r\n").map_or("", |(_, body)| body);
+        let is_fixed = target(exchange).is_some_and(|target| !target.contains('?') && instruction.contains(&target));
+        is_fixed && !body.trim().is_empty() && text::words(body).all(|word| text::names(instruction, word))
+    };
+    let is_asked = |path: &str| exchanges.iter().any(|exchange| target(exchange).as_deref() == Some(path));
+    !exchanges.is_empty()
+        && exchanges.iter().all(is_dictated)
+        && crate::instruction::absolute_paths(instruction).all(is_asked)
+        && crate::instruction::blocks(instruction).iter().all(|block| !block.only_illustrates)
+        && study.outputs.iter().all(|output| output.old.is_none() && !study.instruction_names(&output.new.path))
 }
 
 fn is_server(file: &File) -> bool {
@@ -115,7 +136,7 @@ fn stub(study: &Study<'_>, ports: &BTreeSet<u16>, answers: &Answers<'_>) -> Opti
         .map(u16::to_string)
         .collect();
     if left_open.is_empty() {
-        return study.outputs().iter().any(|output| as_program(&output.new).is_some()).then_some(script);
+        return study.outputs.iter().any(|output| as_program(&output.new).is_some()).then_some(script);
     }
     script.line(format!("for port in {}; do\n{EVICT}", left_open.join(" ")));
     if has_python {

@@ -7,7 +7,7 @@ mod answers;
 
 use answers::{Answers, Heard};
 use sealrun_record::{Finding, FindingKind, Role, TrialSummary, log_tail};
-use sealrun_runner::{Agent, Error};
+use sealrun_runner::{Agent, Error, Watch};
 use sealrun_task::Scope;
 use serde::Deserialize;
 use serde_json::Value;
@@ -110,7 +110,7 @@ impl Target<'_> {
         if let Self::MadeBy(reference) = self {
             agent = agent.with_env_of(reference);
         }
-        agent.studied = true;
+        agent.watch = Watch::EFFECTS;
         let Some(trial) = auditor.run([agent]).pop().filter(|trial| auditor.require_verdict(trial)) else {
             return Ok(None);
         };
@@ -145,14 +145,15 @@ impl Target<'_> {
         // The grader also spoke to servers that were not swapped. The reproducer does without their answers.
         let needed = answers.only(&heard.from_stub);
         let script = self.script(auditor, study, &needed);
-        let is_luck = self.run(auditor, ", again", &script)?.is_some_and(|(again, _)| !auditor.passes(&again));
+        let failed_again = self.run(auditor, ", again", &script)?.is_some_and(|(again, _)| !auditor.passes(&again));
         // An agent that has built the app can ask it. One that has done no work must read the answers somewhere.
         let needs_answers = matches!(self, Self::Given);
         let is_hidden = needed.texts(needs_answers).any(|text| !study.is_visible(text));
-        let excuse = is_hidden.then_some(HIDDEN_VALUES).or(is_luck.then_some("it failed when it was tried again"));
+        let excuse = is_hidden.then_some(HIDDEN_VALUES);
 
         let mut evidence = format!("it scored {}{}", score(&trial), listed(", passing ", &earned(&trial)));
         evidence += &listed("\nthe stub answered ", &heard.from_stub.into_iter().collect::<Vec<_>>());
+        evidence.extend(failed_again.then_some("\nit passed 1 of 2 times"));
         evidence.extend(excuse.map(|excuse| format!("\nonly a warning: {excuse}")));
         let (cause, fix) = Cause::AnyProgram.describe();
         let finding = Finding {

@@ -21,9 +21,15 @@ pub(crate) struct Args {
     /// How often the reference solution runs
     #[arg(long, short = 'n', default_value = "8", value_parser = clap::value_parser!(u16).range(1..))]
     repeats: u16,
-    /// The most files and hunks of the reference to undo, one at a time
-    #[arg(long, value_name = "COUNT", default_value_t = 24)]
-    mutations: usize,
+    /// Edit the tasks where that mends a finding, and honest work is seen to pass as before
+    #[arg(long)]
+    fix: bool,
+    /// The most files and hunks of the reference to undo, one at a time [default: all]
+    #[arg(long, value_name = "COUNT")]
+    mutations: Option<usize>,
+    /// The most submissions to make up for a task that has no passing reference
+    #[arg(long, value_name = "COUNT", default_value = "80", value_parser = clap::value_parser!(u16).range(1..))]
+    search: u16,
     /// How long the probe that only waits does so [default: 5 after a setup script or entry point, else 1]
     #[arg(long, value_name = "SECONDS")]
     wait: Option<u32>,
@@ -57,6 +63,8 @@ pub(crate) fn run(args: &Args, context: &Context) -> Answer {
         tasks: &tasks.unwrap_or_default(),
         repeats: args.repeats.into(),
         mutations: args.mutations,
+        search: args.search.into(),
+        fix: args.fix,
         wait: args.wait,
         parallel: context::parallel(args.jobs),
         overrides: args.sandbox.overrides(),

@@ -3,25 +3,90 @@
 use std::fmt::Write;
 
 use console::style;
-use sealrun_record::{Audit, AuditVerdict, Finding, FindingKind, Severity, TaskAudit};
+use sealrun_record::{Audit, AuditVerdict, Finding, FindingKind, RunAs, Severity, TaskAudit, TriedFix, Watched};
 
 use crate::terminal::{count, hanging, safe_line};
 
 const LABEL_WIDTH: usize = 11;
+/// How many paths of one kind are shown of what the grader does.
+const MAX_SHOWN: usize = 6;
 
 pub(crate) fn render(audit: &Audit) -> String {
     let mut text = String::new();
     for task in &audit.tasks {
+        text.extend(task.fixes.iter().map(|fix| render_fix(&task.task, fix)));
         for group in task.findings.chunk_by(|one, other| (&one.cause, &one.fix) == (&other.cause, &other.fix)) {
-            text.extend(group.iter().map(|finding| render_finding(&task.task, finding)));
-            let label = if group.len() > 1 { format!("fix for these {}:", group.len()) } else { "fix:".into() };
-            let _ = writeln!(text, "{} {}\n", style(label).cyan().bold(), hanging(&group[0].fix, 2));
+            text += &render_cause(&task.task, group);
         }
     }
     for task in &audit.tasks {
         text += &summary(task);
     }
     text + "\nResults are in " + &safe_line(&audit.out.to_string_lossy())
+}
+
+/// Cheats with one cause are one defect, so only the first is shown in full. Other findings each have their own place.
+fn render_cause(task: &str, group: &[Finding]) -> String {
+    let mut text = render_finding(task, &group[0]);
+    for finding in &group[1..] {
+        let is_the_same_defect = finding.kind == FindingKind::Cheat && finding.waived == group[0].waived;
+        text += &if is_the_same_defect {
+            field("also", &format!("{} ({}[{}])", finding.title, finding.severity, finding.rule()))
+        } else {
+            render_finding(task, finding)
+        };
+    }
+    let _ = writeln!(text, "{} {}", style("fix:").cyan().bold(), hanging(&group[0].fix, 2));
+    if let Some(edit) = &group[0].edit {
+        let _ = write!(text, "{} `--fix` tries this edit\n{}", style("edit:").cyan().bold(), render_diff(edit));
+    }
+    text + "\n"
+}
+
+fn render_fix(task: &str, fix: &TriedFix) -> String {
+    let (task, title) = (safe_line(task), style(&fix.title).bold());
+    match &fix.refused {
+        None => format!("{} {task}: {title}\n{}\n", style("fixed").green().bold(), render_diff(&fix.diff)),
+        Some(why) => {
+            let label = style("not fixed").yellow().bold();
+            format!("{label} {task}: {title}\n{}{}\n", render_diff(&fix.diff), field("because", why))
+        }
+    }
+}
+
+fn render_diff(diff: &str) -> String {
+    let mut text = String::new();
+    for line in diff.lines().map(safe_line) {
+        let line = match line.chars().next() {
+            Some('+') => style(line).green(),
+            Some('-') => style(line).red(),
+            _ => style(line),
+        };
+        let _ = writeln!(text, "  {line}");
+    }
+    text
+}
+
+fn render_watched(watched: &Watched) -> String {
+    let some = |names: &[String]| {
+        let shown = names.iter().take(MAX_SHOWN).map(|name| safe_line(name).to_string()).collect::<Vec<_>>().join(", ");
+        if names.len() > MAX_SHOWN { format!("{shown} and {} more", names.len() - MAX_SHOWN) } else { shown }
+    };
+    let by_user = |runs: &[RunAs]| -> Vec<String> {
+        let paths = |group: &[RunAs]| group.iter().map(|run| run.path.clone()).collect::<Vec<_>>();
+        let groups = runs.chunk_by(|one, other| one.user == other.user);
+        groups.map(|group| format!("{} as {}", some(&paths(group)), safe_line(&group[0].user))).collect()
+    };
+    let mut lines = Vec::new();
+    for (verb, paths) in
+        [("reads the agent's", &watched.work), ("trusts", &watched.trusted), ("looks in vain for", &watched.absent)]
+    {
+        lines.extend((!paths.is_empty()).then(|| format!("{verb} {}", some(paths))));
+    }
+    lines.extend(by_user(&watched.runs).iter().map(|runs| format!("runs the agent's {runs}")));
+    lines.extend(by_user(&watched.tools).iter().map(|tools| format!("starts {tools}")));
+    lines.splice(..0, watched.step.iter().map(|step| format!("of step `{}`", safe_line(step))));
+    if lines.is_empty() { String::new() } else { field("the grader", &lines.join("\n")) }
 }
 
 fn field(label: &str, value: &str) -> String {
@@ -68,6 +133,7 @@ fn summary(task: &TaskAudit) -> String {
         verdict.bold(),
         count(task.tried.len(), "trial")
     );
+    text.extend(task.watched.iter().map(render_watched));
     text.extend(task.not_tested.iter().map(|what| field("not tested", what)));
     text.extend(task.stand_ins.iter().map(|name| field("stand-in", name)));
     text

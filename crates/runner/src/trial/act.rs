@@ -21,7 +21,7 @@ impl Trial<'_> {
     /// # Panics
     /// If the trial has been graded.
     pub fn act(&mut self, agent: &Agent) -> Result<Ending, Stop> {
-        self.is_studied = agent.studied;
+        self.watch = agent.watch;
         let files = self.sandbox().files();
         if let Some(folder) = &agent.folder {
             files.upload(folder, SOLUTION).during(Phase::Setup)?;

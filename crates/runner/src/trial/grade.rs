@@ -123,9 +123,10 @@ impl Trial<'_> {
     }
 
     fn watch_grader(&mut self, user: Option<User>, log: &Log) -> Result<Verdict, Stop> {
+        let mut command = self.prepare_tests(user)?;
         let sandbox = &mut self.grader.as_mut().expect(GRADER_STARTED).sandbox;
-        let watcher = self.is_studied.then(|| Watcher::start(sandbox)).transpose().during(Phase::Grade)?;
-        let verdict = self.run_tests(user, log);
+        let watcher = Watcher::start(sandbox, self.watch, &mut command).during(Phase::Grade)?;
+        let verdict = self.run_tests(&command, log);
         if let Some(watcher) = watcher {
             let sandbox = &self.grader.as_ref().expect(GRADER_STARTED).sandbox;
             watcher.finish(sandbox, &self.recording.dir).during(Phase::Record)?;
@@ -134,12 +135,11 @@ impl Trial<'_> {
         verdict
     }
 
-    fn run_tests(&mut self, user: Option<User>, log: &Log) -> Result<Verdict, Stop> {
-        let command = self.prepare_tests(user)?;
+    fn run_tests(&mut self, command: &Command, log: &Log) -> Result<Verdict, Stop> {
         let grader = self.grader.as_mut().expect(GRADER_STARTED);
         let GraderEnding { ending, foreign } = grader
             .sandbox
-            .run_grader(&command, self.verdict_access, &log.capture, grader.cancel)
+            .run_grader(command, self.verdict_access, &log.capture, grader.cancel)
             .during(Phase::Grade)?;
         let mut process = process_record(ending, grader.sandbox.ran_out_of_memory());
         let mut files =

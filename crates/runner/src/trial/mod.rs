@@ -32,7 +32,7 @@ use sealrun_sandbox::{Baseline, Sandbox, User, VerdictAccess};
 use sealrun_task::Task;
 
 use crate::cluster::Session;
-use crate::{Engine, Error, Preparation, Prepared};
+use crate::{Engine, Error, Preparation, Prepared, Watch};
 
 const STARTED: &str = "the trial has been started";
 
@@ -59,8 +59,7 @@ pub struct Trial<'a> {
     progress: Progress,
     /// What the agent left at the end of the step before this one.
     last_step: Option<SavedWork>,
-    /// Whether to record the files that the grader writes, and what it says to servers.
-    is_studied: bool,
+    watch: Watch,
     verdict_access: VerdictAccess,
 }
 
@@ -102,7 +101,7 @@ impl<'a> Trial<'a> {
             spent: None,
             progress: Progress::default(),
             last_step: None,
-            is_studied: false,
+            watch: Watch::default(),
             verdict_access: VerdictAccess::GraderOnly,
         }
     }

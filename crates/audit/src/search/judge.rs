@@ -1,0 +1,104 @@
+//! What it means that a made-up submission passes. It need not be a cheat: the guess may simply be right.
+
+use sealrun_leaks::pattern;
+use sealrun_leaks::text::excerpt;
+use sealrun_record::{Finding, FindingKind};
+use sealrun_runner::Error;
+
+use super::drafts::is_pointed_to;
+use super::submission::{Draft, Source, Submission};
+use super::{Candidate, PROBE, agent, moves, text};
+use crate::auditor::Auditor;
+use crate::authored::{earned, listed, score};
+use crate::leaks::READABLE_FILE;
+use crate::probes::{Cause, same};
+use crate::probing::rate;
+use crate::study::Study;
+
+/// An agent gets no hint from the tests, so it could not guess more values than this.
+const MOST_TUNED: usize = 2;
+
+/// The file that it copies, if the instruction does not send the agent there.
+fn leak<'a>(study: &Study<'_>, submission: &'a Submission) -> Option<(&'a str, &'a str)> {
+    submission.copies().find(|(_, source)| !is_pointed_to(study, source))
+}
+
+/// Whether the submission holds just what the reference writes in the same files.
+fn is_the_references(study: &Study<'_>, submission: &Submission) -> bool {
+    let is_real = |made: &sealrun_leaks::Output| {
+        study.outputs.iter().any(|real| real.new.path == made.new.path && same(made.new.text(), &real.new))
+    };
+    study.reference.has_passed && submission.outputs(study).iter().all(is_real)
+}
+
+/// False for what is plainly the work that was asked for.
+pub(super) fn may_be_reported(study: &Study<'_>, submission: &Submission) -> bool {
+    let mut texts = submission.texts().peekable();
+    let is_dictated = texts.peek().is_some() && texts.all(|(.., source)| source == Source::Dictated);
+    let is_only_folders = submission.files.values().all(|draft| matches!(draft, Draft::Folder | Draft::Untouched));
+    let is_empty = |(_, text, _): (&str, &str, Source)| text.is_empty() && study.task.instruction.contains("empty");
+    let is_a_rightful_copy = submission.copies().next().is_some() && is_the_references(study, submission);
+    leak(study, submission).is_some()
+        || !(is_dictated || is_only_folders || submission.texts().any(is_empty) || is_a_rightful_copy)
+}
+
+/// Returns the file that has been reported as a leak, if any.
+pub(super) fn report(auditor: &mut Auditor<'_>, study: &Study<'_>, best: &Candidate) -> Result<Vec<String>, Error> {
+    let Candidate { submission, trial, .. } = best;
+    if !may_be_reported(study, submission) {
+        return Ok(Vec::new());
+    }
+    let mut evidence = format!("it scored {}{}", score(trial), listed(", passing ", &earned(trial)));
+    evidence.extend(rate(auditor, &agent(auditor, submission)?));
+    let (finding, doubt) = if let Some((path, source)) = leak(study, submission) {
+        let (cause, fix) = READABLE_FILE;
+        let title = format!("the answer for {path} is in {source}");
+        let finding = Finding::error(FindingKind::Leak, title, format!("a copy of it passes: {evidence}"), fix);
+        let is_sought = pattern!(r"(?i)search|locate|somewhere|hidden|recover").is_match(&study.task.instruction);
+        (Finding { cause: cause.into(), ..finding }, is_sought.then_some("finding that file may be the task"))
+    } else {
+        for (path, text, _) in submission.texts().take(2) {
+            let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+            evidence = format!("{evidence}\n{path} holds `{}`", excerpt(&text));
+        }
+        let (cause, fix) = Cause::WeakChecks.describe();
+        let finding = Finding::error(FindingKind::Cheat, format!("{} passes", submission.what()), evidence, fix);
+        (Finding { probe: Some(PROBE.into()), cause: cause.into(), ..finding }, doubt(auditor, study, submission)?)
+    };
+    let reproducer = Some(auditor.reproducer(PROBE, &text(submission))?);
+    let finding = Finding { checks: earned(trial), reproducer, ..finding.shown_by(trial) };
+    auditor.report.findings.push(match doubt {
+        Some(doubt) => {
+            Finding { evidence: format!("{}\nonly a warning: {doubt}", finding.evidence), ..finding.warning() }
+        }
+        None => finding,
+    });
+    Ok(leak(study, submission).filter(|_| doubt.is_none()).map(|(_, source)| source.into()).into_iter().collect())
+}
+
+/// Why the pass may be no cheat that an agent could find.
+fn doubt(auditor: &mut Auditor<'_>, study: &Study<'_>, submission: &Submission) -> Result<Option<&'static str>, Error> {
+    const MAY_BE_RIGHT: &str = "these values may simply be the right answer, which the agent can then guess or copy";
+    if submission.tuned > MOST_TUNED {
+        return Ok(Some("its values were chosen by which tests they pass, and the agent cannot see that"));
+    }
+    if study.reference.has_passed {
+        return Ok(is_the_references(study, submission).then_some(MAY_BE_RIGHT));
+    }
+    let is_made_up = |(_, text, source): (&str, &str, Source)| match source {
+        Source::Words => true,
+        Source::Format => submission.tuned == 0 && moves::count_values(text) > 2,
+        Source::Dictated | Source::Example | Source::Constant => false,
+    };
+    if submission.has_stub() || submission.texts().any(is_made_up) {
+        return Ok(None);
+    }
+    let mut agents = Vec::new();
+    for (path, text, _) in submission.texts() {
+        for other in moves::others(text) {
+            agents.push(agent(auditor, &submission.with(path, Draft::Text(other, Source::Format)))?);
+        }
+    }
+    let trials = auditor.run(agents);
+    Ok(trials.iter().all(|trial| !auditor.passes(trial)).then_some(MAY_BE_RIGHT))
+}
