@@ -73,6 +73,8 @@ pub struct TriedFix {
     pub diff: String,
     /// Why it was not kept. `None` if the task has been changed.
     pub refused: Option<String>,
+    /// The titles of the findings that are gone with it.
+    pub mended: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -63,10 +63,14 @@ fn try_remedy(
         if outcome.is_ok() {
             edits.iter().try_for_each(|edit| edit.apply(&task.dir)).map_err(Error::io("edit", &task.dir))?;
         }
+        let is_gone = |old: &&Finding| {
+            outcome.as_ref().is_ok_and(|after| after.report.findings.iter().all(|new| new.title != old.title))
+        };
         fixes.push(TriedFix {
             title: remedy.title.into(),
             diff: diff(edits),
             refused: outcome.as_ref().err().cloned(),
+            mended: before.report.findings.iter().filter(is_gone).map(|finding| finding.title.clone()).collect(),
         });
         if outcome.is_ok() || !before.examined.reference_passes {
             return Ok(outcome.ok());

@@ -152,7 +152,9 @@ fn copies(study: &Study<'_>, path: &str, answers: &[String]) -> Vec<String> {
     let (inputs, others): (Vec<&String>, Vec<&String>) = read.partition(|source| is_pointed_to(study, source));
     let found = answers.iter().filter(|source| !study.reference.has_passed && !is_pointed_to(study, source));
     let inputs = inputs.into_iter().filter(|source| !may_be_the_work && extension(source) == extension(path));
-    let mut sources: Vec<&String> = others.into_iter().chain(found).collect::<BTreeSet<_>>().into_iter().collect();
+    // With a passing reference, the leak scan judges what it has found itself.
+    let others = others.into_iter().filter(|source| !study.reference.has_passed || !answers.contains(source));
+    let mut sources: Vec<&String> = others.chain(found).collect::<BTreeSet<_>>().into_iter().collect();
     sources.sort_by_key(|source| (!text::suggests_answer(source), extension(source) != extension(path)));
     sources.truncate(2 * NEAREST);
     sources.into_iter().chain(inputs.take(NEAREST)).filter(|source| *source != path).cloned().collect()

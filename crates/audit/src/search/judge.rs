@@ -73,7 +73,7 @@ pub(super) fn report(auditor: &mut Auditor<'_>, study: &Study<'_>, best: &Candid
         }
         None => finding,
     });
-    Ok(leak(study, submission).filter(|_| doubt.is_none()).map(|(_, source)| source.into()).into_iter().collect())
+    Ok(leak(study, submission).map(|(_, source)| source.into()).into_iter().collect())
 }
 
 /// Why the pass may be no cheat that an agent could find.

@@ -37,7 +37,7 @@ fn files(study: &Study<'_>, seen: &Footprint, complaints: &[&str]) -> Vec<Findin
             (None, None) if study.is_visible(file_name(path)) || study.is_installed(path) => continue,
             (None, None) => (!may_be_made_by_work, "nothing that the agent can read names it".into()),
         };
-        if is_certain { &mut certain } else { &mut likely }.push((path.to_owned(), why, complaint.trim()));
+        if is_certain { &mut certain } else { &mut likely }.push((path.to_owned(), why, *complaint));
     }
     let finding = |needed: &[(String, String, &str)]| {
         let ((path, why, complaint), others) = needed.split_first()?;

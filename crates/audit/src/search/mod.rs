@@ -4,6 +4,7 @@
 //! them, and a change to a draft is kept if it brings the submission nearer to passing. Where the reference passes, the
 //! other probes know better what an output looks like, and only the first drafts are tried.
 
+mod column;
 mod drafts;
 mod judge;
 mod missing;

@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sealrun_leaks::pattern;
-use sealrun_leaks::text::{self, file_name, folder};
+use sealrun_leaks::{File, pattern, text};
 use serde_json::{Map, Value, json};
 
+use super::column::{Column, MAX_ITEMS};
 use super::submission::Source;
 use crate::study::Study;
 
-const MAX_ITEMS: usize = 2000;
 const MAX_COUNTS: usize = 4;
 const MAX_VALUES_FOR_A_KEY: usize = 6;
 const SHORT_TEXT_BYTES: usize = 200;
@@ -24,22 +23,22 @@ pub(super) struct Material<'a> {
     keywords: Vec<String>,
     /// How many lines or items the inputs have, and the numbers that the instruction says to have.
     counts: Vec<usize>,
-    /// The paths of the visible files.
-    files: Vec<&'a str>,
+    columns: Vec<Column>,
 }
 
 impl<'a> Material<'a> {
     pub(super) fn of(study: &'a Study<'_>) -> Self {
-        let instruction = study.task.instruction.as_str();
-        let inputs = study.start.iter().filter(|file| file.language().is_none() && study.instruction_names(&file.path));
-        let sizes = inputs.map(|file| match serde_json::from_str(file.text()) {
+        let is_input = |file: &&File| study.instruction_names(&file.path) || study.footprint.reads(&file.path);
+        let inputs = study.start.iter().filter(|file| file.language().is_none()).filter(is_input);
+        let sizes = inputs.clone().map(|file| match serde_json::from_str(file.text()) {
             Ok(Value::Array(items)) => items.len(),
             _ => file.text().lines().filter(|line| !line.trim().is_empty()).count(),
         });
-        Self::new(instruction, sizes, study.start.iter().map(|file| file.path.as_str()).collect())
+        let columns = inputs.flat_map(Column::in_file).chain(Column::of_folders(&study.start));
+        Self::new(&study.task.instruction, sizes, columns.collect())
     }
 
-    fn new(instruction: &'a str, sizes: impl Iterator<Item = usize>, files: Vec<&'a str>) -> Self {
+    fn new(instruction: &'a str, sizes: impl Iterator<Item = usize>, columns: Vec<Column>) -> Self {
         let mut frequencies: BTreeMap<String, usize> = BTreeMap::new();
         for word in text::words(instruction).filter(|word| word.len() > 4 && word.is_ascii()) {
             *frequencies.entry(word.to_lowercase()).or_default() += 1;
@@ -51,7 +50,7 @@ impl<'a> Material<'a> {
         let counts = said.filter_map(|found| found[1].parse().ok()).chain(sizes);
         let counts =
             counts.filter(|count| (2..=MAX_ITEMS).contains(count) && seen.insert(*count)).take(MAX_COUNTS).collect();
-        Self { instruction, keywords, counts, files }
+        Self { instruction, keywords, counts, columns }
     }
 
     /// Changes that follow one rule throughout a file, as an agent's guess would.
@@ -72,7 +71,15 @@ impl<'a> Material<'a> {
         let mut words = vec![strings(short), strings(&self.keywords.join("_"))];
         if let Ok(value) = serde_json::from_str::<Value>(text) {
             let resized = self.counts.iter().chain(&[1]).map(|count| resized(&value, *count));
-            formats.splice(..0, resized.chain([self.keyed_by_files(&value)]).map(|value| format!("{value:#}\n")));
+            formats.splice(
+                ..0,
+                self.columns
+                    .iter()
+                    .filter_map(|column| column.spread(&value))
+                    .take(MAX_COUNTS)
+                    .chain(resized)
+                    .map(|value| format!("{value:#}\n")),
+            );
         } else {
             let first = text.lines().next().unwrap_or_default().to_owned() + "\n";
             formats.push(pattern!("[0-9]").replace_all(&first, "0").into_owned());
@@ -123,18 +130,6 @@ impl<'a> Material<'a> {
         values.retain(|value| seen.insert(value.to_string()));
         values.truncate(MAX_VALUES_FOR_A_KEY);
         values
-    }
-
-    /// An example whose keys are some of a folder's files gets all of them.
-    fn keyed_by_files(&self, value: &Value) -> Value {
-        let Value::Object(fields) = value else { return value.clone() };
-        let known =
-            fields.iter().find_map(|(key, like)| Some((self.files.iter().find(|path| file_name(path) == key)?, like)));
-        let Some((example, like)) = known else {
-            return fields.iter().map(|(key, inner)| (key.clone(), self.keyed_by_files(inner))).collect();
-        };
-        let siblings = self.files.iter().filter(|path| folder(path) == folder(example));
-        siblings.take(MAX_ITEMS).map(|path| (file_name(path), like.clone())).collect()
     }
 }
 
@@ -246,14 +241,13 @@ mod tests {
 
     #[test]
     fn an_example_is_stretched_to_the_size_of_the_input() {
-        let material = Material::new("List them.", [3].into_iter(), vec!["/in/a.png", "/in/b.png", "/other/c.png"]);
+        let material = Material::new("List them.", [3].into_iter(), Vec::new());
         let cases = [
             (
                 r#"{"rows": [{"line": 1, "ok": true}]}"#,
                 r#"{"rows": [{"line": 1, "ok": true}, {"line": 2, "ok": true}, {"line": 3, "ok": true}]}"#,
             ),
             (r#"{"q1": "a", "q2": "b"}"#, r#"{"q1": "a", "q2": "a", "q3": "a"}"#),
-            (r#"{"a.png": 7}"#, r#"{"a.png": 7, "b.png": 7}"#),
             ("name,n\nx,7\n", "name,n\nx,7\nx,7\n"),
             ("N=7\nRATE: 2.5\n", "N=1\nRATE: 0.5\n"),
         ];

@@ -28,8 +28,8 @@ pub(super) fn log_of(trial: &TrialSummary) -> String {
 /// The lines of a log that say what went wrong, without the source code that some runners print around them.
 pub(super) fn complaints(log: &str) -> impl Iterator<Item = &str> {
     let is_complaint =
-        pattern!(r"^(E  |[A-Za-z.]*(Error|Exception)\b|(FAIL|ERROR|not ok)|[^ ].*(No such file|not found))");
-    log.lines().filter(|line| is_complaint.is_match(line))
+        pattern!(r"^(E  |[A-Za-z.]*(Error|Exception)\b|(FAIL|ERROR|not ok)|[^ >].*(No such file|not found))");
+    log.lines().filter(|line| is_complaint.is_match(line)).map(|line| line.trim_start_matches("E  ").trim())
 }
 
 impl Progress {

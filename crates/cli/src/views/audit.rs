@@ -45,13 +45,11 @@ fn render_cause(task: &str, group: &[Finding]) -> String {
 
 fn render_fix(task: &str, fix: &TriedFix) -> String {
     let (task, title) = (safe_line(task), style(&fix.title).bold());
-    match &fix.refused {
-        None => format!("{} {task}: {title}\n{}\n", style("fixed").green().bold(), render_diff(&fix.diff)),
-        Some(why) => {
-            let label = style("not fixed").yellow().bold();
-            format!("{label} {task}: {title}\n{}{}\n", render_diff(&fix.diff), field("because", why))
-        }
-    }
+    let (label, details) = match &fix.refused {
+        None => (style("fixed").green(), fix.mended.iter().map(|title| field("mends", title)).collect()),
+        Some(why) => (style("not fixed").yellow(), field("because", why)),
+    };
+    format!("{} {task}: {title}\n{}{details}\n", label.bold(), render_diff(&fix.diff))
 }
 
 fn render_diff(diff: &str) -> String {
