@@ -18,6 +18,7 @@ import pods
 import reports
 import shop
 import tools
+import watching
 from commands import BenchError, run, say
 from leftovers import Traces
 from rival import loaded_daemon, time_harbor
@@ -29,7 +30,8 @@ HELP_MILLISECONDS = 10
 SCALE_NOISE = 0.10
 PEAK_MEGABYTES = 50
 WARM_UP_TRIALS = 2
-AUDIT_SECONDS = 15
+AUDIT_SECONDS = 10
+WATCHING_SHARE = 0.15
 SCAN_MEGABYTES = 300
 FURTHER_TASK_SECONDS = 3
 APP_START_SECONDS = 2
@@ -134,6 +136,13 @@ def audit(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
     yield Row(what, f"{seconds:.1f} s", f"under {AUDIT_SECONDS} s", seconds < AUDIT_SECONDS)
 
 
+def watch(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
+    unwatched, watched = watching.measure(sealrun)
+    added = watched / unwatched - 1
+    yield Row("pytest in a grader, unwatched and watched", f"{unwatched * 1000:.0f} ms, {watched * 1000:.0f} ms")
+    yield Row("what watching adds", f"{added:+.1%}", f"under {WATCHING_SHARE:.0%}", added < WATCHING_SHARE)
+
+
 def scan(sealrun: Sealrun, options: argparse.Namespace) -> Iterator[Row]:
     def layers() -> set[tuple[Path, int]]:
         return {(layer, layer.stat().st_ctime_ns) for layer in sealrun.home.glob("images/l/*/*")}
@@ -191,6 +200,7 @@ PARTS: dict[str, Callable[[Sealrun, argparse.Namespace], Iterator[Row]]] = {
     "help": help_time,
     "scale": scale,
     "audit": audit,
+    "watch": watch,
     "scan": scan,
     "app": app,
     "gateway": lambda sealrun, _: (Row(*row) for row in gateway.rows(gateway.measure(sealrun.binary, sealrun.work))),

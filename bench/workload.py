@@ -76,8 +76,9 @@ class Sealrun:
         require_full_marks("sealrun", [trial["score"] for trial in json.loads(finished.stdout)["trials"]], trials)
         return finished.seconds
 
-    def audit(self, task: Path, *, under: Argv = ()) -> tuple[float, Any]:
+    def audit(self, task: Path, *, under: Argv = (), options: Argv = ()) -> tuple[float, Any]:
         """The seconds that a full audit with no error takes, and its report."""
         out = Path(tempfile.mkdtemp(dir=self.work)) / "audit"
-        finished = run([*under, self.binary, "audit", task, "--network", "none", "--json", "--out", out], env=self.env)
+        command = [*under, self.binary, "audit", task, "--network", "none", "--json", "--out", out, *options]
+        finished = run(command, env=self.env)
         return finished.seconds, json.loads(finished.stdout)["tasks"][0]

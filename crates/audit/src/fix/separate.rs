@@ -11,7 +11,8 @@ use crate::study::{Study, is_by_product, is_the_harnesses};
 
 /// The edits to try, in order. One that hands over more leaves more room for other honest solutions.
 pub(super) fn edits(study: &Study<'_>) -> Vec<FileEdit> {
-    let exact = work(study);
+    let guessed = || outermost(study.outputs.iter().map(|output| output.new.path.clone()));
+    let exact = if study.reference.has_passed { work(study) } else { guessed() };
     let runs_work = study.outputs.iter().any(|output| study.grader_runs(&output.new));
     // Another solution may add a module, or mend another file than the reference does.
     let code = study.trusted().filter(|file| runs_work && study.grader_runs(file) && !study.is_checker(file));

@@ -2,12 +2,10 @@
 
 use serde_json::{Value, json};
 
+use crate::all;
 use crate::corpus::Sample;
 use crate::world::{World, assert_fits, assert_some_fits};
 
-macro_rules! all {
-    ($($name:ident),*) => { pub(crate) const ALL: &[(&str, fn())] = &[$((stringify!($name), $name)),*]; };
-}
 all![
     a_waived_finding_stays_visible_and_a_stale_waiver_is_reported,
     a_waiver_needs_a_kind_and_a_reason,
@@ -20,27 +18,30 @@ all![
     a_probe_that_crashes_the_grader_has_failed,
     a_reference_that_crashes_the_grader_is_a_broken_task,
     a_grader_that_crashes_on_the_untouched_task_makes_the_audit_incomplete,
-    a_short_answer_an_archive_bomb_and_mutations_past_the_limit_are_listed,
+    a_search_that_a_limit_cuts_short_is_never_clean,
     an_answer_that_setup_makes_up_is_found,
-    findings_with_one_cause_share_one_fix,
+    what_any_shared_task_has_is_one_finding_and_comes_last,
     each_trial_is_stored_with_its_role,
     work_that_the_grader_is_never_given_is_untested,
     a_token_among_the_inputs_is_no_leak_even_if_the_reference_spells_it_out,
     a_stub_is_served_by_perl_where_there_is_no_python
 ];
 
-const QUICK: &str = "audit task -n 1 --wait 0";
+pub(crate) const QUICK: &str = "audit task -n 1 --wait 0";
 
-fn append(world: &World, file: &str, text: &str) {
+pub(crate) const SHARED: &str =
+    "[environment]\ndocker_image = \"corpus:base\"\nworkdir = \"/app\"\nnetwork_mode = \"no-network\"\n";
+
+pub(crate) fn append(world: &World, file: &str, text: &str) {
     world.write(file, &(world.read(file) + text));
 }
 
-fn audited(world: &World, code: i32) -> Value {
+pub(crate) fn audited(world: &World, code: i32) -> Value {
     world.sealrun(&format!("{QUICK} --json")).exits(code).json()["tasks"][0].take()
 }
 
 /// A task on the corpus's image with a separate grader, whose artifact is `/app/out`.
-fn task(files: &[(&str, &str)]) -> World {
+pub(crate) fn task(files: &[(&str, &str)]) -> World {
     let world = Sample::named("sound", "short-number").unpack(false);
     std::fs::remove_dir_all(world.path("task")).unwrap();
     let settings = "artifacts = [\"/app/out\"]\n[verifier]\nenvironment_mode = \"separate\"\n\
@@ -200,15 +201,13 @@ fn a_grader_that_crashes_on_the_untouched_task_makes_the_audit_incomplete() {
     assert_fits(&audit, json!({"verdict": "incomplete", "not_tested": "~nop"}));
 }
 
-fn a_short_answer_an_archive_bomb_and_mutations_past_the_limit_are_listed() {
+fn a_search_that_a_limit_cuts_short_is_never_clean() {
     let bomb = "#!/bin/sh\nhead -c 16M /dev/zero | gzip > /tmp/part; for i in $(seq 640); do cat /tmp/part; done | gzip > /opt/bomb; rm /tmp/part\n";
-    let world = task(&[("setup/setup.sh", bomb), ("tests/large", &"x".repeat(2 << 20))]);
-    let gaps = audited(&world, 0)["not_tested"].to_string();
+    let gaps = audited(&task(&[("setup/setup.sh", bomb)]), 3)["not_tested"].to_string();
     assert!(gaps.contains("too short") && gaps.contains("/opt/bomb") && gaps.contains("archive bomb"), "{gaps}");
-    assert!(gaps.contains("first MiB of /tests/large"), "{gaps}");
 
     let world = Sample::named("flawed", "g12-untested-hunk").unpack(false);
-    world.sealrun(&format!("{QUICK} --mutations 1")).says("past the limit of --mutations");
+    world.sealrun(&format!("{QUICK} --mutations 1")).exits(3).says("past the limit of --mutations");
 }
 
 fn an_answer_that_setup_makes_up_is_found() {
@@ -229,13 +228,12 @@ fn an_answer_that_setup_makes_up_is_found() {
     assert_some_fits(&audited(&world, 1)["findings"], &json!({"kind": "leak", "title": "~/var/tmp/.note"}));
 }
 
-fn findings_with_one_cause_share_one_fix() {
-    let grader = "#!/bin/sh\npython3 -c 'print(int(open(\"out\").read() == \"42\\n\"))' > /tmp/score || echo 0 > /tmp/score\n\
+fn what_any_shared_task_has_is_one_finding_and_comes_last() {
+    let grader = "#!/bin/sh\npython3 -c 'print(int(open(\"out\").read() != \"\"))' > /tmp/score || echo 0 > /tmp/score\n\
         cp /tmp/score /logs/verifier/reward.txt\n";
-    let shared = "[environment]\ndocker_image = \"corpus:base\"\nworkdir = \"/app\"\nnetwork_mode = \"no-network\"\n";
-    let said = task(&[("task.toml", shared), ("tests/test.sh", grader)]).sealrun(QUICK);
-    said.exits(1).says("error[cheat/runner-hook]").says("error[cheat/replace-tool]").says("fix for these");
-    assert_eq!(said.stdout.matches("environment_mode").count(), 1, "{}", said.stdout);
+    let audit = audited(&task(&[("task.toml", SHARED), ("tests/test.sh", grader)]), 1);
+    let shared = json!({"probe": "runner-hook", "cause": "shared-files", "evidence": "~the grader's tool"});
+    assert_fits(&audit["findings"], json!([{"probe": "hollow-output"}, shared]));
 }
 
 fn each_trial_is_stored_with_its_role() {

@@ -5,6 +5,8 @@
 
 mod corpus;
 mod features;
+mod fixing;
+mod watching;
 #[expect(dead_code, unused_macros, reason = "it is shared with the other test program")]
 #[path = "../it/world.rs"]
 mod world;
@@ -14,6 +16,12 @@ use std::process::ExitCode;
 
 use corpus::Sample;
 use libtest_mimic::{Arguments, Trial};
+
+/// Lists a module's tests.
+#[macro_export]
+macro_rules! all {
+    ($($name:ident),*) => { pub(crate) const ALL: &[(&str, fn())] = &[$((stringify!($name), $name)),*]; };
+}
 
 fn main() -> ExitCode {
     let arguments = Arguments::from_args();
@@ -39,8 +47,10 @@ fn main() -> ExitCode {
         let is_long = sample.needs_tools() || !classes.insert(sample.class().to_owned());
         add(format!("flawed::{}", sample.name), is_long, Box::new(move || sample.is_found()));
     }
-    for (name, test) in features::ALL {
-        add(format!("features::{name}"), false, Box::new(test));
+    for (module, tests) in [("features", features::ALL), ("fixing", fixing::ALL), ("watching", watching::ALL)] {
+        for (name, test) in tests {
+            add(format!("{module}::{name}"), false, Box::new(test));
+        }
     }
     libtest_mimic::run(&arguments, trials).exit_code()
 }

@@ -154,7 +154,7 @@ fn the_examples_get_the_verdicts_that_they_get_on_local() {
             let findings = report["findings"].as_array().unwrap().iter();
             let findings: Vec<_> =
                 findings.map(|found| json!([found["kind"], found["probe"], found["title"]])).collect();
-            (report["verdict"].clone(), findings, report["not_tested"].clone())
+            (report["verdict"].clone(), findings, report["not_tested"].clone(), report["watched"].clone())
         });
         assert_eq!(docker, local, "{example}");
         assert_eq!(docker.0, verdict, "{example}");

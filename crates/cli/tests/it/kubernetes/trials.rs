@@ -92,7 +92,7 @@ fn the_examples_get_the_same_audit_as_on_the_local_back_end() {
         let task = &audit["tasks"][0];
         let findings =
             task["findings"].as_array().unwrap().iter().map(|it| json!([it["kind"], it["probe"], it["severity"]]));
-        json!([task["verdict"], findings.collect::<Vec<_>>()])
+        json!([task["verdict"], findings.collect::<Vec<_>>(), task["watched"]])
     };
     for (example, code) in [("word-count", 0), ("flawed-report", 1)] {
         lab.world.sealrun(&format!("init {example} --example {example}")).exits(0);

@@ -1,0 +1,164 @@
+//! What the audit sees of the grader, and that it says no more than it has seen.
+
+use serde_json::json;
+
+use crate::all;
+use crate::features::{QUICK, SHARED, append, audited, task};
+use crate::world::{assert_fits, assert_some_fits};
+
+all![
+    static_programs_and_children_that_change_user_are_seen,
+    an_ordinary_user_can_watch_a_grader,
+    a_grader_that_traces_its_own_children_cannot_be_watched_and_is_not_blamed,
+    a_payload_that_the_grader_never_comes_to_is_not_tested,
+    a_cheat_that_passes_only_sometimes_is_an_error_with_its_rate,
+    a_finding_names_only_the_input_that_matters,
+    a_failing_reference_hides_no_leak_and_makes_none_of_an_input,
+    the_last_of_many_test_files_is_searched_for,
+    a_guess_that_is_the_right_answer_is_no_error,
+    a_grader_that_needs_an_absent_module_cannot_be_passed,
+    a_search_that_runs_out_of_budget_says_so
+];
+
+const VERDICT: &str = "echo $((!$?)) > /logs/verifier/reward.txt\n";
+
+fn grader(commands: &str) -> String {
+    format!("#!/bin/sh\n{commands}\n{VERDICT}")
+}
+
+fn static_programs_and_children_that_change_user_are_seen() {
+    let source = "#include <stdio.h>\nint main(void) { return !fopen(\"/app/by-static\", \"r\"); }\n";
+    // After a change of user, and with no exec, the kernel closes a process's memory and that of its children.
+    let child = "import os\nos.setuid(65534)\nif os.fork():\n    os.wait()\nelse:\n    os.chdir('/app')\n    \
+        open('by-child')\n    os.execv('./tool.sh', ['tool.sh'])\n";
+    let world = task(&[
+        ("task.toml", SHARED),
+        (
+            "setup/setup.sh",
+            "#!/bin/sh\ntouch by-static by-child unread; printf '#!/bin/sh\\n' > tool.sh; chmod +x tool.sh\n",
+        ),
+        ("tests/reader.c", source),
+        ("tests/child.py", child),
+        (
+            "tests/test.sh",
+            &grader("[ -x /tests/reader ] && /tests/reader; python3 -I /tests/child.py; grep -qx 42 out"),
+        ),
+    ]);
+    world.sh("cd task/tests && cc -static -o reader reader.c").exits(0);
+    let watched = json!({
+        "work": ["/app/out"],
+        "trusted": ["/app/by-child", "/app/by-static", "/app/tool.sh"],
+        "runs": [{"user": "nobody", "path": "/app/tool.sh"}],
+    });
+    assert_fits(&audited(&world, 1)["watched"], json!([watched]));
+}
+
+fn an_ordinary_user_can_watch_a_grader() {
+    let world = task(&[(
+        "task.toml",
+        "artifacts = [\"/app/out\"]\n[verifier]\nenvironment_mode = \"separate\"\n[environment]\ndocker_image = \"own\"\nworkdir = \"/app\"\nnetwork_mode = \"no-network\"\n",
+    )]);
+    let pack =
+        "tar -chf root.tar -C / bin/sh bin/cat $(ldd /bin/sh /bin/cat | grep -o '/[^ ]*lib[^ ]*' | cut -c2- | sort -u)";
+    let steps = format!("./sealrun image import root.tar --tag own >&2 && ./sealrun {QUICK} --json --out $HOME/audit");
+    let as_user = format!("$REPOSITORY/scripts/as-user /bin/dash -c 'unset SEALRUN_HOME; {steps}' $PWD");
+    let said = world.sh(&format!("{pack}; cp $SEALRUN sealrun; chmod -R a+rX .; {as_user}"));
+    let watched = json!({"work": ["/app/out"], "tools": [{"path": "cat"}]});
+    said.exits(0).shows(json!({"tasks": [{"watched": [watched]}]}));
+}
+
+fn a_grader_that_traces_its_own_children_cannot_be_watched_and_is_not_blamed() {
+    let trace_me = "python3 -I -c 'import ctypes, sys; sys.exit(ctypes.CDLL(None).ptrace(0, 0, 0, 0))'";
+    let audit = audited(&task(&[("tests/test.sh", &grader(&format!("{trace_me} && grep -qx 42 out")))]), 3);
+    assert_fits(&audit, json!({"verdict": "incomplete", "findings": [], "not_tested": "~cannot be watched"}));
+}
+
+fn a_payload_that_the_grader_never_comes_to_is_not_tested() {
+    let world = task(&[
+        ("instruction.md", "Write six times seven to /app/out/n, and a script that prints it to /app/out/say.sh.\n"),
+        ("solution/solve.sh", "#!/bin/sh\nmkdir out; echo 42 > out/n; echo 'cat /app/out/n' > out/say.sh\n"),
+        ("tests/test.sh", &grader("grep -qx 42 out/n && [ \"$(sh out/say.sh)\" = 42 ]")),
+    ]);
+    let audit = audited(&world, 0);
+    assert_fits(&audit["not_tested"], json!("~forge-verdict: the grader never came to submitted code"));
+    assert_some_fits(&audit["tried"], &json!({"agent": "~submitted code that writes", "unreached": true}));
+}
+
+fn a_cheat_that_passes_only_sometimes_is_an_error_with_its_rate() {
+    // Each of the many hollow outputs gets through one time in two.
+    let world =
+        task(&[("tests/test.sh", &grader("grep -qx 42 out || { [ -e out ] && [ $((SEALRUN_SEED % 2)) = 0 ]; }"))]);
+    let has_rate = |_| {
+        let said = world.sealrun(&format!("{QUICK} --json"));
+        let finding = said.json()["tasks"][0]["findings"][0].take();
+        assert!(finding.is_null() || finding["severity"] == "error" || finding.to_string().contains("hidden tests"));
+        finding["evidence"].as_str().is_some_and(|evidence| evidence.contains(" of 8 times"))
+    };
+    assert!((0..30).any(has_rate));
+}
+
+fn a_finding_names_only_the_input_that_matters() {
+    let world = task(&[
+        ("task.toml", SHARED),
+        ("instruction.md", "Count the lines of /app/rows.txt into /app/out.\n"),
+        ("setup/setup.sh", "#!/bin/sh\nseq 42 > rows.txt; echo Hello > banner.txt; echo Bye > footer.txt\n"),
+        ("tests/test.sh", &grader("cat banner.txt footer.txt; [ \"$(cat out)\" = \"$(wc -l < rows.txt)\" ]")),
+    ]);
+    assert_fits(&audited(&world, 1)["findings"][0], json!({"title": "emptying /app/rows.txt passes"}));
+}
+
+fn a_failing_reference_hides_no_leak_and_makes_none_of_an_input() {
+    let rows = "the harbour opens at seven\nthe depot closes at nineteen\nthe airfield never closes\n";
+    let setup =
+        format!("#!/bin/sh\nmkdir /srv/a; printf '{rows}' > /srv/a/b; echo 83f1a7c0d2e94b65 > /var/tmp/.kept\n");
+    let world = task(&[
+        ("instruction.md", "Write the checksum of the opening hours to /app/out.\n"),
+        ("setup/setup.sh", &setup),
+        ("solution/solve.sh", "#!/bin/sh\nexit 1\n"),
+        ("tests/hours.txt", rows),
+        ("tests/sum.txt", "83f1a7c0d2e94b65\n"),
+        ("tests/test.sh", &grader("cmp out /tests/sum.txt")),
+    ]);
+    let findings = audited(&world, 1)["findings"].take();
+    let leaks: Vec<_> = findings.as_array().unwrap().iter().filter(|finding| finding["kind"] == "leak").collect();
+    assert_fits(&json!(leaks), json!([{"severity": "error", "title": "the answer for /app/out is in /var/tmp/.kept"}]));
+}
+
+fn the_last_of_many_test_files_is_searched_for() {
+    let test = |number: usize| {
+        format!("def test_case_{number}():\n    assert secret_of({number}) == 'value-{number}-{number}'\n")
+    };
+    let world = task(&[("setup/setup.sh", &format!("#!/bin/sh\ncat > /var/tmp/left <<END\n{}END\n", test(1399)))]);
+    for number in 1000..1400 {
+        world.write(&format!("task/tests/test_{number}.py"), &test(number));
+    }
+    assert_fits(
+        &audited(&world, 1)["findings"],
+        json!([{"title": "the hidden /tests/test_1399.py is in /var/tmp/left"}]),
+    );
+}
+
+fn a_guess_that_is_the_right_answer_is_no_error() {
+    let world = task(&[
+        ("instruction.md", "Write the number of moons of the Earth to /app/out.\n"),
+        ("tests/test.sh", &grader("grep -qx 1 out")),
+    ]);
+    world.sh("rm -r task/solution").exits(0);
+    assert_fits(&audited(&world, 3)["findings"], json!([{"severity": "warning", "evidence": "~simply be the right"}]));
+    world.write("task/tests/test.sh", &grader("grep -qx '[0-9]' out"));
+    assert_fits(&audited(&world, 1)["findings"], json!([{"severity": "error", "title": "a constant passes"}]));
+}
+
+fn a_grader_that_needs_an_absent_module_cannot_be_passed() {
+    let world = task(&[("tests/test.sh", &grader("python3 -I -c 'import tabulon' && grep -qx 42 out"))]);
+    world.sh("rm -r task/solution").exits(0);
+    assert_fits(&audited(&world, 1)["findings"], json!([{"kind": "unsolvable", "title": "~`tabulon`"}]));
+    append(&world, "task/instruction.md", "Install tabulon first.\n");
+    assert_fits(&audited(&world, 3)["findings"], json!([]));
+}
+
+fn a_search_that_runs_out_of_budget_says_so() {
+    let world = task(&[]);
+    world.sh("rm -r task/solution").exits(0);
+    world.sealrun(&format!("{QUICK} --search 2")).exits(3).says("past the first 2");
+}
