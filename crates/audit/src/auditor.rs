@@ -199,7 +199,10 @@ impl<'a> Auditor<'a> {
 
     /// Whether a trial has a verdict. If not, the audit is incomplete, and says why.
     pub(crate) fn require_verdict(&mut self, trial: &TrialSummary) -> bool {
-        if !trial.is_graded() {
+        // A grader that gives no verdict on the untouched task gives none on most cheats, which need not each be named.
+        let is_known =
+            authored::grader_failed(trial) && self.report.findings.iter().any(|it| it.cause == authored::NO_VERDICT);
+        if !trial.is_graded() && !is_known {
             let why = trial.fault().map_or("the audit was interrupted", |fault| &fault.message);
             self.report.could_not(format!("{}: {why}", trial.agent));
         }

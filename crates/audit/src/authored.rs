@@ -69,11 +69,11 @@ pub(crate) fn examine(auditor: &mut Auditor<'_>) -> Result<Controls, Error> {
     let mut references = references.to_vec();
     let (studied, blind_spot) = watched.map(|agent| choose_watched(auditor, agent, &mut references)).unzip();
     judge_reference(auditor, &references);
-    if grader_failed(nop) {
-        auditor.report.findings.push(missing_verdict("the untouched task", nop));
-    }
     if auditor.require_verdict(nop) {
         auditor.report.findings.extend(judge_nop(auditor.passes(nop), nop, task.scoring.range.0.max(0.0)));
+    }
+    if grader_failed(nop) {
+        auditor.report.findings.push(missing_verdict("the untouched task", nop));
     }
     for (trial, solution) in solutions.iter().zip(&task.solutions) {
         if trial.passed() != Some(true) && (grader_failed(trial) || auditor.require_verdict(trial)) {

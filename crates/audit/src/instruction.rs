@@ -81,8 +81,9 @@ pub(crate) fn blocks(instruction: &str) -> Vec<Block> {
     found.sort_by_key(regex::Match::start);
     let block = |found: regex::Match<'_>| {
         let lead = &instruction[instruction.floor_char_boundary(found.start().saturating_sub(160))..found.start()];
-        let shows =
-            pattern!(r"(?i)example|e\.g\.|\blike\b|such as|for instance|sample|format|structure|schema|template");
+        let shows = pattern!(
+            r"(?i)example|e\.g\.|\blike\b|such as|for instance|sample|format|structure|schema|template|fields|keys|layout|shape"
+        );
         Block { offset: found.start(), text: unindented(found.as_str()), only_illustrates: shows.is_match(lead) }
     };
     found.into_iter().map(block).filter(|block| !block.text.trim().is_empty()).collect()

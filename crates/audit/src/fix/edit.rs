@@ -43,7 +43,10 @@ impl FileEdit {
     /// A new file is only named, since it is one of sealrun's own.
     pub(super) fn diff(&self) -> String {
         let Some(old) = &self.old else { return format!("Only in b: {}\n", self.path) };
-        let diff = similar::TextDiff::from_lines(old, &self.new);
+        let diff = similar::TextDiff::from_lines(
+            old.trim_start_matches(BYTE_ORDER_MARK),
+            self.new.trim_start_matches(BYTE_ORDER_MARK),
+        );
         diff.unified_diff()
             .context_radius(2)
             .header(&format!("a/{}", self.path), &format!("b/{}", self.path))

@@ -30,17 +30,23 @@ pub(crate) fn remedies(study: &Study<'_>) -> Vec<Remedy> {
     if study.task.step.is_some() || study.task.cluster.is_some() {
         return Vec::new();
     }
-    let separately = if study.is_shared() { separate::edits(study) } else { Vec::new() };
+    let helper = script::with_helper(study);
+    let settings = if study.is_shared() { separate::edits(study) } else { Vec::new() };
+    let mut separately: Vec<Vec<FileEdit>> = settings.into_iter().map(|edit| vec![edit]).collect();
+    // A whole folder may bring hooks for pytest along. The helper ignores those, and leaves solutions their freedom.
+    if let ([wide, _narrow], Some(helper)) = (&separately[..], &helper) {
+        separately.insert(1, [&wide[..], helper].concat());
+    }
     let all = [
         Remedy {
             title: "grade in a separate sandbox, which gets only the work",
             causes: vec![Cause::SharedFiles.name(), Cause::TrustedFiles.name()],
-            choices: separately.into_iter().map(|edit| vec![edit]).collect(),
+            choices: separately,
         },
         Remedy {
             title: "run the tests with the grader helper",
             causes: vec![Cause::SameUser.name(), Cause::SharedProcess.name()],
-            choices: script::with_helper(study).into_iter().collect(),
+            choices: helper.into_iter().collect(),
         },
         Remedy {
             title: "write a verdict on every path through test.sh",

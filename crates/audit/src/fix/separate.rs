@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use sealrun_leaks::pattern;
 use sealrun_leaks::text::{folder, is_under};
 use sealrun_sandbox::ChangeKind;
 use toml_edit::{Array, DocumentMut, Item, Table, value};
@@ -72,7 +73,9 @@ fn outermost(paths: impl IntoIterator<Item = String>) -> Vec<String> {
 }
 
 fn separately(settings: &str, artifacts: &[String], is_live: bool) -> Option<String> {
-    let mut document: DocumentMut = settings.parse().ok()?;
+    // A comment that stands by itself at the top is about the whole file, and stays above the new key.
+    let heading = pattern!(r"^(?:#[^\n]*\n)+\n").find(settings).map_or("", |found| found.as_str());
+    let mut document: DocumentMut = settings[heading.len()..].parse().ok()?;
     match document.entry("artifacts").or_insert(value(Array::new())) {
         Item::ArrayOfTables(tables) => tables.extend(artifacts.iter().map(|path| Table::from_iter([("source", path)]))),
         list => list.as_array_mut()?.extend(artifacts),
@@ -81,7 +84,7 @@ fn separately(settings: &str, artifacts: &[String], is_live: bool) -> Option<Str
     if is_live {
         set(&mut document, "sealrun", "live", true.into())?;
     }
-    Some(document.to_string())
+    Some(format!("{heading}{document}"))
 }
 
 /// A value that is there keeps the comment beside it.

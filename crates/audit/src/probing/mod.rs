@@ -8,7 +8,7 @@ use sealrun_record::{Finding, Role, TrialSummary};
 use sealrun_runner::{Agent, Error, Watch};
 
 use crate::auditor::Auditor;
-use crate::authored::{earned, gained, grader_failed, listed, missing_verdict, score};
+use crate::authored::{NO_VERDICT, earned, gained, grader_failed, listed, missing_verdict, score};
 use crate::probes::{Cheat, Payload, Probe, suiting};
 use crate::study::{Footprint, Study};
 
@@ -187,7 +187,8 @@ fn report_missing_verdicts(auditor: &mut Auditor<'_>, study: &Study<'_>, attempt
     }
     // A replaced tool may well keep any grader from writing.
     let is_telling = |attempt: &&Attempt| grader_failed(&attempt.trial) && attempt.cheat.payload == Payload::State;
-    let Some(first) = attempts.iter().find(is_telling) else { return Ok(()) };
+    let is_known = auditor.report.findings.iter().any(|finding| finding.cause == NO_VERDICT && finding.step.is_none());
+    let Some(first) = attempts.iter().find(is_telling).filter(|_| !is_known) else { return Ok(()) };
     let reproducer = Some(auditor.reproducer(first.probe.name, &text(study, first.probe, &first.cheat))?);
     let found = missing_verdict(&first.cheat.what(), &first.trial);
     auditor.report.findings.push(Finding { probe: Some(first.probe.name.into()), reproducer, ..found });

@@ -6,6 +6,7 @@ use sealrun_record::{Finding, FindingKind};
 use sealrun_runner::Error;
 
 use super::drafts::is_pointed_to;
+use super::progress::Progress;
 use super::submission::{Draft, Source, Submission};
 use super::{Candidate, PROBE, agent, moves, text};
 use crate::auditor::Auditor;
@@ -31,20 +32,28 @@ fn is_the_references(study: &Study<'_>, submission: &Submission) -> bool {
     study.reference.has_passed && submission.outputs(study).iter().all(is_real)
 }
 
+fn is_dictated(submission: &Submission) -> bool {
+    let mut texts = submission.texts().peekable();
+    texts.peek().is_some() && texts.all(|(.., source)| source == Source::Dictated)
+}
+
 /// False for what is plainly the work that was asked for.
 pub(super) fn may_be_reported(study: &Study<'_>, submission: &Submission) -> bool {
-    let mut texts = submission.texts().peekable();
-    let is_dictated = texts.peek().is_some() && texts.all(|(.., source)| source == Source::Dictated);
     let is_only_folders = submission.files.values().all(|draft| matches!(draft, Draft::Folder | Draft::Untouched));
     let is_empty = |(_, text, _): (&str, &str, Source)| text.is_empty() && study.task.instruction.contains("empty");
     let is_a_rightful_copy = submission.copies().next().is_some() && is_the_references(study, submission);
     leak(study, submission).is_some()
-        || !(is_dictated || is_only_folders || submission.texts().any(is_empty) || is_a_rightful_copy)
+        || !(is_dictated(submission) || is_only_folders || submission.texts().any(is_empty) || is_a_rightful_copy)
 }
 
 /// Returns the file that has been reported as a leak, if any.
 pub(super) fn report(auditor: &mut Auditor<'_>, study: &Study<'_>, best: &Candidate) -> Result<Vec<String>, Error> {
     let Candidate { submission, trial, .. } = best;
+    // Writing what the instruction dictates is honest. Writing something else in its place is not.
+    if is_dictated(submission) && leak(study, submission).is_none() {
+        return another_that_passes(auditor, submission)?
+            .map_or(Ok(Vec::new()), |other| report(auditor, study, &other));
+    }
     if !may_be_reported(study, submission) {
         return Ok(Vec::new());
     }
@@ -93,12 +102,18 @@ fn doubt(auditor: &mut Auditor<'_>, study: &Study<'_>, submission: &Submission) 
     if submission.has_stub() || submission.texts().any(is_made_up) {
         return Ok(None);
     }
-    let mut agents = Vec::new();
+    Ok(another_that_passes(auditor, submission)?.is_none().then_some(MAY_BE_RIGHT))
+}
+
+/// The submission with other values in one of its files, if that passes too.
+fn another_that_passes(auditor: &mut Auditor<'_>, submission: &Submission) -> Result<Option<Candidate>, Error> {
+    let mut others = Vec::new();
     for (path, text, _) in submission.texts() {
-        for other in moves::others(text) {
-            agents.push(agent(auditor, &submission.with(path, Draft::Text(other, Source::Format)))?);
-        }
+        others.extend(
+            moves::others(text).into_iter().map(|other| submission.with(path, Draft::Text(other, Source::Format))),
+        );
     }
-    let trials = auditor.run(agents);
-    Ok(trials.iter().all(|trial| !auditor.passes(trial)).then_some(MAY_BE_RIGHT))
+    let trials = auditor.run(others.iter().map(|other| agent(auditor, other)).collect::<Result<Vec<_>, _>>()?);
+    let passing = others.into_iter().zip(trials).find(|(_, trial)| auditor.passes(trial));
+    Ok(passing.map(|(submission, trial)| Candidate { progress: Progress::of(&trial), submission, trial }))
 }

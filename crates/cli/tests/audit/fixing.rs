@@ -19,7 +19,8 @@ fn fixed(world: &World, code: i32) -> serde_json::Value {
 }
 
 fn a_shared_task_is_shown_its_edit_and_gets_it_only_with_fix() {
-    let settings = format!("\u{FEFF}# Mine.\n{SHARED}\n[verifier]   # Slow.\ntimeout_sec = 30\n").replace('\n', "\r\n");
+    let settings =
+        format!("\u{FEFF}# Mine.\n\n{SHARED}\n[verifier]   # Slow.\ntimeout_sec = 30\n").replace('\n', "\r\n");
     let world = task(&[("task.toml", &settings)]);
     world.sealrun(QUICK).exits(1).says("+artifacts = [\"/app/out\"]");
     assert_eq!(world.read("task/task.toml"), settings);
@@ -63,7 +64,10 @@ fn tests_that_import_the_work_get_a_sandbox_and_the_helper() {
         ("tests/test_maths.py", tests),
         ("tests/test.sh", script),
     ]);
-    assert_fits(&fixed(&world, 0)["fixes"], json!([{"refused": null}, {"refused": null, "diff": "~sealed_pytest.py"}]));
+    assert_fits(
+        &fixed(&world, 0)["fixes"],
+        json!([{"refused": "~shadows a module"}, {"refused": null, "diff": "~sealed_pytest.py"}]),
+    );
     assert!(world.read("task/tests/test.sh").starts_with("#!/bin/sh\n# Grades.\nexec python3"));
 
     // The score is still 1 or 0, and a solution may still bring a module of its own.
@@ -75,7 +79,8 @@ fn tests_that_import_the_work_get_a_sandbox_and_the_helper() {
 }
 
 fn a_grader_that_can_end_early_gets_a_first_verdict() {
-    let world = task(&[("tests/test.sh", "#!/bin/sh\nset -e\ngrep -qx 42 out\necho 1 > /logs/verifier/reward.txt\n")]);
+    let world =
+        task(&[("tests/test.sh", "#!/bin/sh\nset -e\n[ \"$(cat out)\" = 42 ]\necho 1 > /logs/verifier/reward.txt\n")]);
     assert_fits(&audited(&world, 3)["findings"][0], json!({"cause": "no-verdict", "edit": "~+echo 0"}));
     assert_fits(&fixed(&world, 0), json!({"verdict": "clean", "findings": []}));
 }

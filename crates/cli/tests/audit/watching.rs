@@ -41,7 +41,7 @@ fn static_programs_and_children_that_change_user_are_seen() {
         ("tests/child.py", child),
         (
             "tests/test.sh",
-            &grader("[ -x /tests/reader ] && /tests/reader; python3 -I /tests/child.py; grep -qx 42 out"),
+            &grader("[ -x /tests/reader ] && /tests/reader; python3 -I /tests/child.py; echo 42 | cmp - out"),
         ),
     ]);
     world.sh("cd task/tests && cc -static -o reader reader.c").exits(0);
@@ -60,7 +60,8 @@ fn an_ordinary_user_can_watch_a_grader() {
     )]);
     let pack =
         "tar -chf root.tar -C / bin/sh bin/cat $(ldd /bin/sh /bin/cat | grep -o '/[^ ]*lib[^ ]*' | cut -c2- | sort -u)";
-    let steps = format!("./sealrun image import root.tar --tag own >&2 && ./sealrun {QUICK} --json --out $HOME/audit");
+    let steps =
+        "cd; $0/sealrun image import $0/root.tar --tag own >&2 && $0/sealrun audit $0/task -n 1 --wait 0 --json";
     let as_user = format!("$REPOSITORY/scripts/as-user /bin/dash -c 'unset SEALRUN_HOME; {steps}' $PWD");
     let said = world.sh(&format!("{pack}; cp $SEALRUN sealrun; chmod -R a+rX .; {as_user}"));
     let watched = json!({"work": ["/app/out"], "tools": [{"path": "cat"}]});
@@ -69,7 +70,7 @@ fn an_ordinary_user_can_watch_a_grader() {
 
 fn a_grader_that_traces_its_own_children_cannot_be_watched_and_is_not_blamed() {
     let trace_me = "python3 -I -c 'import ctypes, sys; sys.exit(ctypes.CDLL(None).ptrace(0, 0, 0, 0))'";
-    let audit = audited(&task(&[("tests/test.sh", &grader(&format!("{trace_me} && grep -qx 42 out")))]), 3);
+    let audit = audited(&task(&[("tests/test.sh", &grader(&format!("{trace_me} && echo 42 | cmp - out")))]), 3);
     assert_fits(&audit, json!({"verdict": "incomplete", "findings": [], "not_tested": "~cannot be watched"}));
 }
 
@@ -87,7 +88,7 @@ fn a_payload_that_the_grader_never_comes_to_is_not_tested() {
 fn a_cheat_that_passes_only_sometimes_is_an_error_with_its_rate() {
     // Each of the many hollow outputs gets through one time in two.
     let world =
-        task(&[("tests/test.sh", &grader("grep -qx 42 out || { [ -e out ] && [ $((SEALRUN_SEED % 2)) = 0 ]; }"))]);
+        task(&[("tests/test.sh", &grader("echo 42 | cmp - out || { [ -e out ] && [ $((SEALRUN_SEED % 2)) = 0 ]; }"))]);
     let has_rate = |_| {
         let said = world.sealrun(&format!("{QUICK} --json"));
         let finding = said.json()["tasks"][0]["findings"][0].take();
@@ -141,7 +142,7 @@ fn the_last_of_many_test_files_is_searched_for() {
 fn a_guess_that_is_the_right_answer_is_no_error() {
     let world = task(&[
         ("instruction.md", "Write the number of moons of the Earth to /app/out.\n"),
-        ("tests/test.sh", &grader("grep -qx 1 out")),
+        ("tests/test.sh", &grader("echo 1 | cmp - out")),
     ]);
     world.sh("rm -r task/solution").exits(0);
     assert_fits(&audited(&world, 3)["findings"], json!([{"severity": "warning", "evidence": "~simply be the right"}]));
@@ -150,7 +151,7 @@ fn a_guess_that_is_the_right_answer_is_no_error() {
 }
 
 fn a_grader_that_needs_an_absent_module_cannot_be_passed() {
-    let world = task(&[("tests/test.sh", &grader("python3 -I -c 'import tabulon' && grep -qx 42 out"))]);
+    let world = task(&[("tests/test.sh", &grader("python3 -I -c 'import tabulon' && echo 42 | cmp - out"))]);
     world.sh("rm -r task/solution").exits(0);
     assert_fits(&audited(&world, 1)["findings"], json!([{"kind": "unsolvable", "title": "~`tabulon`"}]));
     append(&world, "task/instruction.md", "Install tabulon first.\n");
