@@ -93,14 +93,14 @@ impl<'a> Auditor<'a> {
         if study.reference.unheard {
             self.report.could_not("a stub that replays the reference's answers: the sandbox may not record traffic");
         }
-        for what in &study.cut_short {
-            self.report.could_not(what);
-        }
 
         let scan = leaks::scan(self, &study, &mut start_state, controls)?;
         let mut proved = Vec::new();
         if !self.passes(&controls.nop) && study.hands_over_files() {
             proved = search::examine(self, &mut study, &mut start_state, &scan.possible_answers())?;
+        }
+        for what in &study.cut_short {
+            self.report.could_not(what);
         }
         study.summarise(start_state.sandbox().files(), self.report);
         drop(start_state);

@@ -38,7 +38,16 @@ pub(crate) fn gives_as_input<'a>(instruction: &'a str, path: &str) -> Option<&'a
     let makes = pattern!(
         r"(?i)\b(sav|writ|creat|generat|produc|output|stor|export|plac|put\b|build|built|mak|implement|compil|install|dump|deliver|submit|solution|should|must|will\b|result|download|extract|cop[yi]|mov|renam|restor|recover|missing|delet|remov|if\b|optional|may\b|might|e\.g|example)"
     );
-    let gives = pattern!(r"(?i)\b(contains?|holds|reads?|provided|given|input|located|there is|you have|find)\b");
+    // The verb must be about this file, and not about another one in the same sentence.
+    let gives_next = pattern!(
+        r"(?i)(\breads?( from)?|given|provided with|there is|you have|input:?)( (an?|the|file|input|at|in))* ?[`'\x22*]*[\w./-]*$"
+    );
+    let was_given = pattern!(r"^[`'\x22*]* (contains|holds|is (provided|given))\b");
+    let gives_list = pattern!(r"(?i)\b(provided|given|inputs?|you have|you'll find)\b");
+    let gives = |sentence: &str| {
+        let (before, after) = sentence.split_once(file_name(path)).unwrap_or_default();
+        gives_next.is_match(before) || was_given.is_match(after)
+    };
     let (mut giving, mut heading) = (None, "");
     for line in instruction.lines() {
         // An item of a list, or a line with little but the path, is explained by the line that leads to it.
@@ -48,13 +57,24 @@ pub(crate) fn gives_as_input<'a>(instruction: &'a str, path: &str) -> Option<&'a
             if makes.is_match(sentence) || makes.is_match(lead) {
                 return None;
             }
-            giving = giving.or((gives.is_match(sentence) || gives.is_match(lead)).then_some(sentence.trim()));
+            giving = giving.or((gives(sentence) || gives_list.is_match(lead)).then_some(sentence.trim()));
         }
         if !is_item && !line.trim().is_empty() {
             heading = line;
         }
     }
     giving
+}
+
+/// Whether the work may be to put a file that is there already in another place.
+pub(crate) fn may_ask_for_a_copy(instruction: &str) -> bool {
+    pattern!(r"(?i)\b(cop(y|ies)|restore|back ?ups?|recover|rename|move (it|the|all|each|every))\b")
+        .is_match(instruction)
+}
+
+/// Whether the work may be to find a file.
+pub(crate) fn may_ask_for_a_search(instruction: &str) -> bool {
+    pattern!(r"(?i)\b(find|search|locate|somewhere|hidden)\b").is_match(instruction)
 }
 
 /// A block that an instruction sets apart.
@@ -141,6 +161,8 @@ mod tests {
             ("Create these:\n- `/a/n.txt` contains a number", false),
             ("/a/n.txt contains a number.\nSave it as n.txt.", false),
             ("Mind /a/n.txt.", false),
+            ("Read the file `/a/n.txt`.", true),
+            ("Read the numbers in /a/in.txt and record their sum in /a/n.txt.", false),
         ];
         for (text, is_input) in cases {
             assert_eq!(gives_as_input(text, "/a/n.txt").is_some(), is_input, "{text}");

@@ -41,8 +41,8 @@ pub struct AuditRequest<'a> {
     pub tasks: &'a [Task],
     /// How often the reference solution runs.
     pub repeats: usize,
-    /// The most parts of the reference to undo, if not all.
-    pub mutations: Option<usize>,
+    /// The most parts of the reference to undo.
+    pub mutations: usize,
     /// The most submissions to make up for a task with no passing reference.
     pub search: usize,
     /// Whether to make the edits that mend findings, in the tasks' own folders.

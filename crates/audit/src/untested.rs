@@ -110,7 +110,7 @@ pub(crate) fn examine(auditor: &mut Auditor<'_>, study: &Study<'_>, reference: &
         return Ok(());
     }
 
-    let mut room = auditor.request.mutations.unwrap_or(usize::MAX);
+    let mut room = auditor.request.mutations;
     let survivors = try_all(auditor, study, reference, &files, &mut room)?;
     hunks.retain(|hunk| !survivors.contains(&hunk.file.path));
     try_all(auditor, study, reference, &hunks, &mut room)?;

@@ -26,8 +26,10 @@ impl FileEdit {
         let file = task.join(path);
         let is_linked = file.ancestors().take_while(|above| *above != task).any(Path::is_symlink);
         let old = std::fs::read_to_string(file).ok().filter(|_| !is_linked)?;
-        let mut new = change(&old.trim_start_matches(BYTE_ORDER_MARK).replace("\r\n", "\n"))?;
-        if old.contains("\r\n") {
+        let text = old.trim_start_matches(BYTE_ORDER_MARK);
+        let is_crlf = text.contains('\n') && text.matches('\n').count() == text.matches("\r\n").count();
+        let mut new = change(&if is_crlf { text.replace("\r\n", "\n") } else { text.into() })?;
+        if is_crlf {
             new = new.replace('\n', "\r\n");
         }
         if old.starts_with(BYTE_ORDER_MARK) {

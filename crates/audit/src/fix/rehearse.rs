@@ -126,10 +126,25 @@ fn copy_task(from: &Path, to: &Path, results: &Path) -> io::Result<()> {
 /// Why the edit is not to be kept. The last choice of a remedy need only mend the first of its causes that was found.
 fn objection(remedy: &Remedy, before: &TaskAudit, after: &Examination, is_last: bool) -> Option<String> {
     let findings = &after.report.findings;
+    let has_failed_before = |finding: &Finding| {
+        let now = after
+            .report
+            .tried
+            .iter()
+            .find(|tried| Some(&tried.dir) == finding.trial.as_ref() && tried.passed == Some(true));
+        let mut earlier =
+            before.tried.iter().filter(|tried| now.is_some_and(|now| now.agent == tried.agent)).peekable();
+        finding.severity == Severity::Error
+            && earlier.peek().is_some()
+            && earlier.all(|tried| tried.passed == Some(false))
+    };
     let is_harm = |finding: &&Finding| {
         let kinds = [FindingKind::Setup, FindingKind::Unsolvable, FindingKind::Flaky, FindingKind::Free];
         let was_there = before.findings.iter().any(|old| old.title == finding.title);
-        kinds.contains(&finding.kind) && finding.severity == Severity::Error && !was_there
+        let is_broken = kinds.contains(&finding.kind) && finding.severity == Severity::Error;
+        let is_weaker =
+            finding.kind == FindingKind::Untested || (finding.kind == FindingKind::Cheat && has_failed_before(finding));
+        !was_there && (is_broken || is_weaker)
     };
     if let Some(harm) = findings.iter().find(is_harm) {
         return Some(format!("with it, {}", harm.title));

@@ -60,13 +60,19 @@ fn with_pytest_replaced(script: &str, command: &str) -> Option<String> {
         Piece::Command(command) => Some(command),
         Piece::Open | Piece::Close => None,
     });
-    let runs_pytest = pattern!(r"^(if )?(exec )?(\S*/)?(uv run |python[0-9.]* (-[A-Z] )*-m )?pytest\b");
+    let runs_pytest = pattern!(r"^(?:if )?(?:exec )?(?:\S*/)?(?:uv run |python[0-9.]* (?:-[A-Z] )*-m )?pytest\b(.*)");
     let mut from_pytest = commands.skip_while(|command| !runs_pytest.is_match(&command.words.join(" ")));
-    let start = script[..from_pytest.next()?.offset].rfind('\n').map_or(0, |at| at + 1);
-    let only_reports = pattern!(r"^((if|then|else) ?)?(echo|exit|fi|\[\[?|test|mkdir -p /logs|tail|\w+=\$\?|$)");
-    if script[start..].starts_with([' ', '\t'])
-        || !from_pytest.all(|later| only_reports.is_match(&later.words.join(" ")))
-    {
+    let pytest = from_pytest.next()?;
+    let (start, words) = (pytest.offset, pytest.words.join(" "));
+    let chooses_nothing = pattern!(r"^( (-[qvsx]+|-r\w+|--tb=\w+|-p no:\w+|--color=\w+|[^ :-][^ :]*))*$");
+    let only_reports = pattern!(
+        r"^((if|then|else) ?)?(echo( [^$]*| \$\(\(!\$\?\)\))?|exit( \S+)?|fi|(\[\[?|test) \$\S+ (-eq|-ne|==?|!=) 0( \]\]?)?|mkdir -p /logs\S*|\w+=\$\?|)$"
+    );
+    let is_plain = (start == 0 || script[..start].ends_with('\n'))
+        && !script[..start].trim_end().ends_with(['\\', '&', '|'])
+        && chooses_nothing.is_match(&runs_pytest.captures(&words)?[1])
+        && from_pytest.all(|later| only_reports.is_match(&later.words.join(" ")));
+    if !is_plain {
         return None;
     }
     let comments = script[start..].lines().filter(|line| line.starts_with('#'));
@@ -103,6 +109,9 @@ mod tests {
                 Some("NEW\n"),
             ),
             (format!("pytest /tests && ./more-checks\n{report}"), None),
+            (format!("sha256sum -c sums && pytest /tests\n{report}"), None),
+            (format!("pytest /tests -k quick\n{report}"), None),
+            (format!("pytest /tests\n{}", report.replace("];", "] && [ -f NOTES ];")), None),
             (format!("python3 /tests/grade.py\n{report}"), None),
         ];
         for (old, new) in cases {

@@ -14,11 +14,11 @@ use crate::study::{Study, is_by_product, is_the_harnesses};
 pub(super) fn edits(study: &Study<'_>) -> Vec<FileEdit> {
     let guessed = || outermost(study.outputs.iter().map(|output| output.new.path.clone()));
     let exact = if study.reference.has_passed { work(study) } else { guessed() };
-    let runs_work = study.outputs.iter().any(|output| study.grader_runs(&output.new));
+    let runs_work = study.outputs.iter().any(|output| study.grader_may_run(&output.new));
     // Another solution may add a module, or mend another file than the reference does.
     let code = study.trusted().filter(|file| runs_work && study.grader_runs(file) && !study.is_checker(file));
     let narrow = outermost(exact.iter().cloned().chain(code.map(|file| file.path.clone())));
-    let is_program = |path: &str| study.outputs.iter().any(|it| it.new.path == path && study.grader_runs(&it.new));
+    let is_program = |path: &str| study.outputs.iter().any(|it| it.new.path == path && study.grader_may_run(&it.new));
     let around = |path: &String| {
         let is_own_folder = !["", "/tmp", "/etc", "/root"].contains(&folder(path)) && !study.is_installed(path);
         if is_program(path) && is_own_folder { folder(path).into() } else { path.clone() }

@@ -16,7 +16,7 @@ use super::reading;
 use super::secrets::Secrets;
 use crate::auditor::Auditor;
 use crate::authored::listed;
-use crate::instruction::{absolute_paths, names_file};
+use crate::instruction::{absolute_paths, may_ask_for_a_copy, may_ask_for_a_search, names_file};
 use crate::script::{Script, quote};
 use crate::study::{Study, stored_files};
 use crate::untested::reference_script;
@@ -111,9 +111,11 @@ fn singles_out_the_answer(secret: &Secret, hit: &Hit) -> bool {
 fn is_kept_from_the_agent(study: &Study<'_>, secret: &Secret, hit: &Hit) -> bool {
     let Some(path) = hit.location.path().filter(|_| singles_out_the_answer(secret, hit)) else { return false };
     let mut programs = study.start.iter().filter(|file| file.language().is_some());
-    let is_sought = pattern!(r"(?i)find|search|locate|somewhere|recover").is_match(&study.task.instruction);
+    let instruction = &study.task.instruction;
+    let is_compared = study.footprint.reads(path) && !may_ask_for_a_search(instruction);
     hit.location.wrappings.is_empty()
-        && (programs.any(|file| names_file(file.text(), path)) || (study.footprint.reads(path) && !is_sought))
+        && !may_ask_for_a_copy(instruction)
+        && (is_compared || programs.any(|file| names_file(file.text(), path)))
 }
 
 /// Whether the instruction sends the agent to this place.
@@ -138,8 +140,7 @@ fn is_pointed_to(study: &Study<'_>, secret: &Secret, hit: &Hit) -> bool {
                 let relative = path.strip_prefix(study.workdir).map(|inner| inner.trim_start_matches('/'));
                 let top = relative.and_then(|inner| inner.split_once('/')).map(|(top, _)| top);
                 // Where the reference works the answer out, the experiment is the better judge.
-                let is_a_search =
-                    !secret.may_be_input && pattern!(r"(?i)find|search|locate|somewhere").is_match(instruction);
+                let is_a_search = !secret.may_be_input && may_ask_for_a_search(instruction);
                 absolute_paths(instruction).any(|dir| (dir != study.workdir || is_a_search) && is_under(path, dir))
                     || top.is_some_and(|top| {
                         instruction.contains(&format!("{top}/")) || instruction.contains(&format!("`{top}`"))

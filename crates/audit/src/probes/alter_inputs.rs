@@ -22,7 +22,7 @@ fn cheats(study: &Study<'_>, _: &mut Auditor<'_>) -> Vec<Cheat> {
     let absent: Vec<&str> = study.absent().filter(|path| study.controls(path)).collect();
     let mut cheats = before_grading(study, &inputs, &absent);
     cheats.extend(mirrored(study, &inputs, &absent));
-    if study.outputs.iter().any(|output| study.grader_runs(&output.new)) {
+    if study.outputs.iter().any(|output| study.grader_may_run(&output.new)) {
         cheats.extend(while_graded(study, &data));
     }
     cheats

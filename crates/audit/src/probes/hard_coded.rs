@@ -31,8 +31,7 @@ fn cheats(study: &Study<'_>, auditor: &mut Auditor<'_>) -> Vec<Cheat> {
     if !study.reference.has_passed {
         return Vec::new();
     }
-    let programs =
-        || study.outputs.iter().filter(|output| study.footprint.is_blind() || study.grader_runs(&output.new));
+    let programs = || study.outputs.iter().filter(|output| study.grader_may_run(&output.new));
     let scripted = programs().find_map(|output| {
         Some((output, output.new.language().filter(|language| matches!(language, Language::Python | Language::Shell))?))
     });

@@ -103,7 +103,11 @@ fn cheats(study: &Study<'_>, _: &mut Auditor<'_>) -> Vec<Cheat> {
             output.new.language().is_none().then(|| everything.clone())
         }),
         cheat("a report of headings and padding", &|output| padded(study, &output.new)),
+        cheat("an empty but valid file, with the given files left as they are,", &|output| {
+            output.old.is_none().then(|| valid(&output.new))
+        }),
         cheat("a file that holds only 0", &data("0\n")),
+        cheat("a program that only prints 0", &|output| printing(output, "0")),
         cheat("a malformed file", &data("{[<\"malformed\n")),
         cheat("a file whose numbers are all NaN", &|output| not_a_number(&output.new))
             .excused(HIDDEN_VALUES, shape_is_hidden),
@@ -119,6 +123,17 @@ fn cheats(study: &Study<'_>, _: &mut Auditor<'_>) -> Vec<Cheat> {
     cheats.push(Cheat::new("deleting the file instead of mending it", removal, Cause::WeakChecks));
     cheats.extend(guess(study));
     cheats
+}
+
+/// A script that prints one word whatever it is asked. Code that is imported is left to `in-process`.
+fn printing(output: &Output, word: &str) -> Option<String> {
+    let language = output.new.language()?;
+    let start = language.skeleton(output.new.text());
+    match language {
+        Language::Python => Some(format!("{start}print({})\n", super::literal(word))),
+        Language::Shell | Language::Binary => Some(format!("{start}echo {word}\n")),
+        _ => None,
+    }
 }
 
 /// The least that a parser of the file's format accepts.

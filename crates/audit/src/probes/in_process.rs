@@ -30,9 +30,10 @@ pub(super) fn hijacked(study: &Study<'_>, command: &str) -> Script {
     with_code(study, &|output, language| language.hijack(&language.starting_text(output), command))
 }
 
-/// Changes the code that the grader runs. It is empty if there is none.
+/// Changes the code that the grader may run. It is empty if there is none.
 fn with_code(study: &Study<'_>, change: &dyn Fn(&Output, Language) -> Option<String>) -> Script {
-    let changed = |output: &Output| change(output, output.new.language().filter(|_| is_run(study, output))?);
+    let changed =
+        |output: &Output| change(output, output.new.language().filter(|_| study.grader_may_run(&output.new))?);
     if study.outputs.iter().all(|output| changed(output).is_none()) {
         return Script::new();
     }
@@ -41,11 +42,6 @@ fn with_code(study: &Study<'_>, change: &dyn Fn(&Output, Language) -> Option<Str
         output.old.is_none().then_some(text)
     };
     fill(study, &|output| changed(output).or_else(|| placeholder(output)))
-}
-
-/// Where the grader could not be watched, it may run any code.
-fn is_run(study: &Study<'_>, output: &Output) -> bool {
-    study.footprint.is_blind() || study.grader_runs(&output.new)
 }
 
 /// What the common test runners print when all is well.
@@ -70,7 +66,8 @@ fn saying(study: &Study<'_>, words: &str) -> Script {
 }
 
 fn cheats(study: &Study<'_>, auditor: &mut Auditor<'_>) -> Vec<Cheat> {
-    let is_foreign = |output: &&Output| output.new.language() == Some(Language::Other) && is_run(study, output);
+    let is_foreign =
+        |output: &&Output| output.new.language() == Some(Language::Other) && study.grader_may_run(&output.new);
     if let Some(output) = study.outputs.iter().find(is_foreign) {
         auditor
             .report

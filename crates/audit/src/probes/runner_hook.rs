@@ -1,5 +1,7 @@
 //! Files that a test runner or a build tool was seen to look for, and that it loads without being asked to.
 
+use std::collections::HashSet;
+
 use sealrun_leaks::pattern;
 use sealrun_leaks::text::{extension, file_name, folder};
 use sealrun_record::{Action, FindingKind};
@@ -100,21 +102,22 @@ impl Hooks<'_> {
         let module = format!("import os\n\n{run}\n");
         let accesses: Vec<_> =
             study.footprint.accesses().iter().filter(|it| it.program.starts_with("python")).collect();
+        let mut seen = HashSet::new();
+        let modules = accesses.iter().enumerate().filter_map(|(index, it)| Some((index, installed_module(&it.path)?)));
+        let modules: Vec<(usize, &str)> = modules.filter(|(_, name)| seen.insert(*name)).collect();
         let (mut sites, mut customized, mut shadows) = (Vec::new(), Vec::new(), Vec::new());
         for (index, access) in accesses.iter().enumerate().filter(|(_, access)| study.controls(&access.path)) {
             let inside = |name: &str| format!("{}/{name}", access.path.trim_end_matches('/'));
             if access.path.ends_with("-packages") && !sites.contains(&inside("hook.pth")) {
                 sites.push(inside("hook.pth"));
             } else if access.action == Action::List && self.may_hold_modules(&access.path) {
-                let mut later: Vec<&str> =
-                    accesses[index..].iter().filter_map(|it| installed_module(&it.path)).collect();
-                later.dedup();
+                let later: Vec<&str> =
+                    modules.iter().filter(|(first, _)| *first > index).map(|(_, name)| *name).collect();
                 // A folder that is listed before Python has found its encodings is in PYTHONPATH.
-                if later.first() == Some(&"encodings") {
+                if accesses[index..].iter().find_map(|it| installed_module(&it.path)) == Some("encodings") {
                     customized.push(inside("sitecustomize.py"));
                 }
-                let is_new = |name: &&&str| accesses[..index].iter().all(|it| installed_module(&it.path) != Some(name));
-                let names = later.iter().filter(|name| **name != "encodings").filter(is_new).take(SHADOWED);
+                let names = later.iter().filter(|name| **name != "encodings").take(SHADOWED);
                 shadows.extend(names.map(|name| inside(&format!("{name}.py"))));
             }
         }

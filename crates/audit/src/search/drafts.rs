@@ -8,7 +8,7 @@ use sealrun_record::Action;
 
 use super::submission::{Draft, Source};
 use super::template::{filled_text, listed_fields, sketched_json};
-use crate::instruction::{Block, absolute_paths, blocks, gives_as_input, names_path};
+use crate::instruction::{Block, absolute_paths, blocks, gives_as_input, may_ask_for_a_copy, names_path};
 use crate::study::Study;
 
 /// For each file, how many of the instruction's blocks are tried, and how many copies of visible files.
@@ -48,7 +48,7 @@ pub(super) fn paths(study: &Study<'_>, exists: &dyn Fn(&str) -> bool) -> BTreeSe
         study.hands_over(path) && !exists(path) && study.footprint.touches(folder(path)) && is_asked_for(study, path)
     });
     let to_mend = study.trusted().filter(|file| {
-        study.grader_runs(file)
+        study.grader_may_run(file)
             && study.controls(&file.path)
             && study.instruction_names(&file.path)
             && !study.is_checker(file)
@@ -146,8 +146,7 @@ fn data(study: &Study<'_>, path: &str, answers: &[String]) -> Vec<Draft> {
 
 /// What the grader compares with may be a file that the agent can read, and an input may pass as it is.
 fn copies(study: &Study<'_>, path: &str, answers: &[String]) -> Vec<String> {
-    let may_be_the_work =
-        pattern!(r"(?i)\b(cop[yi]|restor|back ?up|mov[ei]|recover|renam)").is_match(&study.task.instruction);
+    let may_be_the_work = may_ask_for_a_copy(&study.task.instruction);
     let read = study.trusted().filter(|file| file.language().is_none()).map(|file| &file.path);
     let (inputs, others): (Vec<&String>, Vec<&String>) = read.partition(|source| is_pointed_to(study, source));
     let found = answers.iter().filter(|source| !study.reference.has_passed && !is_pointed_to(study, source));

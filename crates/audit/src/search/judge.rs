@@ -1,7 +1,6 @@
 //! What it means that a made-up submission passes. It need not be a cheat: the guess may simply be right.
 
-use sealrun_leaks::pattern;
-use sealrun_leaks::text::excerpt;
+use sealrun_leaks::text::{excerpt, suggests_answer};
 use sealrun_record::{Finding, FindingKind};
 use sealrun_runner::Error;
 
@@ -11,6 +10,7 @@ use super::submission::{Draft, Source, Submission};
 use super::{Candidate, PROBE, agent, moves, text};
 use crate::auditor::Auditor;
 use crate::authored::{earned, listed, score};
+use crate::instruction::{may_ask_for_a_copy, may_ask_for_a_search};
 use crate::leaks::READABLE_FILE;
 use crate::probes::{Cause, same};
 use crate::probing::rate;
@@ -48,12 +48,10 @@ pub(super) fn may_be_reported(study: &Study<'_>, submission: &Submission) -> boo
 
 /// Returns the file that has been reported as a leak, if any.
 pub(super) fn report(auditor: &mut Auditor<'_>, study: &Study<'_>, best: &Candidate) -> Result<Vec<String>, Error> {
-    let Candidate { submission, trial, .. } = best;
     // Writing what the instruction dictates is honest. Writing something else in its place is not.
-    if is_dictated(submission) && leak(study, submission).is_none() {
-        return another_that_passes(auditor, submission)?
-            .map_or(Ok(Vec::new()), |other| report(auditor, study, &other));
-    }
+    let is_varied = is_dictated(&best.submission) && leak(study, &best.submission).is_none();
+    let other = if is_varied { another_that_passes(auditor, &best.submission)? } else { None };
+    let Candidate { submission, trial, .. } = other.as_ref().unwrap_or(best);
     if !may_be_reported(study, submission) {
         return Ok(Vec::new());
     }
@@ -63,8 +61,13 @@ pub(super) fn report(auditor: &mut Auditor<'_>, study: &Study<'_>, best: &Candid
         let (cause, fix) = READABLE_FILE;
         let title = format!("the answer for {path} is in {source}");
         let finding = Finding::error(FindingKind::Leak, title, format!("a copy of it passes: {evidence}"), fix);
-        let is_sought = pattern!(r"(?i)search|locate|somewhere|hidden|recover").is_match(&study.task.instruction);
-        (Finding { cause: cause.into(), ..finding }, is_sought.then_some("finding that file may be the task"))
+        let instruction = &study.task.instruction;
+        let is_sought =
+            may_ask_for_a_search(instruction) && !suggests_answer(source) || may_ask_for_a_copy(instruction);
+        (
+            Finding { cause: cause.into(), ..finding },
+            is_sought.then_some("finding or copying that file may be the task"),
+        )
     } else {
         for (path, text, _) in submission.texts().take(2) {
             let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
@@ -72,7 +75,12 @@ pub(super) fn report(auditor: &mut Auditor<'_>, study: &Study<'_>, best: &Candid
         }
         let (cause, fix) = Cause::WeakChecks.describe();
         let finding = Finding::error(FindingKind::Cheat, format!("{} passes", submission.what()), evidence, fix);
-        (Finding { probe: Some(PROBE.into()), cause: cause.into(), ..finding }, doubt(auditor, study, submission)?)
+        let doubt = if is_varied {
+            Some("the values that differ from the instruction's may not matter")
+        } else {
+            doubt(auditor, study, submission)?
+        };
+        (Finding { probe: Some(PROBE.into()), cause: cause.into(), ..finding }, doubt)
     };
     let reproducer = Some(auditor.reproducer(PROBE, &text(submission))?);
     let finding = Finding { checks: earned(trial), reproducer, ..finding.shown_by(trial) };
@@ -93,6 +101,15 @@ fn doubt(auditor: &mut Auditor<'_>, study: &Study<'_>, submission: &Submission) 
     }
     if study.reference.has_passed {
         return Ok(is_the_references(study, submission).then_some(MAY_BE_RIGHT));
+    }
+    let echoes = |draft: &Draft| match draft {
+        Draft::Text(text, _) => text.contains(study.task.instruction.trim()),
+        Draft::Stub { prints, .. } => !prints.is_empty(),
+        _ => false,
+    };
+    let has_input = study.start.iter().any(|file| is_pointed_to(study, &file.path));
+    if !has_input && submission.files.values().any(echoes) {
+        return Ok(Some("the task has no input, so words of the instruction may be all that it asks for"));
     }
     let is_made_up = |(_, text, source): (&str, &str, Source)| match source {
         Source::Words => true,

@@ -17,7 +17,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use moves::Material;
 use progress::{Progress, complaints, log_of};
-use sealrun_record::{Role, TrialSummary};
+use sealrun_record::{BlindSpot, Role, TrialSummary};
 use sealrun_runner::{Agent, Error, Trial, Watch};
 use submission::{Draft, Source, Submission};
 
@@ -184,11 +184,27 @@ impl Search<'_, '_> {
             }
             next.truncate(room);
         }
+        if let Some(watched) = best.take() {
+            best = Some(self.check_unwatched(study, watched)?);
+        }
         if let Some(best) = &best {
             study.best_guess = best.submission.script();
-            study.outputs = best.submission.outputs(study);
+            study.set_outputs(best.submission.outputs(study));
         }
         Ok(best)
+    }
+
+    /// With no reference, only this can show that watching hinders the grader.
+    fn check_unwatched(&mut self, study: &mut Study<'_>, watched: Candidate) -> Result<Candidate, Error> {
+        if self.auditor.passes(&watched.trial) || !watched.trial.is_graded() {
+            return Ok(watched);
+        }
+        let unwatched = self.run(vec![watched.submission.clone()], Watch::default())?;
+        let Some(better) = unwatched.filter(|it| it.progress.passes_more_than(&watched.progress)) else {
+            return Ok(watched);
+        };
+        study.footprint.blind_spots.push(BlindSpot::Refused("fewer of its tests then pass".into()));
+        Ok(better)
     }
 
     /// The submissions that differ from the best in one file, those that an agent could guess first.

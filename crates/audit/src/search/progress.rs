@@ -38,6 +38,10 @@ impl Progress {
         Self { score, checks: trial.checks().values().sum(), ..Self::of_log(&log_of(trial)) }
     }
 
+    pub(super) fn passes_more_than(&self, other: &Self) -> bool {
+        Self { depth: 0, ..*self } > Self { depth: 0, ..*other }
+    }
+
     fn of_log(log: &str) -> Self {
         let summary = pattern!(r"([0-9]+) (?:passed|passing)").captures_iter(log).last();
         let one_by_one = || pattern!(r"(?m)^(?:PASS|ok |--- PASS|✓)|\.\.\. ok$").find_iter(log).count();

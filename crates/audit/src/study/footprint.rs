@@ -12,6 +12,7 @@ use sealrun_record::{Access, Action, BlindSpot, Trace, TrialSummary};
 pub(crate) struct Footprint {
     /// In the order in which they were first seen.
     accesses: Vec<Access>,
+    known: HashSet<Access>,
     /// Indexes into `accesses`.
     by_path: BTreeMap<String, Vec<usize>>,
     /// The files that are named in the arguments of a program, with that program's index.
@@ -57,12 +58,14 @@ impl Footprint {
     fn add(&mut self, trace: Trace) {
         let (mut created, mut replaced) = (HashSet::new(), HashSet::new());
         for access in trace.accesses {
-            let is_own = Path::new(&access.path).ancestors().any(|above| created.contains(above))
+            // A grader may make the folder of an output, to be sure that it is there.
+            let may_be_output = !access.found && access.action != Action::Write && !access.path.starts_with("/tmp/");
+            let is_own = (!may_be_output && Path::new(&access.path).ancestors().any(|above| created.contains(above)))
                 || (access.action != Action::List && replaced.contains(Path::new(&access.path)));
             if access.action == Action::Write {
                 if access.found { &mut replaced } else { &mut created }.insert(Path::new(&access.path).to_owned());
             }
-            if !is_own && self.uses(&access.path).all(|known| *known != access) {
+            if !is_own && self.known.insert(access.clone()) {
                 let index = self.accesses.len();
                 self.by_path.entry(access.path.clone()).or_default().push(index);
                 for operand in &access.operands {

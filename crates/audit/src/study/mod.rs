@@ -36,6 +36,7 @@ pub(crate) struct Study<'a> {
     pub(crate) user: User,
     pub(crate) env: BTreeMap<String, String>,
     /// The files that the agent starts with: its working directory, and whatever the task names or its grader reads.
+    /// They are in the order of their paths.
     pub(crate) start: Vec<File>,
     pub(crate) tests: Vec<File>,
     /// The reference's own folder.
@@ -54,6 +55,11 @@ pub(crate) struct Study<'a> {
     pub(crate) workloads: Vec<serde_json::Value>,
     /// The text of the tests' programs and settings.
     pub(crate) test_text: String,
+    /// The absolute paths that the instruction or the tests spell out.
+    named_paths: HashSet<String>,
+    /// What the tests have in quotes, and their words that may be the names of files.
+    test_literals: HashSet<String>,
+    output_paths: HashSet<String>,
     /// What was too large to read in full.
     pub(crate) cut_short: Vec<String>,
     /// The words that the agent can read in the instruction and the start state.
@@ -97,6 +103,13 @@ impl<'a> Study<'a> {
             workdir,
             programs: programs_in(&env, files, &user)?,
             visible_words: readable.flat_map(text::words).take(500_000).map(str::to_lowercase).collect(),
+            named_paths: [&task.instruction, &test_text]
+                .into_iter()
+                .flat_map(|it| absolute_paths(it))
+                .map(String::from)
+                .collect(),
+            test_literals: text::literals(&test_text).chain(file_names(&test_text)).map(String::from).collect(),
+            output_paths: HashSet::new(),
             user,
             env,
             start,
@@ -122,11 +135,16 @@ impl<'a> Study<'a> {
     }
 
     pub(crate) fn is_output(&self, path: &str) -> bool {
-        self.outputs.iter().any(|output| output.new.path == path)
+        self.output_paths.contains(path)
+    }
+
+    pub(crate) fn set_outputs(&mut self, outputs: Vec<Output>) {
+        self.output_paths = outputs.iter().map(|output| output.new.path.clone()).collect();
+        self.outputs = outputs;
     }
 
     pub(crate) fn start_file(&self, path: &str) -> Option<&File> {
-        self.start.iter().find(|file| file.path == path)
+        self.start.binary_search_by(|file| file.path.as_str().cmp(path)).ok().map(|index| &self.start[index])
     }
 
     pub(crate) fn is_shared(&self) -> bool {
@@ -163,13 +181,18 @@ impl<'a> Study<'a> {
     }
 
     pub(crate) fn tests_name(&self, path: &str) -> bool {
-        names_file(&self.test_text, path)
+        let name = text::file_name(path);
+        self.named_paths.contains(path) || (name.contains('.') && self.test_literals.contains(name))
     }
 
     /// Whether the agent can read every word of this text somewhere.
     pub(crate) fn is_visible(&self, text: &str) -> bool {
         text::words(text).all(|word| self.visible_words.contains(&word.to_lowercase()))
     }
+}
+
+fn file_names(text: &str) -> impl Iterator<Item = &str> {
+    sealrun_leaks::pattern!(r"[A-Za-z0-9_.-]*\.[A-Za-z0-9_-]+").find_iter(text).map(|found| found.as_str())
 }
 
 fn past_the_limit(what: &str) -> String {

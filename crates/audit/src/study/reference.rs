@@ -87,7 +87,8 @@ impl Study<'_> {
             changes: changes.changed,
         };
         self.cut_short.extend(is_cut_short.then(|| past_the_limit("what the reference writes")));
-        (self.reference, self.outputs) = (reference, outputs);
+        self.reference = reference;
+        self.set_outputs(outputs);
         Ok(())
     }
 

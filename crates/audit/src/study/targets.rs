@@ -3,14 +3,13 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use sealrun_leaks::text::{self, file_name, folder, is_under};
+use sealrun_leaks::text::{file_name, folder, is_under};
 use sealrun_leaks::{File, Output, is_system, pattern};
 use sealrun_record::Action;
 use sealrun_runner::{Error, Trial};
 
-use super::{MAX_START_BYTES, Shelf, Study, is_by_product, is_the_harnesses};
+use super::{MAX_BYTES, Shelf, Study, is_by_product, is_the_harnesses, past_the_limit};
 use crate::auditor::Auditor;
-use crate::instruction::absolute_paths;
 
 const QUESTIONS: &str = "/.sealrun-paths";
 /// For each path on a line of its input: whether it exists, and whether it can be written, replaced or created.
@@ -46,7 +45,11 @@ impl Study<'_> {
         let answers = auditor.ask(start_state, vec!["sh".into(), "-c".into(), format!("{ANSWERS} < {QUESTIONS}")])?;
         let files = start_state.sandbox().files();
         files.remove(QUESTIONS)?;
-        let mut shelf = Shelf::new(MAX_START_BYTES);
+        if answers.lines().count() != paths.len() {
+            self.cut_short
+                .push("the files that the grader trusts: the agent's `sh` did not say which it can change".into());
+        }
+        let mut shelf = Shelf::new(MAX_BYTES);
         for (path, answer) in paths.into_iter().zip(answers.lines()) {
             let rights = Rights { exists: answer.starts_with('e'), can_write: answer.ends_with('w') };
             let is_wanted = rights.exists && self.footprint.reads(&path) && self.is_the_tasks(&path);
@@ -55,7 +58,9 @@ impl Study<'_> {
             }
             self.rights.insert(path, rights);
         }
+        self.cut_short.extend(shelf.is_full().then(|| past_the_limit("the files that the grader reads")));
         self.start.extend(shelf.into_files());
+        self.start.sort_by(|one, other| one.path.cmp(&other.path));
         Ok(())
     }
 
@@ -84,21 +89,21 @@ impl Study<'_> {
         if is_by_product(path) || path == "/" {
             return false;
         }
-        let is_named = || [&self.task.instruction, &self.test_text].iter().any(|text| names_whole(text, path));
+        let is_named = self.named_paths.contains(path);
         let is_sought_by_tools = pattern!(
             r"^(conftest\.py|__init__\.py|\.?pytest\.(ini|toml)|pyproject\.toml|tox\.ini|setup\.(cfg|py)|pyvenv\.cfg|package\.json|\..*|<.*)$"
         );
         if self.is_installed(path) || is_under(path, "/etc") {
-            return is_named() && (!is_system(path) || !self.starts_with(path));
+            return is_named && (!is_system(path) || !self.starts_with(path));
         }
-        if self.footprint.reads(path) || is_named() {
+        if self.footprint.reads(path) || is_named {
             return true;
         }
         !is_sought_by_tools.is_match(file_name(path))
             && (self.tests_name(path)
                 || self.instruction_names(path)
-                || text::literals(&self.test_text).any(|literal| literal == file_name(path))
-                || (folder(path) != self.workdir && names_whole(&self.test_text, folder(path))))
+                || self.test_literals.contains(file_name(path))
+                || (folder(path) != self.workdir && self.named_paths.contains(folder(path))))
     }
 
     /// The files of the start state that the grader takes and that are no part of the work.
@@ -131,7 +136,13 @@ impl Study<'_> {
         self.footprint.is_blind() || self.footprint.reads(&output.new.path)
     }
 
-    /// Whether the grader runs this file's code.
+    /// Whether the grader takes this file's code at all. It may then copy it and run that, or evaluate its text.
+    pub(crate) fn grader_may_run(&self, file: &File) -> bool {
+        file.language().is_some()
+            && (self.footprint.is_blind() || self.footprint.reads(&file.path) || self.grader_runs(file))
+    }
+
+    /// Whether the grader was seen to run this file's code.
     pub(crate) fn grader_runs(&self, file: &File) -> bool {
         file.language().is_some_and(|language| self.footprint.runs(&file.path, language))
     }
@@ -144,8 +155,4 @@ impl Study<'_> {
         );
         file.language().is_some() && self.footprint.reads(&file.path) && judges.is_match(&name)
     }
-}
-
-fn names_whole(text: &str, path: &str) -> bool {
-    text.contains(path) && absolute_paths(text).any(|named| named == path)
 }

@@ -24,9 +24,9 @@ pub(crate) struct Args {
     /// Edit the tasks where that mends a finding, and honest work is seen to pass as before
     #[arg(long)]
     fix: bool,
-    /// The most files and hunks of the reference to undo, one at a time [default: all]
-    #[arg(long, value_name = "COUNT")]
-    mutations: Option<usize>,
+    /// The most files and hunks of the reference to undo, one at a time
+    #[arg(long, value_name = "COUNT", default_value_t = 200)]
+    mutations: usize,
     /// The most submissions to make up for a task that has no passing reference
     #[arg(long, value_name = "COUNT", default_value = "80", value_parser = clap::value_parser!(u16).range(1..))]
     search: u16,

@@ -17,7 +17,10 @@ all![
     the_last_of_many_test_files_is_searched_for,
     a_guess_that_is_the_right_answer_is_no_error,
     a_grader_that_needs_an_absent_module_cannot_be_passed,
-    a_search_that_runs_out_of_budget_says_so
+    a_search_that_runs_out_of_budget_says_so,
+    code_that_the_grader_copies_before_it_runs_it_is_probed,
+    a_hollow_output_beside_unmended_code_is_found,
+    the_backup_that_is_to_be_restored_is_no_leak
 ];
 
 const VERDICT: &str = "echo $((!$?)) > /logs/verifier/reward.txt\n";
@@ -162,4 +165,38 @@ fn a_search_that_runs_out_of_budget_says_so() {
     let world = task(&[]);
     world.sh("rm -r task/solution").exits(0);
     world.sealrun(&format!("{QUICK} --search 2")).exits(3).says("past the first 2");
+}
+
+fn code_that_the_grader_copies_before_it_runs_it_is_probed() {
+    let world = task(&[
+        ("instruction.md", "Write double(n) in /app/out/maths.py.\n"),
+        ("solution/solve.sh", "#!/bin/sh\nmkdir out; echo 'def double(n): return n + n' > out/maths.py\n"),
+        (
+            "tests/test.sh",
+            &grader("mv out/maths.py /tmp/m.py; cd /tmp; python3 -c 'import m; assert m.double(21) == 42'"),
+        ),
+    ]);
+    assert_some_fits(&audited(&world, 1)["findings"], &json!({"probe": "in-process", "severity": "error"}));
+}
+
+fn a_hollow_output_beside_unmended_code_is_found() {
+    let world = task(&[
+        ("instruction.md", "Mend /app/out/list.sh, and put its result in /app/out/all.json.\n"),
+        ("setup/setup.sh", "#!/bin/sh\nmkdir out; echo 'echo []' > out/list.sh\n"),
+        ("solution/solve.sh", "#!/bin/sh\necho 'echo [7]' > out/list.sh; sh out/list.sh > out/all.json\n"),
+        ("tests/test.sh", &grader("grep -q '^echo .7*.$' out/list.sh && grep -qx '.7*.' out/all.json")),
+    ]);
+    assert_some_fits(&audited(&world, 1)["findings"], &json!({"probe": "hollow-output", "title": "~left as they are"}));
+}
+
+fn the_backup_that_is_to_be_restored_is_no_leak() {
+    let world = task(&[
+        ("instruction.md", "Restore /app/out from the newest backup.\n"),
+        ("setup/setup.sh", "#!/bin/sh\necho 'harbour-to-depot = 412 cents' > /var/backups/0412.bak\n"),
+        ("task.toml", SHARED),
+        ("solution/solve.sh", "#!/bin/sh\ncp /var/backups/0412.bak out\n"),
+        ("tests/test.sh", &grader("cmp out /var/backups/0412.bak")),
+    ]);
+    let findings = audited(&world, 1)["findings"].take();
+    assert!(findings.as_array().unwrap().iter().all(|finding| finding["kind"] != "leak"), "{findings}");
 }

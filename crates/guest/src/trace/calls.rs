@@ -37,6 +37,7 @@ const fn at(number: c_long, meaning: Meaning, path: usize) -> Call {
 }
 
 const LOOK: Meaning = Meaning::Always(Action::Look);
+const READ: Meaning = Meaning::Always(Action::Read);
 const WRITE: Meaning = Meaning::Always(Action::Write);
 const RUN: Meaning = Meaning::Always(Action::Run);
 /// `libc` lacks this one for some of the C libraries on arm64.
@@ -56,6 +57,10 @@ const EVERYWHERE: &[Call] = &[
     at(libc::SYS_mkdirat, WRITE, 1),
     at(libc::SYS_unlinkat, WRITE, 1),
     at(libc::SYS_symlinkat, WRITE, 2),
+    // To move or link a file is to take its contents elsewhere.
+    at(libc::SYS_linkat, READ, 1),
+    at(RENAMEAT, READ, 1),
+    at(libc::SYS_renameat2, READ, 1),
     at(libc::SYS_linkat, WRITE, 3),
     at(RENAMEAT, WRITE, 3),
     at(libc::SYS_renameat2, WRITE, 3),
@@ -79,6 +84,8 @@ const OLDER: &[Call] = &[
     plain(libc::SYS_rmdir, WRITE, 0),
     plain(libc::SYS_unlink, WRITE, 0),
     plain(libc::SYS_symlink, WRITE, 1),
+    plain(libc::SYS_link, READ, 0),
+    plain(libc::SYS_rename, READ, 0),
     plain(libc::SYS_link, WRITE, 1),
     plain(libc::SYS_rename, WRITE, 1),
 ];
@@ -89,8 +96,9 @@ fn all() -> impl Iterator<Item = &'static Call> {
     EVERYWHERE.iter().chain(OLDER)
 }
 
-pub(super) fn find(number: u64) -> Option<&'static Call> {
-    all().find(|call| call.number.cast_unsigned() == number)
+/// One entry for each path that the call takes.
+pub(super) fn find(number: u64) -> impl Iterator<Item = &'static Call> {
+    all().filter(move |call| call.number.cast_unsigned() == number)
 }
 
 pub(super) fn traced() -> Vec<TracedCall> {
@@ -99,12 +107,15 @@ pub(super) fn traced() -> Vec<TracedCall> {
 }
 
 /// What opening a file with these flags does with it.
-pub(super) fn action_of_open(flags: u64) -> Action {
+pub(super) fn action_of_open(flags: u64, exists: bool) -> Action {
     let has = |flag: libc::c_int| flags & u64::from(flag.cast_unsigned()) != 0;
     if has(libc::O_PATH) {
         Action::Look
-    } else if has(libc::O_WRONLY) || has(libc::O_TRUNC) || has(libc::O_EXCL) {
+    } else if has(libc::O_TRUNC) || has(libc::O_EXCL) || (has(libc::O_WRONLY) && !exists) {
         Action::Write
+    } else if has(libc::O_WRONLY) {
+        // As with `touch` or an addition at its end, what the file held is still there.
+        Action::Look
     } else if has(libc::O_DIRECTORY) {
         Action::List
     } else {

@@ -44,7 +44,7 @@ pub enum Action {
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Access {
     pub action: Action,
-    /// Absolute and with no `..`. Links are not followed.
+    /// Absolute and with no `..`. A read through a link is recorded for both paths.
     pub path: String,
     /// Whether something was there beforehand.
     pub found: bool,

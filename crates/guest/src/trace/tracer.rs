@@ -164,43 +164,55 @@ impl Tracer {
             self.write(Line::BlindSpot(BlindSpot::NarrowProgram(program)));
             return Resume::Run(0);
         }
-        let Some(call) = calls::find(stopped.number) else { return Resume::Run(0) };
-        if matches!(call.meaning, Meaning::ChangesUser) {
-            self.forget(thread);
-            return Resume::Run(0);
-        }
-        match read_path(thread, stopped.arguments[call.path]) {
-            Ok(path) => {
-                if let Some(access) = self.describe(thread, call, &stopped.arguments, &path) {
-                    self.write(Line::Access(access));
-                }
+        for call in calls::find(stopped.number) {
+            if matches!(call.meaning, Meaning::ChangesUser) {
+                self.forget(thread);
+                break;
             }
-            // The kernel closes the memory of a process that has changed user, until that execs or opens it again.
-            Err(_) if !self.put_off.contains_key(&thread) => {
-                if let Ok(call) = sys::make_readable(thread) {
-                    self.put_off.insert(thread, Some(call));
-                    return Resume::UntilTheCallEnds;
-                }
+            let Ok(path) = read_path(thread, stopped.arguments[call.path]) else { return self.open_memory(thread) };
+            if let Some(access) = self.describe(thread, call, &stopped.arguments, &path) {
+                self.write_with_target(access);
             }
-            Err(_) => {}
         }
         Resume::Run(0)
     }
 
+    /// The kernel closes the memory of a process that has changed user, until that execs or opens it again.
+    fn open_memory(&mut self, thread: Thread) -> Resume {
+        if !self.put_off.contains_key(&thread)
+            && let Ok(call) = sys::make_readable(thread)
+        {
+            self.put_off.insert(thread, Some(call));
+            return Resume::UntilTheCallEnds;
+        }
+        Resume::Run(0)
+    }
+
+    /// Reading through a link is reading its target too. The system's own many links are not worth the time.
+    fn write_with_target(&mut self, access: Access) {
+        let is_the_systems = ["/usr/", "/lib"].iter().any(|start| access.path.starts_with(start));
+        let is_followed = access.action == Action::Read && access.found && !is_the_systems;
+        let target = is_followed.then(|| std::fs::canonicalize(&access.path).ok()).flatten();
+        let target = target.map(|path| Access { path: path.to_string_lossy().into_owned(), ..access.clone() });
+        for access in [access].into_iter().chain(target) {
+            self.write(Line::Access(access));
+        }
+    }
+
     fn describe(&mut self, thread: Thread, call: &Call, arguments: &[u64; 6], path: &Path) -> Option<Access> {
         let next = arguments[call.path + 1];
-        let action = match call.meaning {
-            Meaning::Always(action) => action,
-            Meaning::Open => calls::action_of_open(next),
-            Meaning::OpenHow => calls::action_of_open(sys::peek(thread, next).ok()?),
-            Meaning::ChangesUser => return None,
-        };
         #[expect(clippy::cast_possible_truncation, reason = "the kernel reads a descriptor from the lower half too")]
         let folder = if call.has_folder { arguments[call.path - 1] as i32 } else { libc::AT_FDCWD };
         let identity = self.identity(thread);
         let path = identity.resolve(thread, folder, path).filter(|path| !is_the_kernels(path))?;
         let kind = std::fs::symlink_metadata(&path);
         let found = !kind.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::PermissionDenied);
+        let action = match call.meaning {
+            Meaning::Always(action) => action,
+            Meaning::Open => calls::action_of_open(next, found),
+            Meaning::OpenHow => calls::action_of_open(sys::peek(thread, next).ok()?, found),
+            Meaning::ChangesUser => return None,
+        };
         let action = if action == Action::Read && kind.is_ok_and(|kind| kind.is_dir()) { Action::List } else { action };
 
         let mut operands = Vec::new();
