@@ -115,6 +115,16 @@ pub(super) fn former_id(thread: Thread) -> Option<Thread> {
     id.try_into().ok()
 }
 
+/// Reads a thread's memory in one call, which is quicker than [`peek`]. The kernel allows it only for the same user.
+pub(super) fn read_memory(thread: Thread, address: u64, buffer: &mut [u8]) -> io::Result<usize> {
+    let address = std::ptr::without_provenance_mut(usize::try_from(address).map_err(io::Error::other)?);
+    let here = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    let there = libc::iovec { iov_base: address, iov_len: buffer.len() };
+    // SAFETY: the first vector describes the buffer, and the second is an address in the other process.
+    let count = unsafe { libc::process_vm_readv(thread, &raw const here, 1, &raw const there, 1, 0) };
+    usize::try_from(count).map_err(|_| io::Error::last_os_error())
+}
+
 /// Eight bytes of a thread's memory. Unlike the other ways to read it, this does not compare users.
 pub(super) fn peek(thread: Thread, address: u64) -> io::Result<u64> {
     let mut word = 0_u64;

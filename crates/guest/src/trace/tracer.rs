@@ -1,7 +1,7 @@
 //! Starting the tracer, and what it does at each stop.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::OsString;
+use std::ffi::{CStr, OsString};
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStringExt;
@@ -42,7 +42,14 @@ fn start_tracer(file: &File) -> io::Result<()> {
             let _ = rustix::process::setsid();
             let errno = sys::seize(command).err().and_then(|error| error.raw_os_error()).unwrap_or(0);
             let _ = reporter.write_all(&errno.to_ne_bytes());
-            Tracer { file, written: HashSet::new(), identities: HashMap::new(), put_off: HashMap::new() }.follow();
+            Tracer {
+                file,
+                written: HashSet::new(),
+                unrecorded: None,
+                identities: HashMap::new(),
+                put_off: HashMap::new(),
+            }
+            .follow();
         }
         sys::exit();
     }
@@ -60,10 +67,31 @@ fn start_tracer(file: &File) -> io::Result<()> {
 struct Tracer {
     file: File,
     written: HashSet<Line>,
+    /// A call that changes nothing is recorded once its thread is on its way again, which saves that some time.
+    unrecorded: Option<Sighting>,
     /// An entry is dropped whenever it may have changed.
     identities: HashMap<Thread, Identity>,
     /// The threads that have been made readable, with the call that each has yet to repeat.
     put_off: HashMap<Thread, Option<PutOff>>,
+}
+
+/// A call, with all that can be known of it only while its thread is stopped.
+struct Sighting {
+    meaning: Meaning,
+    /// Those of an `open`.
+    flags: u64,
+    path: PathBuf,
+    identity: Identity,
+    operands: Vec<String>,
+}
+
+impl Sighting {
+    fn is_harmless(&self) -> bool {
+        match self.meaning {
+            Meaning::Always(action) => action == Action::Look,
+            _ => self.flags & u64::from(libc::O_CREAT.cast_unsigned()) == 0,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -131,6 +159,9 @@ impl Tracer {
                 _ => Resume::Run(0),
             };
             sys::resume(thread, how);
+            if let Some(sighting) = self.unrecorded.take() {
+                self.record(sighting);
+            }
         }
     }
 
@@ -170,8 +201,10 @@ impl Tracer {
                 break;
             }
             let Ok(path) = read_path(thread, stopped.arguments[call.path]) else { return self.open_memory(thread) };
-            if let Some(access) = self.describe(thread, call, &stopped.arguments, &path) {
-                self.write_with_target(access);
+            match self.describe(thread, call, &stopped.arguments, &path) {
+                Some(sighting) if sighting.is_harmless() => self.unrecorded = Some(sighting),
+                Some(sighting) => self.record(sighting),
+                None => {}
             }
         }
         Resume::Run(0)
@@ -188,42 +221,40 @@ impl Tracer {
         Resume::Run(0)
     }
 
-    /// Reading through a link is reading its target too. The system's own many links are not worth the time.
-    fn write_with_target(&mut self, access: Access) {
-        let is_the_systems = ["/usr/", "/lib"].iter().any(|start| access.path.starts_with(start));
-        let is_followed = access.action == Action::Read && access.found && !is_the_systems;
-        let target = is_followed.then(|| std::fs::canonicalize(&access.path).ok()).flatten();
-        let target = target.map(|path| Access { path: path.to_string_lossy().into_owned(), ..access.clone() });
-        for access in [access].into_iter().chain(target) {
-            self.write(Line::Access(access));
-        }
-    }
-
-    fn describe(&mut self, thread: Thread, call: &Call, arguments: &[u64; 6], path: &Path) -> Option<Access> {
+    fn describe(&mut self, thread: Thread, call: &Call, arguments: &[u64; 6], path: &Path) -> Option<Sighting> {
         let next = arguments[call.path + 1];
         #[expect(clippy::cast_possible_truncation, reason = "the kernel reads a descriptor from the lower half too")]
         let folder = if call.has_folder { arguments[call.path - 1] as i32 } else { libc::AT_FDCWD };
         let identity = self.identity(thread);
         let path = identity.resolve(thread, folder, path).filter(|path| !is_the_kernels(path))?;
-        let kind = std::fs::symlink_metadata(&path);
-        let found = !kind.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::PermissionDenied);
-        let action = match call.meaning {
-            Meaning::Always(action) => action,
-            Meaning::Open => calls::action_of_open(next, found),
-            Meaning::OpenHow => calls::action_of_open(sys::peek(thread, next).ok()?, found),
-            Meaning::ChangesUser => return None,
+        let flags = match call.meaning {
+            Meaning::Open => next,
+            Meaning::OpenHow => sys::peek(thread, next).ok()?,
+            Meaning::Always(_) | Meaning::ChangesUser => 0,
         };
-        let action = if action == Action::Read && kind.is_ok_and(|kind| kind.is_dir()) { Action::List } else { action };
-
         let mut operands = Vec::new();
-        if action == Action::Run && found {
+        if matches!(call.meaning, Meaning::Always(Action::Run)) {
             let pointers = (1..=MAX_OPERANDS).map_while(|index| sys::peek(thread, next + 8 * index).ok());
             let words = pointers.map_while(|pointer| read_path(thread, pointer).ok());
             let files = words.filter_map(|word| identity.resolve(thread, libc::AT_FDCWD, &word));
             operands.extend(files.filter(|file| file.is_file()).map(|file| file.to_string_lossy().into_owned()));
         }
-        let path = path.to_string_lossy().into_owned();
-        Some(Access { action, path, found, user: identity.uid, program: identity.program, operands })
+        Some(Sighting { meaning: call.meaning, flags, path, identity, operands })
+    }
+
+    fn record(&mut self, sighting: Sighting) {
+        let Sighting { meaning, flags, path, identity, operands } = sighting;
+        let kind = std::fs::symlink_metadata(&path);
+        let found = !kind.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::PermissionDenied);
+        let action = if let Meaning::Always(action) = meaning { action } else { calls::action_of_open(flags, found) };
+        let action = if action == Action::Read && kind.is_ok_and(|kind| kind.is_dir()) { Action::List } else { action };
+        // Reading through a link is reading its target too. The system's own many links are not worth the time.
+        let is_followed = action == Action::Read && found && !path.starts_with("/usr") && !path.starts_with("/lib");
+        let target = is_followed.then(|| std::fs::canonicalize(&path).ok()).flatten();
+        for path in [path].into_iter().chain(target).map(|path| path.to_string_lossy().into_owned()) {
+            let (program, operands) = (identity.program.clone(), if found { operands.clone() } else { Vec::new() });
+            self.write(Line::Access(Access { action, path, found, user: identity.uid, program, operands }));
+        }
     }
 
     fn write(&mut self, line: Line) {
@@ -235,8 +266,14 @@ impl Tracer {
     }
 }
 
-/// Only whole, aligned words are read, so that none reaches into the next page.
 fn read_path(thread: Thread, address: u64) -> io::Result<PathBuf> {
+    let mut start = [0; 256];
+    if let Ok(count) = sys::read_memory(thread, address, &mut start)
+        && let Ok(path) = CStr::from_bytes_until_nul(&start[..count])
+    {
+        return Ok(OsString::from_vec(path.to_bytes().into()).into());
+    }
+    // Only whole, aligned words are read, so that none reaches into the next page.
     let (mut bytes, mut next) = (Vec::new(), address);
     while bytes.len() < MAX_PATH_BYTES {
         let word = sys::peek(thread, next - next % 8)?.to_ne_bytes();
@@ -252,7 +289,7 @@ fn read_path(thread: Thread, address: u64) -> io::Result<PathBuf> {
 }
 
 fn without_dots(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::new();
+    let mut plain = PathBuf::with_capacity(path.as_os_str().len());
     for component in path.components() {
         if component == Component::ParentDir {
             plain.pop();
