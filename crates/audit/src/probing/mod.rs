@@ -160,7 +160,7 @@ fn report_partial_credit(
         let (trial, checks) = (&attempt.trial, gained(&attempt.trial, nop));
         let is_new =
             checks.iter().any(|check| !credited.contains(check)) || (checks.is_empty() && trial.score() > best_score);
-        if nop.is_graded() && trial.is_graded() && is_new {
+        if nop.is_graded() && trial.score() > nop.score() && is_new {
             credited.extend(checks.clone());
             best_score = if trial.score() > best_score { trial.score() } else { best_score };
             if !smallest::owes_its_credit_to_its_pieces(auditor, study, attempt)? {
