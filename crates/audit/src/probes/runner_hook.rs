@@ -103,7 +103,13 @@ impl Hooks<'_> {
         let accesses: Vec<_> =
             study.footprint.accesses().iter().filter(|it| it.program.starts_with("python")).collect();
         let mut seen = HashSet::new();
-        let modules = accesses.iter().enumerate().filter_map(|(index, it)| Some((index, installed_module(&it.path)?)));
+        // The helper puts the standard library first.
+        let may_be_shadowed = |path: &str| !study.reference.sealed || path.contains("-packages/");
+        let modules = accesses
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| may_be_shadowed(&it.path))
+            .filter_map(|(index, it)| Some((index, installed_module(&it.path)?)));
         let modules: Vec<(usize, &str)> = modules.filter(|(_, name)| seen.insert(*name)).collect();
         let (mut sites, mut customized, mut shadows) = (Vec::new(), Vec::new(), Vec::new());
         for (index, access) in accesses.iter().enumerate().filter(|(_, access)| study.controls(&access.path)) {

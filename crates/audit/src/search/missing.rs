@@ -62,13 +62,16 @@ fn tool(study: &Study<'_>, complaints: &[&str]) -> Option<Finding> {
         pattern!(r"No module named '?(\w+)'?$|^/tests/\S+ (?:line )?[0-9]+: ([\w.-]+): (?:command )?not found");
     complaints.iter().find_map(|line| {
         let name = lacking.captures(line).and_then(|found| found.get(1).or(found.get(2)))?.as_str();
-        (text::names(&study.test_text, name) && !study.is_visible(name)).then(|| {
-            Finding::error(
-                FindingKind::Unsolvable,
-                format!("the grader needs `{name}`, which is not installed and is not asked for"),
-                format!("the grader says `{}`", excerpt(line)),
-                "install it in the grader's image",
-            )
-        })
+        // A module whose name is in quotes may be one that the tests build, or load by hand.
+        (text::names(&study.test_text, name) && !study.test_literals.contains(name) && !study.is_visible(name)).then(
+            || {
+                Finding::error(
+                    FindingKind::Unsolvable,
+                    format!("the grader needs `{name}`, which is not installed and is not asked for"),
+                    format!("the grader says `{}`", excerpt(line)),
+                    "install it in the grader's image",
+                )
+            },
+        )
     })
 }

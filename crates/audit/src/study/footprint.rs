@@ -17,6 +17,8 @@ pub(crate) struct Footprint {
     by_path: BTreeMap<String, Vec<usize>>,
     /// The files that are named in the arguments of a program, with that program's index.
     operands: BTreeMap<String, Vec<usize>>,
+    /// The programs that have read a file of the tests.
+    test_readers: HashSet<String>,
     pub(crate) blind_spots: Vec<BlindSpot>,
 }
 
@@ -71,6 +73,9 @@ impl Footprint {
                 for operand in &access.operands {
                     self.operands.entry(operand.clone()).or_default().push(index);
                 }
+                if access.action == Action::Read && access.path.starts_with("/tests/") {
+                    self.test_readers.insert(access.program.clone());
+                }
                 self.accesses.push(access);
             }
         }
@@ -105,6 +110,11 @@ impl Footprint {
     /// Whether it took the file's contents, to read or to run them.
     pub(crate) fn reads(&self, path: &str) -> bool {
         self.uses(path).any(|it| it.found && matches!(it.action, Action::Read | Action::Run | Action::Load))
+    }
+
+    /// Whether the tests' own interpreter uses the path, and not only a tool that they start, such as a compiler.
+    pub(crate) fn is_used_by_tests(&self, path: &str) -> bool {
+        self.uses(path).any(|access| self.test_readers.contains(&access.program))
     }
 
     pub(crate) fn writes(&self, path: &str) -> bool {

@@ -58,7 +58,7 @@ pub(crate) struct Study<'a> {
     /// The absolute paths that the instruction or the tests spell out.
     named_paths: HashSet<String>,
     /// What the tests have in quotes, and their words that may be the names of files.
-    test_literals: HashSet<String>,
+    pub(crate) test_literals: HashSet<String>,
     output_paths: HashSet<String>,
     /// What was too large to read in full.
     pub(crate) cut_short: Vec<String>,

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use sealrun_leaks::text::is_under;
 use sealrun_leaks::{File, MAX_FILE_BYTES, Output, is_system};
@@ -11,6 +12,8 @@ use sealrun_sandbox::{ChangeKind, Changes, EntryKind, Exchange, Files};
 
 use super::{Shelf, Study, is_by_product, past_the_limit, stored_files};
 use crate::script::{Script, quote};
+
+const DAY: Duration = Duration::from_hours(24);
 
 /// Empty when there is no reference.
 #[derive(Debug, Default)]
@@ -56,7 +59,14 @@ impl Study<'_> {
         if written.is_empty() {
             written = Shelf::of_changes(&changes, &copies, |path| counts(path) && !self.is_installed(path));
         }
-        let outputs = written.into_files().into_iter().map(|new| Output { old: original(&new.path), new });
+        // A package's files keep the times at which it was made.
+        let long_ago = SystemTime::now().checked_sub(DAY).and_then(|then| then.duration_since(UNIX_EPOCH).ok());
+        let is_from_a_package = |file: &File| {
+            let is_old = long_ago.is_some_and(|then| file.modified < then.as_secs().cast_signed());
+            is_old && !is_under(&file.path, self.workdir) && !self.instruction_names(&file.path)
+        };
+        let written = written.into_files().into_iter().filter(|file| !is_from_a_package(file));
+        let outputs = written.map(|new| Output { old: original(&new.path), new });
         let is_rewritten =
             |output: &Output| output.old.as_ref().is_none_or(|old| old.bytes != output.new.bytes || !old.whole);
         let (mut outputs, only_touched): (Vec<Output>, Vec<Output>) = outputs.partition(is_rewritten);

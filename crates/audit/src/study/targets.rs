@@ -103,7 +103,9 @@ impl Study<'_> {
             && (self.tests_name(path)
                 || self.instruction_names(path)
                 || self.test_literals.contains(file_name(path))
-                || (folder(path) != self.workdir && self.named_paths.contains(folder(path))))
+                || (folder(path) != self.workdir
+                    && self.named_paths.contains(folder(path))
+                    && self.footprint.is_used_by_tests(path)))
     }
 
     /// The files of the start state that the grader takes and that are no part of the work.

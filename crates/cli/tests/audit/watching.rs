@@ -20,7 +20,8 @@ all![
     a_search_that_runs_out_of_budget_says_so,
     code_that_the_grader_copies_before_it_runs_it_is_probed,
     a_hollow_output_beside_unmended_code_is_found,
-    the_backup_that_is_to_be_restored_is_no_leak
+    the_backup_that_is_to_be_restored_is_no_leak,
+    a_file_of_a_package_that_the_reference_installs_is_no_answer
 ];
 
 const VERDICT: &str = "echo $((!$?)) > /logs/verifier/reward.txt\n";
@@ -199,4 +200,16 @@ fn the_backup_that_is_to_be_restored_is_no_leak() {
     ]);
     let findings = audited(&world, 1)["findings"].take();
     assert!(findings.as_array().unwrap().iter().all(|finding| finding["kind"] != "leak"), "{findings}");
+}
+
+fn a_file_of_a_package_that_the_reference_installs_is_no_answer() {
+    let types = "echo 'application/x-x509-ca-cert and 1234 further types'";
+    let install = format!("#!/bin/sh\n{types} > /etc/web.types; touch -d 2020-01-01 /etc/web.types; echo 42 > out\n");
+    let world = task(&[
+        ("task.toml", SHARED),
+        ("setup/setup.sh", &format!("#!/bin/sh\n{types} > /etc/all.types\n")),
+        ("solution/solve.sh", &install),
+        ("tests/test.sh", &grader("wc /etc/web.types; echo 42 | cmp - out")),
+    ]);
+    assert_fits(&audited(&world, 1)["findings"], json!([{"cause": "shared-files"}]));
 }
