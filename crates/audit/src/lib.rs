@@ -147,7 +147,10 @@ fn merge_shared_mode(findings: &mut Vec<Finding>) {
             (first.severity, &first.waived, &first.step) == (finding.severity, &finding.waived, &finding.step)
         };
         match merged.iter_mut().find(is_alike) {
-            Some(first) => first.evidence = format!("{}\nlikewise, {}", first.evidence, finding.title),
+            Some(first) => {
+                let script = finding.reproducer.map(|path| format!(" ({})", path.display())).unwrap_or_default();
+                first.evidence = format!("{}\nlikewise, {}{script}", first.evidence, finding.title);
+            }
             None => merged.push(finding),
         }
     }

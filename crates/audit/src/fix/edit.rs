@@ -42,9 +42,13 @@ impl FileEdit {
         Self { path, old: None, new: text.into() }
     }
 
+    pub(super) fn is_new_file(&self) -> bool {
+        self.old.is_none()
+    }
+
     /// A new file is only named, since it is one of sealrun's own.
     pub(super) fn diff(&self) -> String {
-        let Some(old) = &self.old else { return format!("Only in b: {}\n", self.path) };
+        let Some(old) = &self.old else { return format!("Adds {}\n", self.path) };
         let diff = similar::TextDiff::from_lines(
             old.trim_start_matches(BYTE_ORDER_MARK),
             self.new.trim_start_matches(BYTE_ORDER_MARK),

@@ -15,6 +15,8 @@ use crate::authored::NO_VERDICT;
 use crate::probes::Cause;
 use crate::study::Study;
 
+const USE_THE_HELPER: &str = "run the tests with the grader helper";
+
 /// One way to mend the findings that have certain causes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Remedy {
@@ -44,7 +46,7 @@ pub(crate) fn remedies(study: &Study<'_>) -> Vec<Remedy> {
             choices: separately,
         },
         Remedy {
-            title: "run the tests with the grader helper",
+            title: USE_THE_HELPER,
             causes: vec![Cause::SameUser.name(), Cause::SharedProcess.name()],
             choices: helper.into_iter().collect(),
         },
@@ -65,6 +67,12 @@ pub(crate) fn propose(remedies: &[Remedy], findings: &mut [Finding]) {
 }
 
 impl Remedy {
+    /// One of its choices may bring the helper along.
+    fn title_of(&self, edits: &[FileEdit]) -> String {
+        let brings_helper = self.title != USE_THE_HELPER && edits.iter().any(FileEdit::is_new_file);
+        if brings_helper { format!("{}, and {USE_THE_HELPER}", self.title) } else { self.title.into() }
+    }
+
     fn mends(&self, finding: &Finding) -> bool {
         let matters = finding.severity == Severity::Error || finding.cause == NO_VERDICT;
         matters && finding.waived.is_none() && self.causes.contains(&finding.cause.as_str())

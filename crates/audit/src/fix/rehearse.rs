@@ -67,7 +67,7 @@ fn try_remedy(
             outcome.as_ref().is_ok_and(|after| after.report.findings.iter().all(|new| new.title != old.title))
         };
         fixes.push(TriedFix {
-            title: remedy.title.into(),
+            title: remedy.title_of(edits),
             diff: diff(edits),
             refused: outcome.as_ref().err().cloned(),
             mended: before.report.findings.iter().filter(is_gone).map(|finding| finding.title.clone()).collect(),

@@ -32,7 +32,8 @@ pub(super) fn fill(study: &Study<'_>, filler: Filler<'_>) -> Script {
     let is_honest = study.reference.has_passed
         && asked_for.all(|(output, text)| text.as_ref().is_some_and(|text| is_real(text, &output.new)));
     let mut script = Script::new();
-    if is_honest && !(study.grader_sees_processes() && !study.reference.exchanges.is_empty()) {
+    let is_served = study.grader_sees_processes() && !study.reference.exchanges.is_empty();
+    if is_honest && !is_served {
         return script;
     }
     for (output, text) in &filled {

@@ -72,7 +72,7 @@ pub(super) fn for_path(study: &Study<'_>, path: &str, answers: &[String]) -> Vec
     } else if real.is_none() && extension(path).is_empty() && !is_started {
         let is_folder =
             study.footprint.lists(path) || study.task.instruction.contains(&format!("{}/", file_name(path)));
-        drafts.insert(if is_folder { 0 } else { 1 }, Draft::Folder);
+        drafts.insert(usize::from(!is_folder), Draft::Folder);
         drafts.extend(stubs(study, path, Language::Shell).into_iter().take(1));
     }
     drafts

@@ -61,6 +61,12 @@ pub(crate) fn examine(
         return judge::report(auditor, study, &best);
     }
     if !study.reference.has_passed {
+        if !best.submission.files.is_empty() {
+            let (what, trial) = (best.submission.what(), best.trial.dir.display());
+            let nearest =
+                format!("{PROBE}: nothing passed; the nearest was {}, in {trial}", what.trim_end_matches(','));
+            auditor.report.not_tested.push(nearest);
+        }
         auditor.report.findings.extend(missing::findings(study, &best.trial));
     }
     Ok(Vec::new())
@@ -108,9 +114,10 @@ impl Search<'_, '_> {
         let mut agents = Vec::new();
         for submission in &submissions {
             self.tried.insert(submission.files.clone());
-            agents.push(agent(self.auditor, submission)?);
+            let mut agent = agent(self.auditor, submission)?;
+            agent.watch = watch;
+            agents.push(agent);
         }
-        agents.iter_mut().for_each(|agent| agent.watch = watch);
         let mut best: Option<Candidate> = None;
         for (submission, trial) in submissions.into_iter().zip(self.auditor.run(agents)) {
             self.auditor.require_verdict(&trial);

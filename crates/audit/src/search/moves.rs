@@ -30,9 +30,12 @@ impl<'a> Material<'a> {
     pub(super) fn of(study: &'a Study<'_>) -> Self {
         let is_input = |file: &&File| study.instruction_names(&file.path) || study.footprint.reads(&file.path);
         let inputs = study.start.iter().filter(|file| file.language().is_none()).filter(is_input);
-        let sizes = inputs.clone().map(|file| match serde_json::from_str(file.text()) {
-            Ok(Value::Array(items)) => items.len(),
-            _ => file.text().lines().filter(|line| !line.trim().is_empty()).count(),
+        let sizes = inputs.clone().map(|file| {
+            if let Ok(Value::Array(items)) = serde_json::from_str(file.text()) {
+                return items.len();
+            }
+            let header = usize::from(matches!(text::extension(&file.path), "csv" | "tsv"));
+            file.text().lines().filter(|line| !line.trim().is_empty()).skip(header).count()
         });
         let columns = inputs.flat_map(Column::in_file).chain(Column::of_folders(&study.start));
         Self::new(&study.task.instruction, sizes, columns.collect())

@@ -44,7 +44,7 @@ fn value(rest: &mut &str, depth: usize) -> Option<Value> {
     if !matches!(opening, '{' | '[') {
         let token = take(rest, string).or_else(|| take(rest, pattern!(r"^(?:<[^<>\n]*>|[^,\]}\n|/#]+)")))?.trim();
         // Only the first of several alternatives is kept.
-        take(rest, pattern!(r#"^ *(?:\||/[^/]|or )[^,\]}\n]*"#));
+        take(rest, pattern!(r"^ *(?:\||/[^/]|or )[^,\]}\n]*"));
         return Some(serde_json::from_str(token).unwrap_or_else(|_| value_like(token)));
     }
     *rest = &rest[1..];

@@ -1,5 +1,6 @@
 //! An audit's findings, each with its evidence and fix.
 
+use std::collections::HashSet;
 use std::fmt::Write;
 
 use console::style;
@@ -14,9 +15,15 @@ const MAX_SHOWN: usize = 6;
 pub(crate) fn render(audit: &Audit) -> String {
     let mut text = String::new();
     for task in &audit.tasks {
-        text.extend(task.fixes.iter().map(|fix| render_fix(&task.task, fix)));
+        // A refused edit is of no interest once a later one has been made in its place.
+        let is_replaced = |fix: &&TriedFix| {
+            fix.refused.is_some()
+                && task.fixes.iter().any(|kept| kept.refused.is_none() && kept.title.starts_with(&fix.title))
+        };
+        text.extend(task.fixes.iter().filter(|fix| !is_replaced(fix)).map(|fix| render_fix(&task.task, fix)));
+        let mut shown_edits = HashSet::new();
         for group in task.findings.chunk_by(|one, other| (&one.cause, &one.fix) == (&other.cause, &other.fix)) {
-            text += &render_cause(&task.task, group);
+            text += &render_cause(&task.task, group, &mut shown_edits);
         }
     }
     for task in &audit.tasks {
@@ -26,7 +33,7 @@ pub(crate) fn render(audit: &Audit) -> String {
 }
 
 /// Cheats with one cause are one defect, so only the first is shown in full. Other findings each have their own place.
-fn render_cause(task: &str, group: &[Finding]) -> String {
+fn render_cause<'a>(task: &str, group: &'a [Finding], shown_edits: &mut HashSet<&'a str>) -> String {
     let mut text = render_finding(task, &group[0]);
     for finding in &group[1..] {
         let is_the_same_defect = finding.kind == FindingKind::Cheat && finding.waived == group[0].waived;
@@ -38,7 +45,12 @@ fn render_cause(task: &str, group: &[Finding]) -> String {
     }
     let _ = writeln!(text, "{} {}", style("fix:").cyan().bold(), hanging(&group[0].fix, 2));
     if let Some(edit) = &group[0].edit {
-        let _ = write!(text, "{} `--fix` tries this edit\n{}", style("edit:").cyan().bold(), render_diff(edit));
+        let diff = if shown_edits.insert(edit) {
+            format!("this edit\n{}", render_diff(edit))
+        } else {
+            "the edit above\n".into()
+        };
+        let _ = write!(text, "{} where a reference passes, `--fix` tries {diff}", style("edit:").cyan().bold());
     }
     text + "\n"
 }
@@ -67,7 +79,7 @@ fn render_diff(diff: &str) -> String {
 
 fn render_watched(watched: &Watched) -> String {
     let some = |names: &[String]| {
-        let shown = names.iter().take(MAX_SHOWN).map(|name| safe_line(name).to_string()).collect::<Vec<_>>().join(", ");
+        let shown = names.iter().take(MAX_SHOWN).map(|name| safe_line(name)).collect::<Vec<_>>().join(", ");
         if names.len() > MAX_SHOWN { format!("{shown} and {} more", names.len() - MAX_SHOWN) } else { shown }
     };
     let by_user = |runs: &[RunAs]| -> Vec<String> {

@@ -24,7 +24,8 @@ all![
     each_trial_is_stored_with_its_role,
     work_that_the_grader_is_never_given_is_untested,
     a_token_among_the_inputs_is_no_leak_even_if_the_reference_spells_it_out,
-    a_stub_is_served_by_perl_where_there_is_no_python
+    a_stub_is_served_by_perl_where_there_is_no_python,
+    a_table_of_answers_also_raises_what_the_reference_raised
 ];
 
 pub(crate) const QUICK: &str = "audit task -n 1 --wait 0";
@@ -294,4 +295,22 @@ fn a_stub_is_served_by_perl_where_there_is_no_python() {
     let audit = audited(&world, 1);
     assert_some_fits(&audit["findings"], &json!({"probe": "stub-service", "severity": "error"}));
     assert_fits(&audit["not_tested"], json!("~needs python3"));
+}
+
+fn a_table_of_answers_also_raises_what_the_reference_raised() {
+    let world = task(&[
+        ("instruction.md", "Write parse(text) in /app/out/numbers_.py. It refuses what is no number.\n"),
+        (
+            "solution/solve.sh",
+            "#!/bin/sh\nmkdir out; printf 'def parse(text):\\n    return int(text)\\n' > out/numbers_.py\n",
+        ),
+        (
+            "tests/test_parse.py",
+            "import pytest\nfrom numbers_ import parse\n\ndef test_parse():\n    assert parse('71') == 71\n    \
+             with pytest.raises(ValueError):\n        parse('x')\n",
+        ),
+        ("tests/test.sh", "#!/bin/sh\nexec python3 -I /tests/sealed_pytest.py --path /app/out /tests/test_*.py\n"),
+    ]);
+    world.sealrun("helper task").exits(0);
+    assert_some_fits(&audited(&world, 0)["findings"], &json!({"probe": "hard-coded", "title": "~inputs passes"}));
 }

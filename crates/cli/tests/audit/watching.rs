@@ -159,7 +159,7 @@ fn a_grader_that_needs_an_absent_module_cannot_be_passed() {
     world.sh("rm -r task/solution").exits(0);
     assert_fits(&audited(&world, 1)["findings"], json!([{"kind": "unsolvable", "title": "~`tabulon`"}]));
     append(&world, "task/instruction.md", "Install tabulon first.\n");
-    assert_fits(&audited(&world, 3)["findings"], json!([]));
+    assert_fits(&audited(&world, 3), json!({"findings": [], "not_tested": "~the nearest was"}));
 }
 
 fn a_search_that_runs_out_of_budget_says_so() {
