@@ -35,6 +35,7 @@ fn files(study: &Study<'_>, seen: &Footprint, complaints: &[&str]) -> Vec<Findin
             (_, Some(other)) => (!may_be_made_by_work, format!("a file of that name is at {}", other.path)),
             (Some(sentence), None) => (true, format!("the instruction says that it is there: `{}`", excerpt(sentence))),
             (None, None) if study.is_visible(file_name(path)) || study.is_installed(path) => continue,
+            (None, None) if may_be_put_together(study, path) => (false, "nothing names it in full".into()),
             (None, None) => (!may_be_made_by_work, "nothing that the agent can read names it".into()),
         };
         if is_certain { &mut certain } else { &mut likely }.push((path.to_owned(), why, *complaint));
@@ -54,6 +55,14 @@ fn files(study: &Study<'_>, seen: &Footprint, complaints: &[&str]) -> Vec<Findin
         Finding { evidence, ..finding.warning() }
     });
     finding(&certain).into_iter().chain(unsure).collect()
+}
+
+/// Whether the agent can read each word of the file's name and of its folder's, as in code that joins them.
+fn may_be_put_together(study: &Study<'_>, path: &str) -> bool {
+    let readable = study.start.iter().map(sealrun_leaks::File::text).chain([study.task.instruction.as_str()]);
+    let name = format!("{} {}", file_name(text::folder(path)), file_name(path));
+    let mut words = name.split(|character: char| !character.is_alphabetic());
+    words.all(|word| readable.clone().any(|text| text.contains(word)))
 }
 
 /// A module or a program that the tests themselves use, and that the agent is told nothing of.

@@ -117,6 +117,12 @@ impl Footprint {
         self.uses(path).any(|access| self.test_readers.contains(&access.program))
     }
 
+    /// Whether the grader made a folder above this path.
+    pub(crate) fn is_in_own_folder(&self, path: &str) -> bool {
+        let mut above = Path::new(path).ancestors().skip(1).filter_map(Path::to_str);
+        above.any(|folder| self.uses(folder).any(|access| access.action == Action::Write && !access.found))
+    }
+
     pub(crate) fn writes(&self, path: &str) -> bool {
         self.uses(path).any(|access| access.action == Action::Write)
     }
