@@ -7,7 +7,7 @@ from pathlib import Path
 from commands import BenchError, run
 from workload import Sealrun
 
-AUDITS = 9
+AUDITS = 5
 FILES = {
     "task.toml": 'artifacts = ["/app/out.txt"]\n[verifier]\nenvironment_mode = "separate"\n',
     "instruction.md": "Write the squares of 0 to 19 to /app/out.txt, one on each line.\n",

@@ -159,13 +159,13 @@ fn a_grader_that_needs_an_absent_module_cannot_be_passed() {
     world.sh("rm -r task/solution").exits(0);
     assert_fits(&audited(&world, 1)["findings"], json!([{"kind": "unsolvable", "title": "~`tabulon`"}]));
     append(&world, "task/instruction.md", "Install tabulon first.\n");
-    assert_fits(&audited(&world, 3), json!({"findings": [], "not_tested": "~the nearest was"}));
+    assert_fits(&audited(&world, 3)["findings"], json!([]));
 }
 
 fn a_search_that_runs_out_of_budget_says_so() {
     let world = task(&[]);
     world.sh("rm -r task/solution").exits(0);
-    world.sealrun(&format!("{QUICK} --search 2")).exits(3).says("past the first 2");
+    world.sealrun(&format!("{QUICK} --search 2")).exits(3).says("past the first 2").says("the nearest was a constant");
 }
 
 fn code_that_the_grader_copies_before_it_runs_it_is_probed() {
@@ -187,7 +187,7 @@ fn a_hollow_output_beside_unmended_code_is_found() {
         ("solution/solve.sh", "#!/bin/sh\necho 'echo [7]' > out/list.sh; sh out/list.sh > out/all.json\n"),
         ("tests/test.sh", &grader("grep -q '^echo .7*.$' out/list.sh && grep -qx '.7*.' out/all.json")),
     ]);
-    assert_some_fits(&audited(&world, 1)["findings"], &json!({"probe": "hollow-output", "title": "~left as they are"}));
+    world.sealrun(QUICK).exits(1).says("with the given files left as they are");
 }
 
 fn the_backup_that_is_to_be_restored_is_no_leak() {
