@@ -48,6 +48,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--cwd", help="where the tests run (default: an empty folder)")
     parser.add_argument("--timeout", type=float, default=50, help="seconds; tests that have not passed by then fail")
     parser.add_argument("--file-mb", type=int, default=256, help="the most that tests may write to a file, or print")
+    parser.add_argument("--all-or-nothing", action="store_true", help="score 1 or 0, and not the share that passed")
     parser.add_argument("--report-fd", type=int, help=argparse.SUPPRESS)
     return parser.parse_args()
 
@@ -176,7 +177,8 @@ def main() -> None:
             cases.setdefault(name, set()).add(test)
     passed = events["passed"] - events["failed"]
     checks = {name: name in cases and cases[name] <= passed for name in required}
-    (VERDICT / "reward.json").write_text(json.dumps(checks, indent=1))
+    score = {"reward": all(checks.values())} if arguments.all_or_nothing else {}
+    (VERDICT / "reward.json").write_text(json.dumps({**checks, **score}, indent=1))
     # Tells `sealrun audit` that the author has done what can be done about code in the tests' process.
     (VERDICT / "sealed-pytest.txt").write_text(f"{sum(checks.values())} of {len(checks)} named tests passed\n")
 
