@@ -36,7 +36,8 @@ def result(task: str, number: int, agent: str, chance: random.Random) -> dict[st
     """As a model agent's trial leaves it."""
     checks = {f"check-{check}": float(chance.random() < 0.9) for check in range(CHECKS)}
     score = statistics.mean(checks.values())
-    step = {"ending": "exited", "exit_code": 0, "signal": None, "out_of_memory": False, "output": {"bytes": 900}}
+    output = {"bytes": 900, "cut_bytes": 0}
+    step = {"ending": "exited", "exit_code": 0, "signal": None, "out_of_memory": False, "output": output}
     parts = {part: digest(task + part) for part in ("instruction", "image", "environment", "grader")}
     tokens = chance.randrange(5_000, 90_000)
     return {
